@@ -1,0 +1,89 @@
+"""Every exception that byref raises, sorted by who has to act.
+
+ByrefError
+    UsageError                    you: a bad definition, setting, file or state
+    CallError                     the model: a call that cannot run; a `Chat` tells the model instead
+    ModelError                    a request that brought no usable reply
+        RequestError              you: the provider refused it, and would again
+            AuthError
+            ContextOverflowError
+        ProviderError             the provider or the network; a retry can help
+            RateLimitError
+        ReplyError                the model: the reply cannot be used
+    Abort                         raised by your tool or hook, to reach the caller
+"""
+
+
+class ByrefError(Exception):
+    """The base of all of byref's errors."""
+
+
+class UsageError(ByrefError, ValueError):
+    """A definition, setting, file or state that byref cannot work with."""
+
+
+class CallError(ByrefError, ValueError):
+    """A call that cannot run as it was written. The message is meant for the model."""
+
+
+class ModelError(ByrefError):
+    """A request that brought no usable reply.
+
+    `status` is the HTTP status, `code` the provider's own name for the error, and `retry_after` the
+    seconds that it asked us to wait. Each is None where the provider gave none.
+    """
+
+    retryable = False
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        code: str | None = None,
+        retry_after: float | None = None,
+        retryable: bool | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.retry_after = retry_after
+        if retryable is not None:
+            self.retryable = retryable
+
+
+class RequestError(ModelError):
+    """The provider refused the request as it stands."""
+
+
+class AuthError(RequestError):
+    """The key is missing, wrong, or not allowed to do this."""
+
+
+class ContextOverflowError(RequestError):
+    """The request does not fit into the model's context."""
+
+
+class ProviderError(ModelError):
+    """The provider or the network failed."""
+
+    retryable = True
+
+
+class RateLimitError(ProviderError):
+    """The provider wants fewer requests."""
+
+
+class ReplyError(ModelError):
+    """The model replied, but with nothing that can be used."""
+
+
+class Abort(ByrefError):
+    """Raise this in a tool or a hook to end the turn with an exception, not with an error result."""
+
+
+def missing_extra(extra: str, purpose: str) -> UsageError:
+    """The error for a feature whose optional packages are not installed."""
+    return UsageError(
+        f'{purpose} needs the extra byref[{extra}]. In a clone of byref, run: pip install ".[{extra}]"'
+    )

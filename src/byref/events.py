@@ -1,0 +1,208 @@
+"""What a chat reports while it works. The set is closed: `Event` lists all of it.
+
+`to_dict()` is fit to send to a browser. So it leaves out what is for the process alone: requests,
+Python values, provider-native data, exceptions and tracebacks. Times are seconds since the epoch.
+"""
+
+from contextvars import ContextVar
+from typing import Any, ClassVar
+
+from msgspec import Struct
+
+from byref.jsonform import NoJsonForm, to_plain
+from byref.messages import Content, Message, Reply, ToolCall, Usage, text_of
+
+current_call: ContextVar[str | None] = ContextVar("current_call", default=None)
+"""The id of the call whose tool is running in this context."""
+
+
+class _Event(Struct, frozen=True):
+    type: ClassVar[str]
+    _public: ClassVar[tuple[str, ...]] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"type": self.type} | {name: _for_browser(getattr(self, name)) for name in self._public}
+
+
+def _for_browser(value: Any) -> Any:
+    if isinstance(value, str | int | None):
+        return value
+    if isinstance(value, Usage):
+        return value.to_dict()
+    if isinstance(value, dict):
+        return {str(key): _for_browser(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_for_browser(item) for item in value]
+    try:
+        plain = to_plain(value)
+    except NoJsonForm:
+        return f"<{type(value).__name__}>"
+    if isinstance(plain, float):
+        return plain if plain - plain == 0 else str(plain)  # JSON.parse refuses NaN and Infinity
+    return _for_browser(plain)
+
+
+class TurnStarted(_Event, frozen=True):
+    """The chat took a message, or goes on without one (`prompt` is None)."""
+
+    type = "turn_started"
+    _public = ("prompt",)
+    prompt: Content | None
+    system: str | None
+
+
+class RequestStarted(_Event, frozen=True):
+    """A request goes to the model. `step` counts the turn's requests from 1."""
+
+    type = "request_started"
+    _public = ("step", "model", "at")
+    step: int
+    model: str
+    at: float
+    request: Any  # a `byref.Request`
+
+
+class TextDelta(_Event, frozen=True, gc=False):
+    type = "text_delta"
+    _public = ("text",)
+    text: str
+
+
+class ReasoningDelta(_Event, frozen=True, gc=False):
+    type = "reasoning_delta"
+    _public = ("text",)
+    text: str
+
+
+class _ReplyEvent(_Event, frozen=True):
+    reply: Reply
+
+    @property
+    def text(self) -> str:
+        return self.reply.text
+
+    @property
+    def finish_reason(self) -> str:
+        return self.reply.finish_reason
+
+    @property
+    def usage(self) -> Usage:
+        return self.reply.usage
+
+
+class ReplyFinished(_ReplyEvent, frozen=True):
+    """The model's reply is complete. `first_token_at` is None unless it was streamed."""
+
+    type = "reply_finished"
+    _public = ("step", "text", "finish_reason", "usage", "first_token_at", "at")
+    step: int
+    first_token_at: float | None
+    at: float
+
+
+class _CallEvent(_Event, frozen=True):
+    call: ToolCall
+    ref: str | None  # the result's name, with references on
+
+    @property
+    def id(self) -> str:
+        return self.call.id
+
+    @property
+    def name(self) -> str:
+        return self.call.name
+
+
+class CallStarted(_CallEvent, frozen=True):
+    """A tool starts. For an early start the event waits for the reply, and `at` is the true time."""
+
+    type = "call_started"
+    _public = ("id", "name", "ref", "arguments", "at")
+    at: float
+
+    @property
+    def arguments(self) -> str:
+        return self.call.arguments
+
+
+class ApprovalNeeded(_CallEvent, frozen=True):
+    """A call is held until someone decides. `arguments` are resolved: exactly those that will run."""
+
+    type = "approval_needed"
+    _public = ("id", "name", "ref", "arguments")
+    arguments: dict[str, Any]
+
+
+class Source(Struct, frozen=True):
+    """A result that fed an argument: `argument` is a path such as `rows[0]`, `reference` one such as `r1.a`."""
+
+    argument: str
+    reference: str
+    name: str  # the result's own name
+    call_id: str | None  # None for one of the caller's `values`
+
+
+class CallFinished(_CallEvent, frozen=True):
+    """A call has its result. Every call gets this event once, also one whose tool never ran.
+
+    `failure` is None, or "invalid" (the model's mistake), "error" (the tool raised), "timeout", "denied",
+    "skipped" (not run) or "unknown" (interrupted while it ran).
+    """
+
+    type = "call_finished"
+    _public = ("id", "name", "ref", "text", "failure", "sources", "started_at", "at")
+    content: Content  # what the model is shown, less the label
+    failure: str | None
+    started_at: float | None  # None if the tool never ran
+    at: float
+    value: Any = None
+    sources: tuple[Source, ...] = ()
+    bad_arguments: tuple[str, ...] = ()  # the parameters that failed validation
+    traceback: str | None = None
+    saved_tokens: int = 0
+
+    @property
+    def text(self) -> str:
+        return text_of(self.content)
+
+    @property
+    def is_error(self) -> bool:
+        return self.failure is not None
+
+
+class RoundFinished(_Event, frozen=True):
+    """A reply and the results of its calls, if it had any, have entered the history."""
+
+    type = "round_finished"
+    messages: list[Message]
+
+
+class Compacted(_Event, frozen=True):
+    """From now on, requests show old results as stubs. The sizes are estimates, in tokens."""
+
+    type = "compacted"
+    _public = ("before", "after")
+    before: int
+    after: int
+
+
+class TurnFinished(_ReplyEvent, frozen=True):
+    """The last event of a turn that raised nothing."""
+
+    type = "turn_finished"
+    _public = ("text", "finish_reason", "usage")
+
+
+Event = (
+    TurnStarted
+    | RequestStarted
+    | TextDelta
+    | ReasoningDelta
+    | ReplyFinished
+    | CallStarted
+    | ApprovalNeeded
+    | CallFinished
+    | RoundFinished
+    | Compacted
+    | TurnFinished
+)

@@ -1,0 +1,327 @@
+"""Messages, calls and replies: the plain values that all other parts exchange.
+
+A message is a dict in the Chat Completions shape. What that shape has no place for rides under
+`message["byref"]`, which is never sent as it is:
+
+    assistant   native   the turn as its provider sent it, for replay to that provider
+    tool        tool     the tool's name
+                error    true if the call failed
+                ref      the result's name, with references on
+                form     "text" or "json" if the content, less its label, is the whole value
+"""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, NoReturn, Self
+
+from msgspec import Struct, field, structs
+
+from byref.errors import CallError, UsageError
+from byref.jsonform import NoJsonForm, to_json, to_text
+
+Message = dict[str, Any]
+Block = dict[str, Any]  # {"type": "text", "text": ...} or {"type": "image_url", "image_url": {"url": ...}}
+Content = str | list[Block]
+
+EXTRA = "byref"
+MAX_ARGUMENTS_SIZE = 16_000_000
+MAX_ARGUMENTS_DEPTH = 100
+
+
+class Usage(Struct, frozen=True):
+    """Token counts that mean the same for every provider."""
+
+    input_tokens: int = 0  # cached ones included
+    output_tokens: int = 0  # reasoning included
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    requests: int = 0
+    saved_tokens: int = 0  # an estimate of what references kept out of the model
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*map(int.__add__, structs.astuple(self), structs.astuple(other)))
+
+    def to_dict(self) -> dict[str, int]:
+        return structs.asdict(self)
+
+
+class ToolCall(Struct, frozen=True, repr_omit_defaults=True):
+    """A model's request to run a tool. `problem` says why it must not run, if the reply rules that out."""
+
+    id: str
+    name: str
+    arguments: str = "{}"
+    problem: str | None = None
+
+    def get_arguments(self) -> dict[str, Any]:
+        """The arguments as a fresh dict. Raises `CallError` if the call is not fit to run."""
+        if self.problem:
+            raise CallError(self.problem)
+        try:
+            arguments = parse_json(self.arguments) if self.arguments.strip() not in ("", "null") else {}
+        except ValueError as error:
+            raise CallError(f"The arguments for {self.name} are not valid JSON: {error}") from None
+        if not isinstance(arguments, dict):
+            raise CallError(f"The arguments for {self.name} must be one JSON object.")
+        return arguments
+
+    def __getitem__(self, key: str) -> Any:
+        if key == "args":
+            return self.get_arguments()
+        return {"id": self.id, "name": self.name, "type": "tool_call"}[key]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "type": "function",
+            "function": {"name": self.name, "arguments": self.arguments},
+        }
+
+    @classmethod
+    def from_dict(cls, entry: Mapping[str, Any]) -> Self:
+        """Read one entry of an assistant message's `tool_calls`."""
+        function = entry["function"]
+        return cls(entry["id"], function["name"], to_text(function.get("arguments") or "{}"))
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON number")
+
+
+# Models write line breaks into strings unescaped, and there is only one way to read that.
+_decode = json.JSONDecoder(strict=False, parse_constant=_refuse_constant).decode
+
+
+def parse_json(text: str) -> Any:
+    """Parse JSON that a model wrote, within the limits on size and depth. Raises `ValueError`."""
+    if len(text) > MAX_ARGUMENTS_SIZE:
+        raise ValueError(f"it is longer than the limit of {MAX_ARGUMENTS_SIZE:,} characters")
+    try:
+        value = _decode(text)
+        level = [value] if text.count("[") + text.count("{") > MAX_ARGUMENTS_DEPTH else []
+        for _ in range(MAX_ARGUMENTS_DEPTH + 1):
+            if not (level := [item for item in level if isinstance(item, dict | list)]):
+                return value
+            level = [part for item in level for part in (item.values() if isinstance(item, dict) else item)]
+    except RecursionError:
+        pass
+    raise ValueError(f"it nests deeper than the limit of {MAX_ARGUMENTS_DEPTH} levels")
+
+
+class Reply(Struct, kw_only=True, repr_omit_defaults=True):
+    """What a model answered.
+
+    `finish_reason` is "stop", "tool_calls", "length" or "refusal". A chat adds "max_steps", "budget",
+    "paused" and "stopped".
+    """
+
+    text: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    finish_reason: str = "stop"
+    usage: Usage = Usage()
+    id: str = ""
+    model: str = ""
+    reasoning: str = ""
+    native: dict[str, Any] | None = None  # JSON; only the wire module that made it reads it
+    output: Any = None
+
+    @property
+    def content(self) -> str:
+        return self.text
+
+    @property
+    def has_tool_calls(self) -> bool:
+        return bool(self.tool_calls)
+
+    def replace(self, **changes: Any) -> "Reply":
+        return structs.replace(self, **changes)
+
+    def to_message(self) -> Message:
+        message: Message = {"role": "assistant", "content": self.text}
+        if self.tool_calls:
+            message["content"] = self.text or None
+            message["tool_calls"] = [call.to_dict() for call in self.tool_calls]
+        if self.native:
+            message[EXTRA] = {"native": self.native}
+        return message
+
+    def __str__(self) -> str:
+        return self.text
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        calls = "".join(f"<pre>{escape(call.name)}({escape(call.arguments)})</pre>" for call in self.tool_calls)
+        facts = "".join(
+            f"<li>{name}: {escape(str(getattr(self, name)))}</li>"
+            for name in ("id", "model", "finish_reason", "usage")
+        )
+        return (
+            f'<div style="white-space: pre-wrap">{escape(self.text)}</div>{calls}'
+            f"<details><summary>Details</summary><ul>{facts}</ul></details>"
+        )
+
+
+class Chunk(Struct, frozen=True, gc=False):
+    """A piece of a streamed reply. Each call appears once, when its arguments are complete."""
+
+    delta: str = ""
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+
+    @property
+    def has_tool_calls(self) -> bool:
+        return bool(self.tool_calls)
+
+
+class ToolChoice(Struct, frozen=True):
+    """Whether the model may ("auto"), must ("required") or must not ("none") call, or which "function"."""
+
+    type: Literal["auto", "none", "required", "function"] = "auto"
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.type not in ("auto", "none", "required", "function"):
+            raise UsageError(f"ToolChoice type must be auto, none, required or function, not {self.type!r}.")
+        if (self.type == "function") != bool(self.name):
+            raise UsageError('A name goes with type "function": ToolChoice("function", name="my_tool").')
+
+    @classmethod
+    def of(cls, choice: "ToolChoice | str | Mapping[str, Any]") -> "ToolChoice":
+        """Read a mode, a tool's name, or the Chat Completions dict."""
+        if isinstance(choice, ToolChoice):
+            return choice
+        if isinstance(choice, Mapping):
+            return cls(choice.get("type", "function"), choice.get("function", choice).get("name"))
+        if choice == "auto" or choice == "none" or choice == "required":
+            return cls(choice)  # type: ignore[arg-type]
+        return cls("required") if choice == "any" else cls("function", choice)
+
+
+class ToolResponse:
+    """A tool's result made of text and image blocks. Its value, for references, is the list of blocks."""
+
+    def __init__(self, content: Iterable[Block | str | bytes]) -> None:
+        self.content = [to_block(part) for part in ([content] if isinstance(content, str | bytes) else content)]
+
+    def __repr__(self) -> str:
+        return f"ToolResponse({self.content!r})"
+
+
+_IMAGE_SIGNATURES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}
+
+
+def to_block(part: Any) -> Block:
+    """A content block from a string, an image's bytes, or a block."""
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    if isinstance(part, bytes):
+        from base64 import b64encode
+
+        for signature, kind in _IMAGE_SIGNATURES.items():
+            if part.startswith(signature):
+                url = f"data:image/{kind};base64,{b64encode(part).decode()}"
+                return {"type": "image_url", "image_url": {"url": url}}
+        raise UsageError("Bytes in a message must be a PNG, JPEG, GIF or WebP image.")
+    if not _is_block(part):
+        raise UsageError(f"A part of a message is a string, image bytes, or a text or image_url block: {part!r:.80}")
+    return dict(part)
+
+
+def _is_block(part: Any) -> bool:
+    match part:
+        case {"type": "text", "text": str()} | {"type": "image_url", "image_url": {"url": str()}}:
+            return True
+    return False
+
+
+def to_content(content: Any) -> Content:
+    """The content of a message, from a string or from parts."""
+    if isinstance(content, str):
+        return content
+    return [to_block(part) for part in (content if isinstance(content, list | tuple) else [content])]
+
+
+def text_of(content: Content | None) -> str:
+    """The text of a message's content, without its images."""
+    if isinstance(content, list):
+        return "\n".join(block["text"] for block in content if block.get("type") == "text")
+    return content or ""
+
+
+class _Message(dict[str, Any]):
+    """A message dict whose keys can be read as attributes too."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+class SystemMessage(_Message):
+    def __init__(self, content: str) -> None:
+        super().__init__(role="system", content=content)
+
+
+class HumanMessage(_Message):
+    def __init__(self, content: Any) -> None:
+        super().__init__(role="user", content=to_content(content))
+
+
+class ToolMessage(_Message):
+    """The result of the call `tool_call_id`. Content that is no string is sent as JSON."""
+
+    def __init__(
+        self,
+        content: Any,
+        tool_call_id: str,
+        name: str | None = None,
+        status: Literal["success", "error"] = "success",
+    ) -> None:
+        if isinstance(content, ToolResponse):
+            content = content.content
+        elif not (isinstance(content, list) and content and all(map(_is_block, content))):
+            try:
+                content = to_text(content)
+            except NoJsonForm:
+                content = str(content)
+        super().__init__(role="tool", tool_call_id=tool_call_id, content=content)
+        if extra := {key: value for key, value in (("tool", name), ("error", status == "error")) if value}:
+            self[EXTRA] = extra
+
+
+_ROLES = {"human": "user", "ai": "assistant", "developer": "system"} | {
+    role: role for role in ("system", "user", "assistant", "tool")
+}
+
+
+def to_message(item: Any) -> Message:
+    """A message from a dict, a `Reply`, a `(role, text)` pair, or a string that the user said."""
+    match item:
+        case Reply():
+            return item.to_message()
+        case str():
+            return {"role": "user", "content": item}
+        case (str() as role, content):
+            item = {"role": role, "content": to_content(content)}
+    if not isinstance(item, dict) or item.get("role") not in _ROLES:
+        raise UsageError(f"A message needs the role system, user, assistant or tool: {item!r:.80}")
+    role = _ROLES[item["role"]]
+    if role == "tool" and not isinstance(item.get("tool_call_id"), str):
+        raise UsageError(f"A tool message needs a tool_call_id: {item!r:.80}")
+    if not isinstance(item.get("content"), str | list | None):
+        item = {**item, "content": to_json(item["content"])}
+    return item if type(item) is dict and role == item["role"] else {**item, "role": role}
+
+
+def to_messages(messages: Any) -> list[Message]:
+    """A new list of messages from one message or many."""
+    if isinstance(messages, str | dict | Reply):
+        return [to_message(messages)]
+    return [to_message(item) for item in messages]
