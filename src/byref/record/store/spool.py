@@ -1,0 +1,162 @@
+"""A durable queue of byte strings in a private SQLite file, for many threads and processes.
+
+It is a file of its own, so that a program's `end()` never waits for a reader that is indexing.
+"""
+
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from pathlib import Path
+
+from byref.errors import UsageError
+
+FORMAT_VERSION = 1
+INBOX = "inbox.db"
+BUSY_SECONDS = 10.0
+
+
+def home() -> Path:
+    """The folder that holds the records. It may not exist yet."""
+    if folder := os.environ.get("BYREF_HOME"):
+        return Path(folder).expanduser().absolute()
+    import platformdirs
+
+    return platformdirs.user_data_path("byref", appauthor=False)
+
+
+def connect_privately(path: Path, timeout: float = BUSY_SECONDS) -> sqlite3.Connection:
+    """Open a database in WAL mode that its owner alone can read. SQLite's side files inherit that."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    is_new = not path.exists()
+    connection = sqlite3.connect(path, timeout=timeout, isolation_level=None, check_same_thread=False)
+    try:
+        # Not through a descriptor of our own: closing that would drop SQLite's locks on the file.
+        if is_new or path.stat().st_mode & 0o077:
+            path.chmod(0o600)
+        _switch_to_wal(connection, timeout)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _switch_to_wal(connection: sqlite3.Connection, timeout: float) -> None:
+    deadline = time.monotonic() + timeout
+    while True:  # SQLite's own busy timeout does not cover two processes that both switch a new file
+        try:
+            if not connection.execute("PRAGMA page_count").fetchone()[0]:
+                connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            connection.execute("PRAGMA journal_mode = WAL")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)
+        else:
+            return
+
+
+class Spool:
+    """Entries leave in the order they came. Methods raise `OSError`, `sqlite3.Error` or `UsageError`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._connection: sqlite3.Connection | None = None
+        with _lock:
+            _spools.add(self)
+
+    def append(self, entry: bytes) -> None:
+        """Commit one entry. From here on it survives the death of the process."""
+        with _lock:
+            (self._connection or self._connect()).execute("INSERT INTO entries (body) VALUES (?)", (entry,))
+
+    def read(self, limit: int = 1000, max_bytes: int = 4 << 20) -> list[tuple[int, bytes]]:
+        """The oldest entries with their ids: at least one if there is any, however large."""
+        entries: list[tuple[int, bytes]] = []
+        with _lock:
+            if self._connection is None and not self.path.exists():
+                return entries
+            connection = self._connection or self._connect()
+            cursor = connection.execute("SELECT id, body FROM entries ORDER BY id LIMIT ?", (limit,))
+            for entry in cursor:
+                max_bytes -= len(entry[1])
+                if max_bytes < 0 and entries:
+                    break
+                entries.append(entry)
+            cursor.close()
+        return entries
+
+    def last_id(self) -> int:
+        """The id of the newest entry, or 0 if there is none."""
+        with _lock:
+            if self._connection is None and not self.path.exists():
+                return 0
+            connection = self._connection or self._connect()
+            return int(connection.execute("SELECT max(id) FROM entries").fetchone()[0] or 0)
+
+    def remove(self, through_id: int) -> None:
+        """Drop entries up to this id. Ids are never reused, so it is safe for two readers to do so."""
+        with _lock:
+            connection = self._connection or self._connect()
+            connection.execute("DELETE FROM entries WHERE id <= ?", (through_id,))
+            if connection.execute("PRAGMA freelist_count").fetchone()[0] > 4096:
+                connection.executescript("PRAGMA incremental_vacuum")
+
+    def close(self) -> None:
+        """Release the file. The next use opens it again."""
+        with _lock:
+            if self._connection is not None:
+                self._connection.close()
+                self._connection = None
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = connect_privately(self.path)
+        try:
+            connection.execute("PRAGMA synchronous = NORMAL")
+            version = connection.execute("PRAGMA user_version").fetchone()[0]
+            if version > FORMAT_VERSION:
+                raise UsageError(f"{self.path} was written by a newer byref. Upgrade byref to use it.")
+            if version == 0:
+                connection.executescript(
+                    "BEGIN IMMEDIATE;"
+                    "CREATE TABLE IF NOT EXISTS entries (id INTEGER PRIMARY KEY AUTOINCREMENT, body BLOB);"
+                    f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT"
+                )
+        except BaseException:
+            connection.close()
+            raise
+        self._connection = connection
+        return connection
+
+
+_lock = threading.RLock()  # reentrant, since a signal handler or a finaliser may record too
+_spools: weakref.WeakSet[Spool] = weakref.WeakSet()
+_inboxes: dict[str | None, Spool] = {}
+
+
+def inbox() -> Spool:
+    """The spool from which the local store takes its records: one JSON wire record an entry."""
+    setting = os.environ.get("BYREF_HOME")
+    if (spool := _inboxes.get(setting)) is None:
+        _inboxes.clear()
+        spool = _inboxes[setting] = Spool(home() / INBOX)
+    return spool
+
+
+def _close_before_fork() -> None:
+    """A child that inherits an open SQLite file believes that it holds its parent's locks."""
+    _lock.acquire()
+    for spool in _spools:
+        spool.close()
+
+
+def _reset_in_child() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_close_before_fork, after_in_parent=lambda: _lock.release(), after_in_child=_reset_in_child
+    )
