@@ -156,7 +156,9 @@ class Reply(Struct, kw_only=True, repr_omit_defaults=True):
     def _repr_html_(self) -> str:
         from html import escape
 
-        calls = "".join(f"<pre>{escape(call.name)}({escape(call.arguments)})</pre>" for call in self.tool_calls)
+        calls = "".join(
+            f"<pre>{escape(call.name)}({escape(call.arguments)})</pre>" for call in self.tool_calls
+        )
         facts = "".join(
             f"<li>{name}: {escape(str(getattr(self, name)))}</li>"
             for name in ("id", "model", "finish_reason", "usage")
@@ -207,7 +209,9 @@ class ToolResponse:
     """A tool's result made of text and image blocks. Its value, for references, is the list of blocks."""
 
     def __init__(self, content: Iterable[Block | str | bytes]) -> None:
-        self.content = [to_block(part) for part in ([content] if isinstance(content, str | bytes) else content)]
+        self.content = [
+            to_block(part) for part in ([content] if isinstance(content, str | bytes) else content)
+        ]
 
     def __repr__(self) -> str:
         return f"ToolResponse({self.content!r})"
@@ -229,7 +233,9 @@ def to_block(part: Any) -> Block:
                 return {"type": "image_url", "image_url": {"url": url}}
         raise UsageError("Bytes in a message must be a PNG, JPEG, GIF or WebP image.")
     if not _is_block(part):
-        raise UsageError(f"A part of a message is a string, image bytes, or a text or image_url block: {part!r:.80}")
+        raise UsageError(
+            f"A part of a message is a string, image bytes, or a text or image_url block: {part!r:.80}"
+        )
     return dict(part)
 
 

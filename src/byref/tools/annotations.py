@@ -1,0 +1,85 @@
+"""Turns a function's annotations into a pydantic validator and the schema that a model sees."""
+
+import operator
+import types
+import typing
+from functools import reduce
+from typing import Any
+
+import typing_extensions
+from pydantic import ConfigDict, TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
+
+from byref.refs.syntax import REFERENCE_PATTERN
+from byref.tools.slots import Schema
+
+
+class _ForModels(GenerateJsonSchema):
+    """Leaves out titles, keeps the order of fields, and asks for references where there is no JSON form."""
+
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.classes: list[type] = []
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def sort(self, value: Schema, parent_key: str | None = None) -> Schema:
+        return value
+
+    def is_instance_schema(self, schema: Any) -> Schema:
+        self.classes.append(schema["cls"])
+        return {
+            "type": "string",
+            "pattern": REFERENCE_PATTERN,
+            "description": f"A reference to a {schema['cls'].__name__}.",
+        }
+
+    def callable_schema(self, schema: Any) -> Schema:
+        return self.is_instance_schema({"cls": typing.get_origin(typing.Callable)})
+
+
+def compile_fields(
+    fields: dict[str, Any], *, open_ended: bool
+) -> tuple[TypeAdapter[Any], Schema, list[type]]:
+    """A validator for a dict with these fields, its schema, and the classes that only references can bring."""
+    converted: dict[Any, Any] = {}
+    fields = {name: _portable(annotation, converted) for name, annotation in fields.items()}
+    arguments: Any = typing_extensions.TypedDict("Arguments", fields)  # type: ignore[misc]
+    arguments.__pydantic_config__ = ConfigDict(
+        arbitrary_types_allowed=True, extra="allow" if open_ended else "forbid", validate_by_name=True
+    )
+    adapter = TypeAdapter(arguments)
+    generator = _ForModels()
+    schema = generator.generate(adapter.core_schema)
+    for named in (schema, *schema.get("$defs", {}).values()):
+        named.pop("title", None)
+    if not open_ended:
+        del schema["additionalProperties"]
+    return adapter, {"type": "object"} | schema, generator.classes
+
+
+def _portable(annotation: Any, converted: dict[Any, Any]) -> Any:
+    """Before Python 3.12 pydantic refuses `typing.TypedDict`, so rebuild those with `typing_extensions`."""
+    if typing.is_typeddict(annotation):
+        if annotation not in converted:
+            hints = typing.get_type_hints(annotation, include_extras=True)
+            twin = converted[annotation] = typing_extensions.TypedDict(annotation.__name__, {})  # type: ignore[misc]
+            twin.__doc__ = annotation.__doc__
+            twin.__annotations__.update({name: _portable(hint, converted) for name, hint in hints.items()})
+            twin.__required_keys__ = annotation.__required_keys__
+            twin.__optional_keys__ = annotation.__optional_keys__
+        return converted[annotation]
+    parts = getattr(annotation, "__args__", None)
+    if not isinstance(parts, tuple) or typing.get_origin(annotation) is typing.Literal:
+        return annotation
+    new = tuple(_portable(part, converted) for part in parts)
+    if all(map(operator.is_, new, parts)):
+        return annotation
+    if isinstance(annotation, types.UnionType):
+        return reduce(operator.or_, new)
+    if isinstance(annotation, types.GenericAlias):
+        return annotation.__origin__[new]  # type: ignore[index]
+    return annotation.copy_with(new)

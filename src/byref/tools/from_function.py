@@ -1,0 +1,203 @@
+"""The signature of a tool that is given as a Python callable."""
+
+import functools
+import inspect
+import sys
+import typing
+from collections.abc import Callable
+from inspect import Parameter
+from typing import Annotated, Any, NotRequired
+
+import msgspec
+from pydantic import Field, ValidationError
+from pydantic.fields import FieldInfo
+
+from byref.errors import UsageError
+from byref.jsonform import SCALARS, NoJsonForm, to_plain
+from byref.tools.annotations import compile_fields
+from byref.tools.signature import BadArguments, CallContext
+
+
+class FunctionSignature:
+    """Holds no reference to the function, so that it can be cached under a weak one."""
+
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        self.description, notes = _read_docstring(function)
+        self._contexts: list[str] = []
+        self._positional: dict[str, Any] = {}  # positional-only parameters, with their defaults
+        fields: dict[str, Any] = {}
+        open_ended = False
+        for parameter in _parameters(name, function):
+            if parameter.kind is Parameter.VAR_KEYWORD:
+                open_ended = True
+                continue
+            if parameter.kind is Parameter.POSITIONAL_ONLY:
+                self._positional[parameter.name] = parameter.default
+            if _is_context(parameter.annotation):
+                self._contexts.append(parameter.name)
+            else:
+                fields[parameter.name] = _field(parameter, notes.get(parameter.name))
+        self._compile(name, fields, open_ended)
+
+    def _compile(self, name: str, fields: dict[str, Any], open_ended: bool) -> None:
+        try:
+            adapter, self.parameters, classes = compile_fields(fields, open_ended=open_ended)
+        except Exception:
+            for parameter, field in fields.items():
+                _classes_of(name, parameter, field)  # raises for the one at fault
+            raise
+        self._validator = adapter.validator
+        self.reference_only = {
+            parameter: found
+            for parameter, field in fields.items()
+            if classes and (found := _classes_of(name, parameter, field))
+        }
+        self._names = list(self.parameters["properties"])
+
+    def validate(self, arguments: dict[str, Any], *, from_json: bool) -> dict[str, Any]:
+        try:
+            if from_json and not self.reference_only:
+                # As JSON, since strict pydantic models take their dates and parts in no other way.
+                return self._validator.validate_json(msgspec.json.encode(arguments))  # type: ignore[no-any-return]
+            return self._validator.validate_python(arguments)  # type: ignore[no-any-return]
+        except ValidationError as error:
+            faults = error.errors(include_url=False, include_context=False)
+        except UnicodeEncodeError:
+            raise BadArguments([((), "a string holds half of a surrogate pair")]) from None
+        raise BadArguments((fault["loc"], self._explain(fault)) for fault in faults)
+
+    def _explain(self, fault: Any) -> str:
+        given = fault["input"]
+        got = (
+            f"{given!r:.60}" if type(given) in SCALARS or type(given) is str else f"a {type(given).__name__}"
+        )
+        if fault["type"] == "missing":
+            return "required, but missing"
+        if fault["type"] == "extra_forbidden" and len(fault["loc"]) == 1:
+            return f"no such parameter. The parameters are: {', '.join(self._names) or 'none'}"
+        if fault["type"] == "is_instance_of" and isinstance(given, str | list | dict):
+            return f'{fault["msg"]}, so pass a reference to one, such as "$`r1`" (got {got})'
+        return f"{fault['msg']} (got {got})"
+
+    def bind(
+        self, function: Callable[..., Any], arguments: dict[str, Any], call_id: str, deps: Any
+    ) -> Callable[[], Any]:
+        if not self._contexts and not self._positional:
+            return functools.partial(function, **arguments)
+        arguments = arguments | dict.fromkeys(self._contexts, CallContext(call_id, deps))
+        positional = [arguments.pop(name, default) for name, default in self._positional.items()]
+        return functools.partial(function, *positional, **arguments)
+
+
+def _classes_of(tool_name: str, parameter: str, field: Any) -> tuple[type, ...]:
+    try:
+        return tuple(compile_fields({parameter: field}, open_ended=False)[2])
+    except Exception as error:
+        cause = str(error).strip().splitlines()[0]
+        raise UsageError(
+            f"Parameter {parameter!r} of tool {tool_name} has a type that cannot be checked: {cause}"
+        ) from error
+
+
+def _source_of(function: Any) -> Any:
+    """The function or class that was written for a callable, and so has its docstring and its globals."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    function = inspect.unwrap(function)
+    if inspect.isroutine(function) or inspect.isclass(function):
+        return function
+    return type(function).__call__
+
+
+def _parameters(tool_name: str, function: Callable[..., Any]) -> list[Parameter]:
+    """The parameters that a call fills, with their annotations evaluated."""
+    try:
+        parameters = inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        raise UsageError(f"Tool {tool_name} has no signature to read. Wrap it in a function.") from None
+    # What a partial has fixed, such as a key or a user, is not the model's to see or to change.
+    fixed = function.keywords if isinstance(function, functools.partial) else {}
+    source = _source_of(function)
+    scope = getattr(source, "__globals__", None) or getattr(
+        sys.modules.get(source.__module__), "__dict__", {}
+    )
+    if fixed and any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values()):
+        parameters = {n: p for n, p in parameters.items() if p.kind is not Parameter.VAR_KEYWORD}  # type: ignore[assignment]
+    found = []
+    for name, parameter in parameters.items():
+        if parameter.kind is Parameter.VAR_POSITIONAL:
+            raise UsageError(f"Parameter *{name} of tool {tool_name} has no name to call it by. Take a list.")
+        if name in fixed:
+            continue
+        try:
+            found.append(parameter.replace(annotation=_evaluated(parameter.annotation, scope)))
+        except Exception as error:
+            raise UsageError(
+                f"The annotation of parameter {name!r} of tool {tool_name} cannot be evaluated: {error}. "
+                "Import or define the type at the top level of the module."
+            ) from None
+    return found
+
+
+def _evaluated(annotation: Any, scope: dict[str, Any]) -> Any:
+    if annotation is Parameter.empty:
+        return Any
+    holder = type("Holder", (), {"__annotations__": {"it": annotation}})
+    return typing.get_type_hints(holder, scope, {}, include_extras=True)["it"]
+
+
+def _is_context(annotation: Any) -> bool:
+    if annotation is CallContext or typing.get_origin(annotation) is CallContext:
+        return True
+    return any(_is_context(part) for part in typing.get_args(annotation))  # CallContext[T] | None
+
+
+def _field(parameter: Parameter, note: str | None) -> Any:
+    annotation, default = parameter.annotation, parameter.default
+    metadata = list(getattr(annotation, "__metadata__", ()))
+    if metadata:
+        annotation = annotation.__origin__
+    if default is None:
+        annotation = typing.Optional[annotation]  # noqa: UP045 - `|` is not defined for every annotation
+    note = next((text for text in metadata if isinstance(text, str)), note)
+    if note:
+        metadata.insert(0, Field(description=note))  # first, so that a Field of the user's wins
+    if isinstance(default, FieldInfo):
+        metadata.append(default)
+    elif default is not Parameter.empty:
+        # The function fills in its own default. The model is only shown it.
+        metadata.append(Field(json_schema_extra=_shown_default(default)))
+    field = Annotated[annotation, *metadata] if metadata else annotation
+    return field if default is Parameter.empty or isinstance(default, FieldInfo) else NotRequired[field]
+
+
+def _shown_default(default: Any) -> dict[str, Any]:
+    try:
+        plain = to_plain(default)
+    except NoJsonForm:
+        return {}
+    return {} if isinstance(plain, float) and plain - plain != 0 else {"default": plain}
+
+
+def _read_docstring(function: Any) -> tuple[str, dict[str, str]]:
+    """The tool's description, and each parameter's."""
+    source = _source_of(function)
+    own = None if isinstance(function, functools.partial) else getattr(function, "__doc__", None)
+    text = inspect.cleandoc(
+        (source.__doc__ if inspect.isfunction(source) else None) or own or source.__doc__ or ""
+    )
+    if "\n" not in text:
+        return text, {}
+    import docstring_parser
+
+    parsed = docstring_parser.parse(text)
+    notes = {
+        param.arg_name: " ".join(param.description.split()) for param in parsed.params if param.description
+    }
+    if not parsed.meta:
+        return text, notes
+    paragraphs = [(parsed.description or "").strip()]
+    if parsed.returns and parsed.returns.description:
+        paragraphs.append(f"Returns: {parsed.returns.description}")  # it tells the model which paths exist
+    paragraphs += [m.description or "" for m in parsed.meta if m.args[0] in ("notes", "warnings", "examples")]
+    return "\n\n".join(filter(None, paragraphs)), notes

@@ -1,0 +1,106 @@
+"""The signature of a tool that is given as JSON Schema."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from byref.errors import UsageError
+from byref.jsonform import NoJsonForm, to_plain
+from byref.messages import parse_json
+from byref.tools.signature import BadArguments
+from byref.tools.slots import Schema
+
+# Type names of Python that are common in schemas from the wild, and can mean only one thing.
+_TYPE_NAMES = {
+    "dict": "object",
+    "list": "array",
+    "tuple": "array",
+    "float": "number",
+    "int": "integer",
+    "str": "string",
+    "bool": "boolean",
+}
+_JSON_TYPES = {*_TYPE_NAMES.values(), "null"}
+_ROOT_KEYWORDS = {"type", "properties", "$ref", "anyOf", "oneOf", "allOf", "additionalProperties", "$schema"}
+_SCHEMAS_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
+_SUBSCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not")
+
+
+class SchemaSignature:
+    def __init__(self, name: str, schema: Any) -> None:
+        import jsonschema_rs
+
+        self.description = ""
+        self.reference_only: dict[str, tuple[type, ...]] = {}
+        try:
+            self.parameters = _object_schema(schema)
+            self._validator = jsonschema_rs.validator_for(self.parameters, retriever=_never_fetch)
+        except (ValueError, RecursionError, jsonschema_rs.ReferencingError) as error:
+            place = "/".join(map(str, getattr(error, "instance_path", ())))
+            cause = f"{getattr(error, 'message', error)}{f' (at {place})' if place else ''}"
+            raise UsageError(f"The parameters of tool {name} are no usable JSON Schema: {cause}") from None
+
+    def validate(self, arguments: dict[str, Any], *, from_json: bool) -> dict[str, Any]:
+        if not from_json:
+            arguments = {key: _plain(key, value) for key, value in arguments.items()}
+        if self._validator.is_valid(arguments):
+            return arguments
+        raise BadArguments(map(_fault, self._validator.iter_errors(arguments)))
+
+    def bind(
+        self, function: Callable[..., Any], arguments: dict[str, Any], call_id: str, deps: Any
+    ) -> Callable[[], Any]:
+        return partial(function, **arguments)
+
+
+def _never_fetch(uri: str) -> Any:
+    raise ValueError("a $ref may only point into the schema itself")
+
+
+def _plain(key: str, value: Any) -> Any:
+    try:
+        return to_plain(value)
+    except NoJsonForm as error:
+        raise BadArguments([([key], f"this tool takes JSON, and {error}")]) from None
+
+
+def _fault(error: Any) -> tuple[list[str | int], str]:
+    missing = [error.kind.property] if error.schema_path[-1:] == ["required"] else []
+    message = error.message  # it starts with the value, which may be long, and ends with the rule
+    return [*error.instance_path, *missing], message if len(
+        message
+    ) < 300 else f"{message[:80]}...{message[-200:]}"
+
+
+def _object_schema(schema: Any) -> Schema:
+    schema = parse_json(schema) if isinstance(schema, str) else to_plain({} if schema is None else schema)
+    if not isinstance(schema, dict):
+        raise ValueError("it must be an object")
+    if schema and not _ROOT_KEYWORDS & schema.keys():
+        if not all(isinstance(part, dict) and _ROOT_KEYWORDS & part.keys() for part in schema.values()):
+            raise ValueError('it has no "type" and no "properties", so it looks like example arguments')
+        schema = {"properties": schema}
+    schema = {"type": "object", "properties": {}} | _repaired(schema)
+    if schema["type"] != "object":
+        raise ValueError(f'its type must be "object", not {schema["type"]!r}')
+    return dict(schema)
+
+
+def _repaired(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_repaired(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    schema = dict(schema)
+    if isinstance(kind := schema.get("type"), str):
+        if kind == "any":
+            del schema["type"]
+        elif kind.lower() in _JSON_TYPES or kind in _TYPE_NAMES:
+            schema["type"] = _TYPE_NAMES.get(kind, kind.lower())
+    for key in _SUBSCHEMAS:
+        if key in schema:
+            schema[key] = _repaired(schema[key])
+    for key in _SCHEMAS_BY_NAME:
+        if isinstance(schema.get(key), dict):
+            schema[key] = {name: _repaired(part) for name, part in schema[key].items()}
+    return schema

@@ -1,0 +1,55 @@
+"""What every kind of tool provides: a schema for the model, and a check of what the model sent."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+from byref.errors import CallError
+from byref.refs.syntax import format_step
+from byref.tools.slots import Schema
+
+Deps = TypeVar("Deps")
+FAULTS_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class CallContext(Generic[Deps]):
+    """Annotate a parameter with this to receive it. The model never sees that parameter."""
+
+    call_id: str
+    deps: Deps
+
+    def __repr__(self) -> str:
+        return f"CallContext(call_id={self.call_id!r})"  # deps are never to reach a log or a record
+
+
+class BadArguments(CallError):
+    """Arguments that fail validation. `parameters` names those at fault."""
+
+    def __init__(self, faults: Iterable[tuple[Sequence[str | int], str]] = ()) -> None:
+        self.faults = list(faults)
+        self.parameters = tuple(dict.fromkeys(str(path[0]) for path, _ in self.faults if path))
+        super().__init__(self.faults)
+
+    def __str__(self) -> str:
+        lines = [
+            f"- {''.join(map(format_step, path)).lstrip('.')[:200] or 'arguments'}: {fault[:400]}"
+            for path, fault in self.faults[:FAULTS_SHOWN]
+        ]
+        if len(self.faults) > FAULTS_SHOWN:
+            lines.append(f"- and {len(self.faults) - FAULTS_SHOWN} more")
+        return "\n".join(["Invalid arguments:", *lines])
+
+
+class Signature(Protocol):
+    description: str
+    parameters: Schema
+    reference_only: dict[str, tuple[type, ...]]  # the classes that a parameter takes by reference alone
+
+    def validate(self, arguments: dict[str, Any], *, from_json: bool) -> dict[str, Any]:
+        """The arguments as the function takes them. Raises `BadArguments`."""
+
+    def bind(
+        self, function: Callable[..., Any], arguments: dict[str, Any], call_id: str, deps: Any
+    ) -> Callable[[], Any]:
+        """The call, ready to run."""

@@ -1,0 +1,262 @@
+"""A tool: a callable, its signature, and the options that say when it may run."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Generic, Self, TypedDict, Unpack, overload
+from weakref import WeakKeyDictionary
+
+from typing_extensions import ParamSpec, TypeVar
+
+from byref import bridge
+from byref.errors import UsageError
+from byref.messages import ToolCall
+from byref.tools.from_schema import SchemaSignature
+from byref.tools.signature import Signature
+from byref.tools.slots import Schema, Slot, without_filler_nulls
+
+P = ParamSpec("P", default=...)
+R = TypeVar("R", default=Any)
+
+_NAME = re.compile(r"[\w.:@/-]{1,128}")
+
+
+class Options(TypedDict, total=False):
+    name: str
+    description: str
+    strict: bool  # have the provider enforce the schema
+    read_only: bool  # no effects, so it may run early and beside others
+    concurrent: bool | None  # may run beside others; None leaves it to the chat
+    timeout: float | None  # seconds
+    approve: bool | Callable[[dict[str, Any]], bool]  # hold the call until it is allowed
+    inline_limit: int | None  # characters of a result that are shown whole; None leaves it to the chat
+
+
+class Tool(Generic[P, R]):
+    """Made by `tool` or `FunctionTool`. Calling it calls its function, with no validation."""
+
+    name: str
+    description: str
+    strict = False
+    read_only = False
+    concurrent: bool | None = None
+    timeout: float | None = None
+    approve: bool | Callable[[dict[str, Any]], bool] = False
+    inline_limit: int | None = None
+
+    def __init__(self, function: Callable[P, R] | None, signature: Signature, options: Options) -> None:
+        self.function = function
+        self.signature = signature
+        self.description = signature.description
+        self.is_async = bridge.is_async(function)
+        self._set(options)
+
+    def _set(self, options: Options) -> None:
+        if unknown := options.keys() - Options.__optional_keys__:
+            known = ", ".join(Options.__annotations__)
+            raise UsageError(f"A tool has no option {min(unknown)!r}. The options are: {known}.")
+        vars(self).update(options)
+        if not isinstance(self.name, str) or not _NAME.fullmatch(self.name):
+            raise UsageError(
+                f"{self.name!r} cannot name a tool. Give it up to 128 letters, digits, _ or -: "
+                'tool(function, name="...").'
+            )
+        for option in ("timeout", "inline_limit"):
+            value = getattr(self, option)
+            if value is not None and not (isinstance(value, int | float) and value > 0):
+                raise UsageError(f"The {option} of tool {self.name} must be a number above 0, not {value!r}.")
+
+    @property
+    def parameters(self) -> Schema:
+        """The JSON Schema of the arguments."""
+        return self.signature.parameters
+
+    @property
+    def args(self) -> dict[str, Schema]:
+        """The schema of each parameter."""
+        return dict(self.parameters["properties"])
+
+    @property
+    def reference_only(self) -> dict[str, tuple[type, ...]]:
+        return self.signature.reference_only
+
+    def with_options(self, **options: Unpack[Options]) -> Self:
+        """A copy with other options."""
+        other = copy.copy(self)
+        other._set(options)
+        return other
+
+    def to_dict(self) -> dict[str, Any]:
+        """The definition in the Chat Completions shape."""
+        function = {"name": self.name, "description": self.description, "parameters": self.parameters}
+        return {"type": "function", "function": function | ({"strict": True} if self.strict else {})}
+
+    def validate(self, arguments: dict[str, Any], *, from_json: bool = False) -> dict[str, Any]:
+        if self.strict:
+            arguments = without_filler_nulls(arguments, Slot.of(self.parameters))
+        return self.signature.validate(arguments, from_json=from_json)
+
+    def bind(self, arguments: dict[str, Any], call_id: str = "", deps: Any = None) -> Callable[[], Any]:
+        """The call with validated arguments, ready to run."""
+        return self.signature.bind(self._implementation(), arguments, call_id, deps)
+
+    def invoke(self, args: Mapping[str, Any] | ToolCall | str | None = None, *, deps: Any = None) -> Any:
+        """Validate the arguments, run the tool, and return its value. Errors are raised."""
+        if self.is_async or self.timeout:
+            return bridge.run(self.ainvoke(args, deps=deps))
+        value = self._prepare(args, deps)()
+        return bridge.run(_awaited(value)) if inspect.isawaitable(value) else value
+
+    async def ainvoke(
+        self, args: Mapping[str, Any] | ToolCall | str | None = None, *, deps: Any = None
+    ) -> Any:
+        return await self.execute(self._prepare(args, deps), bridge.in_worker)
+
+    async def execute(self, call: Callable[[], Any], on_thread: bridge.Place) -> Any:
+        """Run a bound call: an async one here, a plain one through `on_thread`. Raises `TimedOut`."""
+        if self.timeout is None:
+            return await bridge.call(call, None if self.is_async else on_thread)
+        return await bridge.within(
+            self.timeout, bridge.call(call, None if self.is_async else bridge.in_worker)
+        )
+
+    def _prepare(self, args: Mapping[str, Any] | ToolCall | str | None, deps: Any) -> Callable[[], Any]:
+        if isinstance(args, ToolCall):
+            return self.bind(self.validate(args.get_arguments(), from_json=True), args.id, deps)
+        if isinstance(args, str):
+            if len(self.args) != 1:
+                raise UsageError(
+                    f"Tool {self.name} has {len(self.args)} parameters. Pass a dict of arguments."
+                )
+            args = dict.fromkeys(self.args, args)
+        return self.bind(self.validate(dict(args or {})), deps=deps)
+
+    def _implementation(self) -> Callable[P, R]:
+        if self.function is None:
+            raise UsageError(f"Tool {self.name} is only a schema. To run it, give it function=.")
+        return self.function
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._implementation()(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}({', '.join(self.args)})>"
+
+
+async def _awaited(value: Any) -> Any:
+    return await value
+
+
+class FunctionTool(Tool[..., Any]):
+    """A tool from JSON Schema. `function` takes the arguments as keywords; a `Model` needs none."""
+
+    def __init__(
+        self,
+        name: str,
+        description: str | None = "",
+        parameters: Schema | None = None,
+        strict: bool = False,
+        function: Callable[..., Any] | None = None,
+        **options: Any,
+    ) -> None:
+        named = Options(name=name, description=description or "", strict=strict)
+        super().__init__(function, SchemaSignature(name, parameters), named | options)  # type: ignore[arg-type]
+
+
+class _MethodTool:
+    """What `@tool` makes of a function in a class body: each instance gets a tool of its bound method."""
+
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        self._function, self._options = function, options
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        return self._function if instance is None else tool(self._function.__get__(instance), **self._options)
+
+
+# Signatures are slow to make, so they are kept for as long as their functions live.
+_of_functions: WeakKeyDictionary[Any, Signature] = WeakKeyDictionary()
+_of_methods: WeakKeyDictionary[Any, Signature] = WeakKeyDictionary()
+
+
+def _signature(name: str, function: Callable[..., Any]) -> Signature:
+    from byref.tools.from_function import FunctionSignature
+
+    cache, key = (_of_methods, function.__func__) if inspect.ismethod(function) else (_of_functions, function)
+    if not inspect.isfunction(key):
+        return FunctionSignature(name, function)
+    if (signature := cache.get(key)) is None:
+        signature = cache[key] = FunctionSignature(name, function)
+    return signature
+
+
+def _is_unbound_method(function: Any) -> bool:
+    if not inspect.isfunction(function) or function.__qualname__.split(".")[-2:-1] in ([], ["<locals>"]):
+        return False
+    return next(iter(inspect.signature(function).parameters), None) == "self"
+
+
+@overload
+def tool(function: Callable[P, R], /, **options: Unpack[Options]) -> Tool[P, R]: ...
+@overload
+def tool(
+    function: str | None = None, /, **options: Unpack[Options]
+) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
+    """Make a tool of a callable: `@tool`, `@tool("name")`, `@tool(read_only=True)` or `tool(function)`."""
+    if function is None or isinstance(function, str):
+        return functools.partial(tool, **(options | {"name": function} if function else options))
+    if isinstance(function, Tool):
+        return function.with_options(**options)
+    if not callable(function):
+        raise UsageError(
+            f"{function!r:.80} cannot be a tool. Give a function, a Tool or a tool's definition."
+        )
+    if _is_unbound_method(function):
+        return _MethodTool(function, options)
+    source = function
+    while isinstance(source, functools.partial):
+        source = source.func
+    name = options.get("name") or getattr(source, "__name__", type(source).__name__)
+    made = Tool(function, _signature(name, function), options | {"name": name})
+    for attribute in ("__name__", "__qualname__", "__doc__", "__module__"):
+        if hasattr(source, attribute):
+            setattr(made, attribute, getattr(source, attribute))
+    return made
+
+
+def as_tool(item: Any) -> Tool:
+    """A tool from a `Tool`, a callable, or a definition in the shape of any provider or of MCP."""
+    if isinstance(item, Tool):
+        return item
+    if isinstance(item, Mapping):
+        spec = item.get("function", item)
+        schema = next(
+            (spec[key] for key in ("parameters", "input_schema", "inputSchema") if key in spec), None
+        )
+        return FunctionTool(spec.get("name"), spec.get("description"), schema, bool(spec.get("strict")))
+    # The function holds its own tool, so that a new chat costs a lookup and the two are freed together.
+    known = item.__dict__.get("_byref_tool") if inspect.isfunction(item) else None
+    if known is not None and known.function is item:  # `functools.wraps` copies it to wrappers
+        return known  # type: ignore[no-any-return]
+    made = tool(item)
+    if not isinstance(made, Tool):
+        raise UsageError(f"{item!r:.80} still needs its parameter 'self'. Take the method from an instance.")
+    if inspect.isfunction(item):
+        item.__dict__["_byref_tool"] = made
+    return made
+
+
+def as_tools(items: Iterable[Any] | None) -> tuple[Tool, ...]:
+    """Tools with distinct names. A list inside the list, such as a server's tools, is spliced in."""
+    if callable(items) or isinstance(items, str | Mapping):
+        raise UsageError("tools takes a list: tools=[my_tool].")
+    tools: dict[str, Tool] = {}
+    for item in items or ():
+        for one in as_tools(item) if isinstance(item, list | tuple) else (as_tool(item),):
+            if tools.setdefault(one.name, one) is not one:
+                raise UsageError(f"Two tools are named {one.name}. Rename one: tool(function, name=...).")
+    return tuple(tools.values())
