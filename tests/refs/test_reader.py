@@ -1,0 +1,111 @@
+import re
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from byref.errors import CallError
+from byref.refs.reader import read
+
+
+def pages(value, **options):
+    """Every page without its last line, got as a model would: by following that line."""
+    offset = 0
+    while True:
+        body, _, footer = read(value, offset, **options).rpartition("\n")
+        yield body
+        if not (following := re.search(r"offset=(\d+)", footer)):
+            return
+        offset = int(following[1])
+
+
+def lines(value, **options):
+    return [line for page in pages(value, **options) for line in page.splitlines() if line[:8] != "columns:"]
+
+
+def test_pages_of_text_add_up_to_the_text():
+    text = "".join(f"línea {n}\n" for n in range(500))
+    assert "".join(pages(text, limit=333)) == text
+
+
+def test_pages_hold_each_item_and_key_once():
+    assert lines([{"n": n} for n in range(300)], limit=200) == [f'[{n}]: {{"n": {n}}}' for n in range(300)]
+    assert lines({f"k {n}": n for n in range(300)}, limit=200) == [f'["k {n}"]: {n}' for n in range(300)]
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_tables_page_and_search_by_row(library):
+    frame = library.DataFrame({"id": range(3000), "city": ["Oslo", "Rome", "Lima"] * 1000})
+    assert read(frame).startswith("columns: .id (")
+    assert [line.split()[0] for line in lines(frame)] == [f"[{n}]" for n in range(3000)]
+    assert lines(frame, search="rOME") == [f'[{n}] [{n}, "Rome"]' for n in range(1, 3000, 3)]
+    assert ".table: " in read({"table": frame}, search="lima")
+
+
+def test_arrays_and_bytes():
+    assert lines(np.arange(6).reshape(3, 2), search="5") == ["[2] [4, 5]"]
+    assert read(b"\x00abc", 1).startswith("b'abc'")
+    assert read(b"\x00abc", search="BC").startswith("offset 2: ")
+
+
+def test_a_search_is_plain_text_and_finds_each_match_once():
+    text = ("." * 200 + "A+(b") * 50
+    found = [int(re.match(r"offset (\d+)", line)[1]) for line in lines(text, search="a+(B", limit=500)]
+    assert found == list(range(200, len(text), 204))
+    assert read(text, search=".*") == "[No matches.]"
+
+
+def test_a_search_of_nested_values_gives_paths():
+    value = {"rows": [{"full name": f"Ada {n}", "age": n} for n in range(200)]}
+    value["self"] = value
+    assert lines(value["rows"], search="ada", limit=300) == [
+        f'[{n}]["full name"]: Ada {n}' for n in range(200)
+    ]
+    assert read(value, search="Ada 199").startswith('.rows[199]["full name"]: Ada 199')
+    assert read(value, search="AGE").startswith(".rows[0].age: 0")
+
+
+def test_a_part_too_large_for_a_page_names_its_path():
+    page = read({"rows": range(10**12), "total": 3})
+    assert "add .rows to the reference" in page
+    assert ".total: 3" in page
+
+
+def test_a_late_page_of_a_huge_value_costs_little_memory():
+    value = [{"text": "x" * 100}] * 10**6
+    tracemalloc.start()
+    page = read(value, 999_990)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert page.endswith("[Items 999990 to 999999 of 1000000. This is the end.]")
+    assert peak < 100_000
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"offset": -1}, "0 or more"),
+        ({"offset": "2"}, "whole number"),
+        ({"offset": 3}, "has 3 items"),
+        ({"search": 5}, "must be text"),
+        ({"limit": 0}, "1 or more"),
+    ],
+)
+def test_bad_input_says_what_is_allowed(arguments, message):
+    with pytest.raises(CallError, match=message):
+        read([1, 2, 3], **arguments)
+
+
+def test_an_iterator_is_refused_and_kept():
+    numbers = iter([1])
+    with pytest.raises(CallError, match="iterator"):
+        read(numbers)
+    read([numbers], search="1")
+    assert list(numbers) == [1]
+
+
+@pytest.mark.parametrize("value", ["", [], {}, b"", pd.DataFrame()])
+def test_an_empty_value_says_so(value):
+    assert read(value) == "[This result is empty.]"
