@@ -1,0 +1,78 @@
+"""Our comments, `comment: byref 1 {...}`, which hold what Tune's format has no place for.
+
+A person may edit, move or delete any block, and leave its note behind. So an entry carries checksums
+of the text that it was written for, and counts for that text alone.
+"""
+
+import json
+import re
+import zlib
+from typing import Any, Literal, TypedDict
+
+import msgspec
+
+from byref.chatfile.syntax import Block
+
+VERSION = 1
+_NOTE = re.compile(r"byref (\d{1,9}) (\{[^\n]*)")
+
+
+class Entry(TypedDict, total=False):
+    """What a note says of one message, or of one call and its result."""
+
+    id: str
+    ref: str
+    form: Literal["text", "json"]
+    error: bool | str
+    failure: str
+    masked: bool  # the call's arguments are not the real ones
+    stored: str  # the file in the chat's folder that holds the result's value
+    tool: str | None
+    native: Any
+    extra: dict[str, Any]  # further keys of `message["byref"]`
+    keys: dict[str, Any]  # further keys of the message
+    call: dict[str, Any]  # the call, where its block cannot show it exactly
+    pad: tuple[str, str]  # the white space around the text
+    crlf: bool
+    content: str | list[dict[str, Any]] | None  # where the block cannot show it exactly
+    more: str  # the file in the chat's folder that holds this entry's long fields
+    check: str  # for a call: its own checksum, then its result's
+
+
+EXTRA_FIELDS = ("ref", "form", "error", "failure", "stored", "tool", "native")
+
+
+class Note(TypedDict, total=False):
+    system: Entry  # of the block below
+    user: Entry
+    assistant: Entry
+    calls: list[Entry]  # of the calls below
+    apart: bool  # the assistant block above is a message of its own
+    above: list[Entry]  # of the calls above, which were in the file before they ran
+    title: Literal["user"]  # the text above the first role line is a message
+
+
+def checksum(text: str) -> str:
+    return f"{zlib.crc32(text.encode('utf-8', 'surrogatepass')) >> 8:06x}"
+
+
+def format_note(note: Note) -> str:
+    # Tune expands mentions in comments.
+    return f"byref {VERSION} " + json.dumps(note, separators=(",", ":")).replace("@", "\\u0040")
+
+
+def parse_note(block: Block) -> Note | None:
+    """The note in a comment, or None if the comment is a person's."""
+    match = _NOTE.match(block.text)
+    if not match:
+        return None
+    if int(match[1]) != VERSION:
+        raise block.error(
+            f"This comment is in format {match[1]}, and this byref reads {VERSION}. Upgrade byref."
+        )
+    try:
+        return msgspec.convert(json.loads(match[2]), Note)
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise block.error(
+            f"This byref comment is damaged ({error}). Restore it, or delete the line."
+        ) from None

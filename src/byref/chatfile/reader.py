@@ -1,0 +1,271 @@
+"""Blocks to messages. Nothing here resolves or runs anything."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any, cast
+
+import msgspec
+from msgspec import Struct, field
+
+from byref.chatfile.notes import EXTRA_FIELDS, Entry, Note, checksum, parse_note
+from byref.chatfile.syntax import Block, parse_call, sections, split_blocks, unescape_mentions
+from byref.messages import EXTRA, Content, Message, to_block
+
+Fetch = Callable[[str], Any]
+"""Gives the JSON that the writer's `spill` stored under a name, or None if it is gone."""
+
+
+class Transcript(Struct):
+    """One conversation, as a file holds it."""
+
+    messages: list[Message] = field(default_factory=list)
+    calls: dict[str, Block] = field(default_factory=dict)  # by call id
+    results: dict[str, Block] = field(default_factory=dict)  # by call id
+    names: dict[str, str] = field(default_factory=dict)  # by call id, also where the result was deleted
+    last_number: int = 0  # of any result name that a note mentions
+
+
+def parse(text: str, source: str = "<chat>") -> list[Message]:
+    """The messages of the text's last conversation, with mentions left as they were written."""
+    return read(conversation(text, source)).messages
+
+
+def conversation(text: str, source: str = "<chat>") -> list[Block]:
+    """The blocks of the text's last conversation. A text without a role line is what the user says."""
+    title, *blocks = split_blocks(text, source)
+    if not blocks or (blocks[0].role == "comment" and "title" in (parse_note(blocks[0]) or {})):
+        title.role = "user"
+        blocks.insert(0, title)
+    return sections(blocks)[-1]
+
+
+def read(blocks: Iterable[Block], fetch: Fetch | None = None) -> Transcript:
+    reader = _Reader(fetch)
+    for block in blocks:
+        reader.take(block)
+    reader.close_group()
+    return reader.transcript
+
+
+class _Reader:
+    def __init__(self, fetch: Fetch | None) -> None:
+        self.transcript = Transcript()
+        self._fetch = fetch
+        self._note: Note = {}  # for the next block
+        self._said: Block | None = None  # the last message's block, if calls may still join it
+        self._used_names: set[str] = set()
+        self._repeats: Counter[str] = Counter()
+        # The group of calls that is open:
+        self._group_note: Note = {}
+        self._calls: list[Block] = []
+        self._results: list[Block] = []
+        self._above: list[Entry] = []
+
+    def take(self, block: Block) -> None:
+        role = block.role
+        if role == "comment":
+            self._take_note(parse_note(block))
+        elif role == "tool_call":
+            # A call joins a group that is partly answered, unless we wrote it as the start of another.
+            if self._calls and (len(self._results) == len(self._calls) or "calls" in self._note):
+                self.close_group()
+            if not self._calls:
+                self._group_note = self._note
+            self._calls.append(block)
+            self._note = {}
+        elif role == "tool_result":
+            if len(self._results) == len(self._calls):
+                raise block.error(
+                    "This tool_result has no tool_call to answer. Add the call, or delete the result."
+                )
+            self._results.append(block)
+        elif role == "audio":
+            raise block.error(
+                "Audio blocks are not supported. Make it an assistant block with the transcript."
+            )
+        elif role != "error":
+            self.close_group()
+            entry = None if "calls" in self._note else cast(Entry | None, self._note.get(role))
+            message = self._message(role, block, entry, checksum(block.text) if entry else "")
+            self._note, self._said = {}, None
+            if message["content"] or (entry and entry.get("check") == checksum("")) or block.speaker:
+                self.transcript.messages.append(message)
+                self._said = block if role == "assistant" else None
+
+    def _take_note(self, note: Note | None) -> None:
+        if note is None:
+            return
+        for entry in note.get("calls") or note.get("above") or ():
+            if (digits := entry.get("ref", "")[1:]).isdecimal() and len(digits) < 16:
+                self.transcript.last_number = max(self.transcript.last_number, int(digits))
+        if "above" not in note:
+            self._note = note
+        elif self._calls:
+            self._above += note["above"]
+
+    def close_group(self) -> None:
+        if not self._calls:
+            return
+        blocks, note, transcript = self._calls, self._group_note, self.transcript
+        checks = [checksum(block.text) for block in blocks]
+        entries = _match(checks, note.get("calls", []))
+        if self._above:
+            later = _match(checks, self._above, from_end=True)
+            entries = [new or old for new, old in zip(later, entries, strict=True)]
+        entries = [self._whole(entry) for entry in entries]
+        calls = [self._call(*each) for each in zip(blocks, entries, checks, strict=True)]
+
+        said = None if note.get("apart") else self._said
+        if said:
+            transcript.messages.pop()
+        else:
+            said = Block("assistant", "", blocks[0].source, blocks[0].line)
+        own = note.get("assistant") if "calls" in note else None
+        check = checksum("\n".join([said.text, *(block.text for block in blocks)])) if own else ""
+        reply = self._message("assistant", said, own, check, empty=None)
+        reply["tool_calls"] = calls
+        if masked := [call["id"] for call, entry in zip(calls, entries, strict=True) if entry.get("masked")]:
+            reply.setdefault(EXTRA, {})["masked"] = masked
+        transcript.messages.append(reply)
+
+        for call, entry, answer in zip(calls, entries, _pair(entries, self._results), strict=True):
+            ref = entry.pop("ref", None)
+            if ref and ref not in self._used_names:  # a copy of a round does not share its names
+                self._used_names.add(ref)
+                transcript.names[call["id"]] = entry["ref"] = ref
+            if answer:
+                transcript.messages.append(self._result(call, entry, *answer))
+        self._calls, self._results, self._above, self._said = [], [], [], None
+
+    def _call(self, block: Block, entry: Entry, check: str) -> dict[str, Any]:
+        call = entry.get("call")
+        match call:
+            case {"function": {"name": str()}}:
+                pass
+            case _:
+                try:
+                    name, arguments = parse_call(block.text)
+                except ValueError as error:
+                    raise block.error(str(error)) from None
+                call = {"id": "", "type": "function", "function": {"name": name, "arguments": arguments}}
+        assert call is not None
+        # An id made from the call's text stays its own when other calls are deleted or moved.
+        call["id"] = stem = entry.get("id") or f"call_{check}"
+        while call["id"] in self.transcript.calls:
+            self._repeats[stem] += 1
+            call["id"] = f"{stem}_{self._repeats[stem] + 1}"
+        self.transcript.calls[call["id"]] = block
+        return call
+
+    def _result(self, call: dict[str, Any], entry: Entry, block: Block, check: str) -> Message:
+        self.transcript.results[call["id"]] = block
+        check = entry.get("check", "")[:6] + check
+        message = self._message("tool", block, entry, check)
+        message["tool_call_id"] = call["id"]
+        extra = message.setdefault(EXTRA, {})
+        if entry and entry.get("check") != check:
+            # The edited text is the value now, unless it was only a preview. A call that never ran stays so.
+            if "ref" in entry:
+                extra["ref"] = entry["ref"]
+            if entry.get("failure") == "denied":
+                extra["failure"] = "denied"
+            if isinstance(message["content"], str) and ("form" in entry or entry.get("error")):
+                is_json = entry.get("form") != "text" and _is_json(message["content"])
+                extra["form"] = "json" if is_json else "text"
+        if extra.setdefault("tool", call["function"]["name"]) is None:
+            del extra["tool"]
+        if not extra:
+            del message[EXTRA]
+        return message
+
+    def _message(
+        self, role: str, block: Block, entry: Entry | None, check: str, empty: str | None = ""
+    ) -> Message:
+        content: Content | None = block.content
+        if content is None:
+            content = block.text if role == "assistant" else unescape_mentions(block.text)
+        message: Message = {"role": role, "content": content or empty}
+        if block.speaker:
+            message["name"] = block.speaker
+        if not entry:
+            return message
+        entry = self._whole(entry)
+        if entry.get("check") != check:
+            exact = entry.get("content")
+            if (
+                images := [part for part in exact if part.get("type") != "text"]
+                if isinstance(exact, list)
+                else []
+            ):
+                parts = content if isinstance(content, list) else [to_block(content)] if content else []
+                message["content"] = parts + images
+            return message
+        if "content" in entry:
+            message["content"] = entry["content"]
+        elif isinstance(content, str) and content:
+            lead, trail = entry.get("pad", ("", ""))
+            message["content"] = (
+                lead + (content.replace("\n", "\r\n") if entry.get("crlf") else content) + trail
+            )
+        fields = cast(dict[str, Any], entry)
+        if extra := {name: fields[name] for name in EXTRA_FIELDS if name in fields} | entry.get("extra", {}):
+            message[EXTRA] = extra
+        return entry["keys"] | message if "keys" in entry else message
+
+    def _whole(self, entry: Entry) -> Entry:
+        """The entry with the fields that were too long for a comment."""
+        if name := entry.pop("more", None):
+            try:
+                entry.update(msgspec.convert(self._fetch(name) if self._fetch else None, Entry))
+            except msgspec.ValidationError:
+                entry.pop("form", None)  # the text may not be the exact value
+        return entry
+
+
+def _match(checks: list[str], entries: list[Entry], *, from_end: bool = False) -> list[Entry]:
+    """The entry for each call, or an empty one. Twin calls keep theirs only if none has come or gone."""
+    noted = [entry.get("check", "")[:6] for entry in entries]
+    if from_end and noted == checks[len(checks) - len(noted) :]:
+        return [{} for _ in range(len(checks) - len(noted))] + entries  # type: ignore[return-value]
+    if noted == checks:
+        return entries
+    by_check: dict[str, list[Entry]] = {}
+    for check, entry in zip(reversed(noted), reversed(entries), strict=True):
+        by_check.setdefault(check, []).append(entry)
+    sure = {check for check, count in Counter(checks).items() if len(by_check.get(check, ())) == count}
+    return [by_check[check].pop() if check in sure else {} for check in checks]
+
+
+def _pair(entries: list[Entry], results: list[Block]) -> list[tuple[Block, str] | None]:
+    """Each call's result and its checksum: the one that was written for it, or else the next in order."""
+    checks = [checksum(block.text) for block in results]
+    noted = [entry.get("check", "")[6:] for entry in entries]
+    if noted == checks:
+        return list(zip(results, checks, strict=True))
+    paired: list[tuple[Block, str] | None] = [None] * len(entries)
+    moved, strays = [], []
+    for index, answer in enumerate(zip(results, checks, strict=True)):
+        if answer[1] == noted[index]:
+            paired[index] = answer
+        else:
+            moved.append(answer)
+    owners: dict[str, list[int]] = {}
+    for index in reversed(range(len(noted))):
+        if not paired[index]:
+            owners.setdefault(noted[index], []).append(index)
+    for answer in moved:
+        if owners.get(answer[1]):
+            paired[owners[answer[1]].pop()] = answer
+        else:
+            strays.append(answer)
+    rest = iter(strays)
+    return [answer or next(rest, None) for answer in paired]
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
