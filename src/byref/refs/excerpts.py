@@ -61,7 +61,7 @@ def _leaf(value: Any, room: int) -> str:
     try:
         return to_json(value)
     except ValueError:
-        if type(value).__repr__ is object.__repr__ or estimate(value)[0] > _MAX_REPR_MEMORY:
+        if value.__class__.__repr__ is object.__repr__ or estimate(value)[0] > _MAX_REPR_MEMORY:
             return f"<{name}>"
     try:
         return " ".join(repr(value)[:room].split())

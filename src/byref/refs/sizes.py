@@ -13,6 +13,7 @@ from byref.refs.tables import as_table
 
 _BUDGET = 4096  # about how many parts one estimate may visit
 _MAX_DEPTH = 24
+_MAX_NESTING = 200  # anything deeper is taken for a cycle
 _WHOLE = 256  # a collection up to this size is read in full, since one of its parts may be all its weight
 _SAMPLE = 64
 _UNKNOWN = 24  # characters, for a value that shows as little more than its type
@@ -23,20 +24,17 @@ def text_size(value: Any, limit: int) -> int:
 
     A string counts as its own length. A value that holds itself is past every limit.
     """
-    if type(value) is str:
-        return len(value)
-    try:
-        return _count(value, limit)
-    except RecursionError:
-        return limit + 1
+    return len(value) if type(value) is str else _count(value, limit, _MAX_NESTING)
 
 
-def _count(value: Any, room: int) -> int:
+def _count(value: Any, room: int, depth: int) -> int:
     kind = type(value)
     if kind is str:
         return len(value) + 2
     if kind in SCALARS:
         return _scalar_size(value)
+    if not depth:
+        return room + 1
     try:
         inner = parts(value)
         if inner is None or not len(inner):
@@ -46,12 +44,13 @@ def _count(value: Any, room: int) -> int:
     size = 0
     if kind is dict or (kind is not list and isinstance(inner, Mapping)):
         for key, item in inner.items():  # type: ignore[attr-defined]
-            size += (len(key) + 6 if type(key) is str else _count(key, room) + 6) + _count(item, room - size)
+            size += 6 + (len(key) if type(key) is str else _count(key, room, depth - 1))
+            size += _count(item, room - size, depth - 1)
             if size > room:
                 break
     else:
         for item in inner:
-            size += _count(item, room - size) + 2
+            size += _count(item, room - size, depth - 1) + 2
             if size > room:
                 break
     return size
