@@ -1,0 +1,86 @@
+"""Tool calling in which results travel by reference.
+
+Each name loads its module on first use, so a program pays only for what it uses.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+_EXPORTS = {
+    "chat": "AsyncChat Chat",
+    "errors": "Abort AuthError ByrefError CallError ContextOverflowError ModelError ProviderError "
+    "RateLimitError ReplyError RequestError UsageError",
+    "events": "Event",
+    "loop.hooks": "Call Deny Stop",
+    "loop.manual": "ToolCallHelper aexecute_tool_calls create_conversation_history execute_tool_calls",
+    "loop.storage": "register_type",
+    "messages": "Chunk HumanMessage Reply SystemMessage ToolCall ToolChoice ToolMessage ToolResponse Usage",
+    "models.model": "Model",
+    "models.request": "Request",
+    "record.api": "flush run step submit_feedback tool_call",
+    "tools.signature": "CallContext",
+    "tools.tool": "FunctionTool Tool tool",
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+__all__ = list(_MODULE_OF)
+
+if TYPE_CHECKING:
+    from byref.chat import AsyncChat as AsyncChat, Chat as Chat
+    from byref.errors import (
+        Abort as Abort,
+        AuthError as AuthError,
+        ByrefError as ByrefError,
+        CallError as CallError,
+        ContextOverflowError as ContextOverflowError,
+        ModelError as ModelError,
+        ProviderError as ProviderError,
+        RateLimitError as RateLimitError,
+        ReplyError as ReplyError,
+        RequestError as RequestError,
+        UsageError as UsageError,
+    )
+    from byref.events import Event as Event
+    from byref.loop.hooks import Call as Call, Deny as Deny, Stop as Stop
+    from byref.loop.manual import (
+        ToolCallHelper as ToolCallHelper,
+        aexecute_tool_calls as aexecute_tool_calls,
+        create_conversation_history as create_conversation_history,
+        execute_tool_calls as execute_tool_calls,
+    )
+    from byref.loop.storage import register_type as register_type
+    from byref.messages import (
+        Chunk as Chunk,
+        HumanMessage as HumanMessage,
+        Reply as Reply,
+        SystemMessage as SystemMessage,
+        ToolCall as ToolCall,
+        ToolChoice as ToolChoice,
+        ToolMessage as ToolMessage,
+        ToolResponse as ToolResponse,
+        Usage as Usage,
+    )
+    from byref.models.model import Model as Model
+    from byref.models.request import Request as Request
+    from byref.record.api import (
+        flush as flush,
+        run as run,
+        step as step,
+        submit_feedback as submit_feedback,
+        tool_call as tool_call,
+    )
+    from byref.tools.signature import CallContext as CallContext
+    from byref.tools.tool import FunctionTool as FunctionTool, Tool as Tool, tool as tool
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name in ("events", "testing"):
+            return import_module(f"byref.{name}")
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'byref' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"byref.{_MODULE_OF[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__", "events", "testing"]

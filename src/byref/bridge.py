@@ -218,11 +218,8 @@ class _Mailbox:
         finally:
             if not self.finished:
                 self._stop()
-        self.result()
-
-    def result(self) -> Any:
-        assert self.task is not None
-        return self.task.result()
+        if self.task is not None:
+            self.task.result()
 
     def _start(self, work: Work[Any]) -> None:
         _waiting.set(self)
@@ -263,10 +260,10 @@ def run(coroutine: Coroutine[Any, Any, Result], loop: asyncio.AbstractEventLoop 
     finally:
         if mailbox is None or (mailbox.finished and mailbox.task is None):
             coroutine.close()  # it never started, and Python would warn of that
-    return mailbox.result()  # type: ignore[no-any-return]
+    return _result_of(mailbox.task)  # type: ignore[no-any-return]
 
 
-def _result_of(task: asyncio.Task[Result] | None) -> Result:
+def _result_of(task: asyncio.Task[Any] | None) -> Any:
     if task is None or not task.done() or task.cancelled():
         raise UsageError("The stream has no result: read it to its end first.")
     return task.result()
@@ -306,7 +303,7 @@ class Stream(Generic[Item, Result]):
     def result(self) -> Result:
         if self._items is not None:
             deque(self._items, maxlen=0)
-        return _result_of(self._mailbox.task)
+        return _result_of(self._mailbox.task)  # type: ignore[no-any-return]
 
 
 class _Channel(Generic[Item, Result]):
@@ -405,4 +402,4 @@ class AsyncStream(Generic[Item, Result]):
 
     @property
     def result(self) -> Result:
-        return _result_of(self._channel.task)
+        return _result_of(self._channel.task)  # type: ignore[no-any-return]

@@ -134,7 +134,7 @@ class ApprovalNeeded(_CallEvent, frozen=True):
 
 
 class Source(Struct, frozen=True):
-    """A result that fed an argument: `argument` is a path such as `rows[0]`, `reference` one such as `r1.a`."""
+    """A result that fed an argument. `argument` is such as `rows[0]`, and `reference` such as `r1.a`."""
 
     argument: str
     reference: str

@@ -37,7 +37,7 @@ def public_fields(value: Any) -> dict[str, Any] | None:
         names = [name for name, field in kind.model_fields.items() if not field.exclude]
         names += value.model_extra or ()
     elif isinstance(value, tuple) and hasattr(kind, "_fields"):
-        names = list(kind._fields)  # type: ignore[attr-defined]
+        names = list(kind._fields)
     elif hasattr(kind, "__attrs_attrs__"):
         names = [field.name for field in kind.__attrs_attrs__]
     elif isinstance(value, msgspec.Struct):

@@ -6,6 +6,7 @@ A message is a dict in the Chat Completions shape. What that shape has no place 
     assistant   native   the turn as its provider sent it, for replay to that provider
     tool        tool     the tool's name
                 error    true if the call failed
+                failure  how it failed, as in the event `CallFinished`
                 ref      the result's name, with references on
                 form     "text" or "json" if the content, less its label, is the whole value
 """

@@ -13,6 +13,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from byref.refs.syntax import REFERENCE_PATTERN
 from byref.tools.slots import Schema
 
+_TypedDict: Any = typing_extensions.TypedDict  # made at run time here, which type checkers cannot follow
+
 
 class _ForModels(GenerateJsonSchema):
     """Leaves out titles, keeps the order of fields, and asks for references where there is no JSON form."""
@@ -44,12 +46,12 @@ class _ForModels(GenerateJsonSchema):
 def compile_fields(
     fields: dict[str, Any], *, open_ended: bool
 ) -> tuple[TypeAdapter[Any], Schema, list[type]]:
-    """A validator for a dict with these fields, its schema, and the classes that only references can bring."""
+    """A validator for a dict with these fields, its schema, and the classes that need references."""
     converted: dict[Any, Any] = {}
     fields = {name: _portable(annotation, converted) for name, annotation in fields.items()}
-    arguments: Any = typing_extensions.TypedDict("Arguments", fields)  # type: ignore[misc]
+    arguments = _TypedDict("Arguments", fields)
     arguments.__pydantic_config__ = ConfigDict(
-        arbitrary_types_allowed=True, extra="allow" if open_ended else "forbid", validate_by_name=True
+        arbitrary_types_allowed=True, extra="allow" if open_ended else "forbid"
     )
     adapter = TypeAdapter(arguments)
     generator = _ForModels()
@@ -66,7 +68,7 @@ def _portable(annotation: Any, converted: dict[Any, Any]) -> Any:
     if typing.is_typeddict(annotation):
         if annotation not in converted:
             hints = typing.get_type_hints(annotation, include_extras=True)
-            twin = converted[annotation] = typing_extensions.TypedDict(annotation.__name__, {})  # type: ignore[misc]
+            twin = converted[annotation] = _TypedDict(annotation.__name__, {})
             twin.__doc__ = annotation.__doc__
             twin.__annotations__.update({name: _portable(hint, converted) for name, hint in hints.items()})
             twin.__required_keys__ = annotation.__required_keys__

@@ -52,6 +52,10 @@ class FunctionSignature:
             for parameter, field in fields.items()
             if classes and (found := _classes_of(name, parameter, field))
         }
+        for parameter, found in self.reference_only.items():
+            schema = self.parameters["properties"][parameter]
+            if "pattern" in schema and found[0].__name__ not in schema["description"]:  # a note replaced it
+                schema["description"] += f" (a reference to a {found[0].__name__})"
         self._names = list(self.parameters["properties"])
 
     def validate(self, arguments: dict[str, Any], *, from_json: bool) -> dict[str, Any]:
@@ -59,7 +63,7 @@ class FunctionSignature:
             if from_json and not self.reference_only:
                 # As JSON, since strict pydantic models take their dates and parts in no other way.
                 return self._validator.validate_json(msgspec.json.encode(arguments))  # type: ignore[no-any-return]
-            return self._validator.validate_python(arguments)  # type: ignore[no-any-return]
+            return self._validator.validate_python(arguments, by_name=True)  # type: ignore[no-any-return]
         except ValidationError as error:
             faults = error.errors(include_url=False, include_context=False)
         except UnicodeEncodeError:

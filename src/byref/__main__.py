@@ -1,0 +1,3 @@
+from byref.cli import main
+
+main()

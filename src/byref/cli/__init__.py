@@ -1,0 +1,55 @@
+"""The command line. Only the command in use is imported."""
+
+import sys
+from importlib import import_module
+
+from byref import __version__
+from byref.cli.terminal import safe
+from byref.errors import ByrefError
+
+COMMANDS = {
+    "ask": "Ask one question, or chat, with tools from files.",
+    "run": "Continue a .chat file in place.",
+    "test": "Replay .chat files, and check the tools' results.",
+    "tools": "Show tools as the model sees them.",
+    "mcp": "Serve tools over MCP, with previews and references.",
+    "serve": "Start the Observatory: ingestion and web viewer.",
+    "runs": "List recorded runs.",
+    "show": "Show one recorded run.",
+    "stats": "Count records, tokens and failures.",
+    "prune": "Delete old records.",
+    "copy": "Copy the records into PostgreSQL.",
+}
+
+USAGE = "\n".join(
+    [
+        "Usage: byref COMMAND [OPTIONS]\n",
+        "LLM tool calling in which results travel by reference.\n",
+        "Commands:",
+        *(f"  {name:7}{summary}" for name, summary in COMMANDS.items()),
+        "\nbyref COMMAND --help lists a command's options, and byref --version prints the version.",
+    ]
+)
+
+
+def main() -> None:
+    name, *arguments = sys.argv[1:] or ["--help"]
+    if name in ("--help", "-h", "--version"):
+        print(f"byref {__version__}" if name == "--version" else USAGE)
+        return
+    if name not in COMMANDS:
+        print(f"byref: there is no command {name!r}.\n\n{USAGE}", file=sys.stderr)
+        sys.exit(2)
+    import typer
+
+    app = typer.Typer(
+        add_completion=False,
+        pretty_exceptions_enable=False,  # they print local variables, and so keys
+        context_settings={"help_option_names": ["--help", "-h"]},
+    )
+    try:
+        app.command()(import_module(f"byref.cli.{name}").command)
+        app(arguments, prog_name=f"byref {name}")
+    except ByrefError as error:
+        print(f"byref: {safe(str(error))}", file=sys.stderr)
+        sys.exit(2)

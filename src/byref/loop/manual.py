@@ -1,0 +1,92 @@
+"""For a loop of your own around a `Model`. The calls run through the same scheduler as a chat's."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from byref import bridge
+from byref.errors import UsageError
+from byref.loop.conversation import ignore
+from byref.loop.hooks import Call, Deny
+from byref.loop.round import Round
+from byref.loop.setup import Setup
+from byref.messages import EXTRA, Message, Reply, ToolCall, to_messages
+from byref.models.model import Model
+from byref.tools.tool import Tool, as_tools, tool
+
+Functions = Mapping[str, Any] | Iterable[Any]
+
+
+def _by_name(functions: Functions) -> dict[str, Tool]:
+    if isinstance(functions, Mapping):
+        return {name: tool(function, name=name) for name, function in functions.items()}
+    return {one.name: one for one in as_tools(functions)}
+
+
+async def _execute(
+    reply: Reply | Iterable[ToolCall], tools: dict[str, Tool], deps: Any, place: bridge.Place
+) -> list[Message]:
+    calls = list(reply.tool_calls if isinstance(reply, Reply) else reply)
+    for call in calls:
+        if call.problem:
+            continue
+        if call.name not in tools:
+            raise UsageError(
+                f"Unknown function: {call.name}. The functions are: {', '.join(tools) or 'none'}."
+            )
+        if tools[call.name].function is None:
+            raise UsageError(f"Tool {call.name} is only a schema. To run it, give it function=.")
+    round_ = Round(Setup(tools=tools, place=place, deps=deps, approve=_nobody), None, ignore)
+    round_.accept(calls)
+    await round_.run()
+    messages = round_.messages()
+    for message, job in zip(messages, round_.jobs, strict=True):
+        if not job.failure:
+            del message[EXTRA]  # it says nothing that the call does not
+    return messages
+
+
+async def _nobody(call: Call) -> Deny:
+    return Deny("It needs approval, and only a Chat can ask for that.")
+
+
+def execute_tool_calls(
+    reply: Reply | Iterable[ToolCall], functions: Functions, *, deps: Any = None
+) -> list[Message]:
+    """Run a reply's calls and return one tool message for each. `functions` is a dict by name, or a list.
+
+    An unknown name raises `ValueError` before anything runs. Any other failure becomes that call's message.
+    """
+    return bridge.run(_execute(reply, _by_name(functions), deps, bridge.in_caller))
+
+
+async def aexecute_tool_calls(
+    reply: Reply | Iterable[ToolCall], functions: Functions, *, deps: Any = None
+) -> list[Message]:
+    return await _execute(reply, _by_name(functions), deps, bridge.in_worker)
+
+
+def create_conversation_history(
+    original_messages: Any, tool_result: Reply, tool_outputs: Iterable[Message]
+) -> list[Message]:
+    """A new list: the messages so far, the reply, and the results of its calls."""
+    return [*to_messages(original_messages), tool_result.to_message(), *tool_outputs]
+
+
+class ToolCallHelper:
+    """Runs one round of calls at a time. `history` is what its last `continue_conversation` sent."""
+
+    def __init__(self, functions: Functions) -> None:
+        self.functions = functions if isinstance(functions, Mapping) else list(functions)
+        self.history: list[Message] = []
+
+    def execute_tool_calls(self, result: Reply) -> list[Message]:
+        return execute_tool_calls(result, self.functions)
+
+    def continue_conversation(
+        self, chat: Model, messages: Any, tool_result: Reply, tools: Any = None, **options: Any
+    ) -> Reply:
+        """Run the calls of `tool_result`, send their results, and return the next reply."""
+        self.history = create_conversation_history(
+            messages, tool_result, self.execute_tool_calls(tool_result)
+        )
+        return chat(self.history, **options, **({} if tools is None else {"tools": tools}))

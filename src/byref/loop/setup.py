@@ -1,0 +1,33 @@
+"""What stays the same through a chat: its tools, its hooks and its limits."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from byref import bridge
+from byref.tools.rendering import INLINE_LIMIT
+from byref.tools.tool import Tool
+
+MAX_CONCURRENCY = 16
+
+
+@dataclass(kw_only=True, slots=True)
+class Setup:
+    tools: Mapping[str, Tool]
+    place: bridge.Place  # where plain functions run unless their options ask for a worker
+    deps: Any = None
+    concurrent: bool = False
+    max_concurrency: int = MAX_CONCURRENCY
+    inline_limit: int = INLINE_LIMIT
+    approve: Callable[..., Any] | None = None
+    around_call: Callable[..., Any] | None = None
+    around_request: Callable[..., Any] | None = None
+    checkpoint: Callable[[], Awaitable[Any]] | None = None
+
+    def runs_alone(self, tool: Tool | None) -> bool:
+        if tool is None:
+            return not self.concurrent
+        return not tool.read_only and not (self.concurrent if tool.concurrent is None else tool.concurrent)
+
+    def place_for(self, tool: Tool) -> bridge.Place:
+        return self.place if self.runs_alone(tool) else bridge.in_worker

@@ -1,0 +1,139 @@
+"""Puts referenced values into a call's arguments, each in the form that its place takes."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from byref.errors import CallError
+from byref.jsonform import SCALARS, NoJsonForm, is_a, public_fields, simplify, to_plain, to_text
+from byref.refs.marking import Reference, Template
+from byref.refs.paths import select
+from byref.refs.syntax import reference_to
+from byref.tools.signature import BadArguments
+from byref.tools.slots import Slot
+from byref.tools.tool import Tool
+
+MAX_ITEMS_FROM_ITERATOR = 10_000_000
+MAX_FILLED_TEXT = 1_000_000_000
+
+
+class Resolved:
+    """A call's arguments with the parts that its references select, before any is copied or used up."""
+
+    def __init__(self, marked: dict[str, Any], references: list[Reference], value_of: Callable[[str], Any]):
+        self._marked = marked
+        self.parts = {str(ref): select(value_of(ref.name), ref.steps, ref.name) for ref in references}
+        self.iterators = [ref for ref in references if isinstance(self.parts[str(ref)], Iterator)]
+
+    def validate(self, tool: Tool) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The arguments as they were given to validation, and as they came out."""
+        slot = Slot.of(tool.parameters)
+        try:
+            given = self._fill(self._marked, slot, own_copy)
+            return given, tool.validate(given)
+        except BadArguments as refusal:
+            if self.iterators:
+                raise
+            try:  # a dataclass for a dict parameter, say: its JSON form may fit where it does not
+                given = self._fill(self._marked, slot, to_plain)
+                return given, tool.validate(given)
+            except (BadArguments, NoJsonForm):
+                raise refusal from None
+
+    def _fill(self, value: Any, slot: Slot, duplicate: Callable[[Any], Any]) -> Any:
+        if isinstance(value, Reference):
+            return _fitted(self.parts[str(value)], value, slot, duplicate)
+        if isinstance(value, Template):
+            texts = {str(p): _text(self.parts[str(p)], p) for p in value.parts if isinstance(p, Reference)}
+            parts = [part if isinstance(part, str) else texts[str(part)] for part in value.parts]
+            if sum(map(len, parts)) > MAX_FILLED_TEXT:
+                raise CallError(f"The text would pass the limit of {MAX_FILLED_TEXT:,} characters.")
+            return "".join(parts)
+        if isinstance(value, dict):
+            return {key: self._fill(item, slot.child(key), duplicate) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._fill(item, slot.child(n), duplicate) for n, item in enumerate(value)]
+        return value
+
+
+def _text(value: Any, reference: Reference) -> str:
+    try:
+        return to_text(value)
+    except NoJsonForm as error:
+        raise CallError(
+            f"{reference_to(str(reference))} cannot be used as text in {reference.argument}: {error}. "
+            "Pass it to a parameter that takes its type, or select a part of it."
+        ) from None
+
+
+def _fitted(value: Any, reference: Reference, slot: Slot, duplicate: Callable[[Any], Any]) -> Any:
+    if slot.takes_reference_only:
+        return value
+    if is_a(value, "numpy", "number") or is_a(value, "numpy", "bool_"):
+        value = value.item()
+    if slot.takes_plain_text and not isinstance(value, str) and not _fits_besides_text(value, slot):
+        return _text(value, reference)
+    if slot.names("array"):
+        if isinstance(value, Iterator):
+            return _bounded(value, reference)
+        if is_a(value, "numpy", "ndarray") or is_a(value, "pandas", "Series"):
+            value = value.tolist()
+        elif is_a(value, "polars", "Series"):
+            value = value.to_list()
+        elif is_a(value, "pandas", "DataFrame") or is_a(value, "polars", "DataFrame"):
+            # Validation would iterate over it, and pass the tool its columns as if they were the items.
+            raise CallError(
+                f"{reference.argument} takes a list, and {reference} is a table. Select a column, "
+                f"{reference_to(f'{reference}.COLUMN')}, or the rows, {reference_to(f'{reference}[*]')}."
+            )
+    try:
+        return duplicate(value)
+    except RecursionError:
+        raise CallError(f"{reference} contains itself or nests too deeply to be copied.") from None
+
+
+def _fits_besides_text(value: Any, slot: Slot) -> bool:
+    if value is None or isinstance(value, bool):
+        return slot.names("null" if value is None else "boolean")
+    if isinstance(value, int | float):
+        return slot.names("number") or (slot.names("integer") and value % 1 == 0)
+    if isinstance(value, Mapping) or public_fields(value) is not None:
+        return slot.names("object")
+    if slot.names("array") and not isinstance(value, bytes):
+        return hasattr(value, "__iter__")
+    return any("format" in branch for branch in slot.branches)
+
+
+def _bounded(items: Iterator[Any], reference: Reference) -> Iterator[Any]:
+    for count, item in enumerate(items):
+        if count == MAX_ITEMS_FROM_ITERATOR:
+            raise CallError(f"{reference} yields more than {MAX_ITEMS_FROM_ITERATOR:,} items.")
+        yield item
+
+
+def own_copy(value: Any) -> Any:
+    """A deep copy of all that is data. Objects with no JSON form are shared, as anywhere in Python."""
+    kind = type(value)
+    if kind is str or kind in SCALARS:
+        return value
+    if kind is list:
+        return [item if type(item) in SCALARS else own_copy(item) for item in value]
+    if kind is dict:
+        return {key: own_copy(item) for key, item in value.items()}
+    if kind is tuple:
+        return tuple(map(own_copy, value))
+    if (fields := public_fields(value)) is not None and not isinstance(value, tuple):
+        twin = copy.copy(value)
+        for name, field in fields.items():
+            if (own := own_copy(field)) is not field:
+                if name in (getattr(twin, "__pydantic_extra__", None) or ()):
+                    twin.__pydantic_extra__[name] = own
+                else:
+                    object.__setattr__(twin, name, own)  # frozen records too
+        return twin
+    try:
+        if not isinstance(value, dict | list | tuple | bytearray):
+            simplify(value[:0] if kind is range else value)
+        return copy.deepcopy(value)
+    except (NoJsonForm, TypeError):
+        return value

@@ -1,0 +1,261 @@
+import datetime
+import enum
+import functools
+import gc
+import sqlite3
+import weakref
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, NotRequired, Protocol, TypedDict
+
+import pytest
+from pydantic import BaseModel, ConfigDict, Field
+
+from byref import CallContext, CallError, Chat, UsageError, tool
+from byref.testing import ScriptedModel, call
+from support.chats import add, play, shown
+
+
+def google(city: str, days: int = 3):
+    """Forecast the weather.
+
+    Args:
+        city: Where to look,
+            by name.
+        days: How far ahead.
+    """
+
+
+def numpy(city: str, days: int = 3):
+    """Forecast the weather.
+
+    Parameters
+    ----------
+    city : str
+        Where to look, by name.
+    days : int
+        How far ahead.
+    """
+
+
+def sphinx(city: str, days: int = 3):
+    """Forecast the weather.
+
+    :param city: Where to look, by name.
+    :param days: How far ahead.
+    """
+
+
+def annotated(
+    city: Annotated[str, "Where to look, by name."], days: int = Field(3, description="How far ahead.")
+):
+    """Forecast the weather."""
+
+
+@pytest.mark.parametrize("function", [google, numpy, sphinx, annotated])
+def test_descriptions(function):
+    made = tool(function)
+    assert (made.name, made.description) == (function.__name__, "Forecast the weather.")
+    assert made.parameters == {
+        "type": "object",
+        "properties": {
+            "city": {"type": "string", "description": "Where to look, by name."},
+            "days": {"type": "integer", "description": "How far ahead.", "default": 3},
+        },
+        "required": ["city"],
+    }
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+@dataclass
+class Point:
+    x: int
+    y: int = 0
+
+
+class Tree(TypedDict):
+    label: str
+    children: NotRequired[list["Tree"]]
+
+
+class Order(BaseModel):
+    model_config = ConfigDict(strict=True)
+    title: str
+    due: datetime.date
+
+
+@pytest.mark.parametrize(
+    ("annotation", "sent", "received"),
+    [
+        (Literal["a", "b"], "b", "b"),
+        (Colour, "red", Colour.RED),
+        (int | str, "7", "7"),
+        (int | None, None, None),
+        (int, 10**30, 10**30),
+        (list[Point], [{"x": 1}], [Point(1, 0)]),
+        (Tree, {"label": "a", "children": [{"label": "b"}]}, {"label": "a", "children": [{"label": "b"}]}),
+        (dict[str, Tree] | None, {"k": {"label": "a"}}, {"k": {"label": "a"}}),
+        (Order, {"title": "t", "due": "2027-01-02"}, Order(title="t", due=datetime.date(2027, 1, 2))),
+        (datetime.date, "2027-01-02", datetime.date(2027, 1, 2)),
+        (Path, "a/b", Path("a/b")),
+        (tuple[int, str], [1, "a"], (1, "a")),
+        (set[int], [1, 1], {1}),
+    ],
+)
+def test_arguments_arrive_as_their_types(annotation, sent, received):
+    def take(value):
+        return [value]
+
+    take.__annotations__["value"] = annotation
+    assert play([take], call("take", value=sent)).results["r1"] == [received]
+
+
+def test_each_bad_field_is_named_and_the_tool_does_not_run():
+    @tool
+    def plot(points: list[Point], colour: Colour, title: Annotated[str, Field(max_length=3)]):
+        raise AssertionError
+
+    (told,) = shown(play([plot], call("plot", points=[{"x": "left"}], title="long", size=2)))
+    for field in ("points[0].x", "colour: required", "title", "size: no such parameter"):
+        assert f"- {field}" in told
+
+
+def test_invoke_validates_and_raises():
+    made = tool(add)
+    assert made.invoke({"a": "2", "b": 3}) == made(2, 3) == 5
+    with pytest.raises(CallError, match="b: required"):
+        made.invoke({"a": 1})
+    with pytest.raises(ZeroDivisionError):
+        tool(lambda n: 1 / n, name="invert").invoke({"n": 0})
+
+
+class Counter:
+    """Count up."""
+
+    def __init__(self):
+        self.total = 0
+
+    def __call__(self, by: int) -> int:
+        self.total += by
+        return self.total
+
+    def plain(self, by: int) -> int:
+        return self(by)
+
+    @tool(read_only=True)
+    def peek(self, plus: int) -> int:
+        return self.total + plus
+
+
+async def later(by: int) -> int:
+    return by
+
+
+def wrapped(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+async def test_kinds_of_callable():
+    counter = Counter()
+    assert (tool(counter).name, tool(counter).description) == ("Counter", "Count up.")
+    assert tool(counter).invoke({"by": 2}) == 2
+    assert await tool(counter.plain).ainvoke({"by": 3}) == 5
+    assert (counter.peek.read_only, counter.peek.invoke({"plus": 1})) == (True, 6)
+    assert Counter().peek.invoke({"plus": 1}) == 1
+    assert tool(later).invoke({"by": 4}) == await tool(later).ainvoke({"by": 4}) == 4
+    assert tool(wrapped(later)).invoke({"by": 4}) == 4
+    assert tool(lambda a, b=2, /: a**b, name="power").invoke({"a": 3}) == 9
+
+
+def test_what_a_partial_fixes_is_hidden_and_cannot_be_overridden():
+    def fetch(path: str, token: str, **more):
+        return token
+
+    made = tool(functools.partial(fetch, token="secret"))
+    assert (made.name, list(made.args)) == ("fetch", ["path"])
+    assert made.invoke({"path": "a"}) == "secret"
+    with pytest.raises(CallError, match="token"):
+        made.invoke({"path": "a", "token": "mine"})
+
+
+def test_call_context_is_hidden_and_cannot_be_forged():
+    def whoami(context: CallContext[str], **more) -> str:
+        return f"{context.deps} {context.call_id}"
+
+    assert tool(whoami).args == {}
+    assert play([whoami], call("whoami", context="eve"), deps="ann").results["r1"] == "ann call_1"
+
+
+def test_defaults_are_the_functions_own():
+    connection = sqlite3.connect(":memory:")
+
+    def query(db: sqlite3.Connection = connection, limit: float = float("inf")):
+        return db, limit
+
+    assert tool(query).invoke({}) == (connection, float("inf"))
+
+
+class Shape(Protocol):
+    def area(self) -> float: ...
+
+
+def star(*numbers: int): ...
+def lost(thing: "Nowhere"): ...  # noqa: F821
+def unchecked(fine: int, shape: Shape): ...
+
+
+@pytest.mark.parametrize(
+    ("function", "named"), [(star, r"\*numbers"), (lost, "'thing'"), (unchecked, "'shape'")]
+)
+def test_a_function_that_cannot_be_a_tool_names_the_parameter(function, named):
+    with pytest.raises(UsageError, match=named):
+        tool(function)
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: tool(lambda: 1), "name="),
+        (lambda: tool(add, readonly=True), "no option 'readonly'"),
+        (lambda: tool(add, timeout=0), "above 0"),
+        (lambda: Chat(ScriptedModel([]), [add, tool(google, name="add")]), "Two tools"),
+        (lambda: Chat(ScriptedModel([]), add), "takes a list"),
+        (lambda: Chat(ScriptedModel([]), [Counter.plain]), "'self'"),
+    ],
+)
+def test_bad_definitions(make, cause):
+    with pytest.raises(UsageError, match=cause):
+        make()
+
+
+def test_with_options_leaves_the_original():
+    first = tool("plus")(add)
+    second = first.with_options(name="sum", read_only=True)
+    assert (first.name, first.read_only, second.name, second.read_only) == ("plus", False, "sum", True)
+
+
+def test_strict_nulls_become_defaults_at_any_depth():
+    @tool(strict=True)
+    def find(at: Point, limit: int = 10, near: str | None = "home"):
+        return at, limit, near
+
+    assert find.invoke({"at": {"x": 1, "y": None}, "limit": None, "near": None}) == (Point(1, 0), 10, None)
+
+
+def test_a_tool_made_per_request_is_freed():
+    def handle():
+        def lookup(key: str): ...
+
+        Chat(ScriptedModel([]), [lookup])
+        return weakref.ref(lookup)
+
+    function = handle()
+    gc.collect()
+    assert function() is None
