@@ -1,0 +1,23 @@
+"""Tools for `byref ask "What is 847293 multiplied by 3821?" --tools examples/calculator.py`."""
+
+Number = int | float
+
+
+def add(a: Number, b: Number) -> Number:
+    """Add two numbers."""
+    return a + b
+
+
+def subtract(a: Number, b: Number) -> Number:
+    """Subtract b from a."""
+    return a - b
+
+
+def multiply(a: Number, b: Number) -> Number:
+    """Multiply two numbers."""
+    return a * b
+
+
+def divide(a: Number, b: Number) -> float:
+    """Divide a by b."""
+    return a / b
