@@ -8,6 +8,7 @@ import sqlite3
 import threading
 import time
 import weakref
+from functools import lru_cache
 from pathlib import Path
 
 from byref.errors import UsageError
@@ -26,11 +27,19 @@ def home() -> Path:
     return platformdirs.user_data_path("byref", appauthor=False)
 
 
-def connect_privately(path: Path, timeout: float = BUSY_SECONDS) -> sqlite3.Connection:
+def connect_privately(
+    path: Path, timeout: float = BUSY_SECONDS, cached_statements: int = 16
+) -> sqlite3.Connection:
     """Open a database in WAL mode that its owner alone can read. SQLite's side files inherit that."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     is_new = not path.exists()
-    connection = sqlite3.connect(path, timeout=timeout, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(
+        path,
+        timeout=timeout,
+        isolation_level=None,
+        check_same_thread=False,
+        cached_statements=cached_statements,
+    )
     try:
         # Not through a descriptor of our own: closing that would drop SQLite's locks on the file.
         if is_new or path.stat().st_mode & 0o077:
@@ -60,21 +69,24 @@ def _switch_to_wal(connection: sqlite3.Connection, timeout: float) -> None:
 class Spool:
     """Entries leave in the order they came. Methods raise `OSError`, `sqlite3.Error` or `UsageError`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, timeout: float = BUSY_SECONDS) -> None:
+        """`timeout` is how long a call waits for another process that holds the file's lock."""
         self.path = path
+        self._timeout = timeout
         self._connection: sqlite3.Connection | None = None
-        with _lock:
+        self._lock = threading.RLock()  # reentrant, since a signal handler or a finaliser may record too
+        with _registry_lock:
             _spools.add(self)
 
     def append(self, entry: bytes) -> None:
         """Commit one entry. From here on it survives the death of the process."""
-        with _lock:
+        with self._lock:
             (self._connection or self._connect()).execute("INSERT INTO entries (body) VALUES (?)", (entry,))
 
     def read(self, limit: int = 1000, max_bytes: int = 4 << 20) -> list[tuple[int, bytes]]:
         """The oldest entries with their ids: at least one if there is any, however large."""
         entries: list[tuple[int, bytes]] = []
-        with _lock:
+        with self._lock:
             if self._connection is None and not self.path.exists():
                 return entries
             connection = self._connection or self._connect()
@@ -89,7 +101,7 @@ class Spool:
 
     def last_id(self) -> int:
         """The id of the newest entry, or 0 if there is none."""
-        with _lock:
+        with self._lock:
             if self._connection is None and not self.path.exists():
                 return 0
             connection = self._connection or self._connect()
@@ -97,7 +109,7 @@ class Spool:
 
     def remove(self, through_id: int) -> None:
         """Drop entries up to this id. Ids are never reused, so it is safe for two readers to do so."""
-        with _lock:
+        with self._lock:
             connection = self._connection or self._connect()
             connection.execute("DELETE FROM entries WHERE id <= ?", (through_id,))
             if connection.execute("PRAGMA freelist_count").fetchone()[0] > 4096:
@@ -105,13 +117,13 @@ class Spool:
 
     def close(self) -> None:
         """Release the file. The next use opens it again."""
-        with _lock:
+        with self._lock:
             if self._connection is not None:
                 self._connection.close()
                 self._connection = None
 
     def _connect(self) -> sqlite3.Connection:
-        connection = connect_privately(self.path)
+        connection = connect_privately(self.path, self._timeout)
         try:
             connection.execute("PRAGMA synchronous = NORMAL")
             version = connection.execute("PRAGMA user_version").fetchone()[0]
@@ -130,33 +142,37 @@ class Spool:
         return connection
 
 
-_lock = threading.RLock()  # reentrant, since a signal handler or a finaliser may record too
+_registry_lock = threading.RLock()
 _spools: weakref.WeakSet[Spool] = weakref.WeakSet()
-_inboxes: dict[str | None, Spool] = {}
+_held_for_fork: list[Spool] = []
 
 
-def inbox() -> Spool:
+def inbox(timeout: float = BUSY_SECONDS) -> Spool:
     """The spool from which the local store takes its records: one JSON wire record an entry."""
-    setting = os.environ.get("BYREF_HOME")
-    if (spool := _inboxes.get(setting)) is None:
-        _inboxes.clear()
-        spool = _inboxes[setting] = Spool(home() / INBOX)
-    return spool
+    return _inbox(os.environ.get("BYREF_HOME"), timeout)
+
+
+@lru_cache(maxsize=4)
+def _inbox(setting: str | None, timeout: float) -> Spool:
+    return Spool(home() / INBOX, timeout)
 
 
 def _close_before_fork() -> None:
     """A child that inherits an open SQLite file believes that it holds its parent's locks."""
-    _lock.acquire()
+    _registry_lock.acquire()
     for spool in _spools:
+        spool._lock.acquire()
+        _held_for_fork.append(spool)
         spool.close()
 
 
-def _reset_in_child() -> None:
-    global _lock
-    _lock = threading.RLock()
+def _release_after_fork() -> None:
+    while _held_for_fork:
+        _held_for_fork.pop()._lock.release()
+    _registry_lock.release()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_close_before_fork, after_in_parent=lambda: _lock.release(), after_in_child=_reset_in_child
+        before=_close_before_fork, after_in_parent=_release_after_fork, after_in_child=_release_after_fork
     )

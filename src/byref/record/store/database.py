@@ -1,0 +1,201 @@
+"""The seam between the store's SQL and a database, and the SQLite side of it.
+
+Statements are written once, with `?` for a parameter and `{rows}` for a query that yields many rows given
+from Python. Only the word index has SQL of its own in each database.
+"""
+
+import itertools
+import sqlite3
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, ClassVar
+
+from byref.errors import ByrefError
+from byref.record.store.spool import connect_privately
+from byref.record.store.words import Term
+
+Row = tuple[Any, ...]
+LOCK_SECONDS = 30
+
+
+class StoreUnavailable(ByrefError):
+    """The database cannot be reached, read or written. Trying again later can help."""
+
+
+class Connection(ABC):
+    """One connection, used by one thread at a time."""
+
+    schema_words: ClassVar[dict[str, str]]  # what a migration's placeholders stand for
+    matching_ids: ClassVar[str]  # ids of records with the words of a query, between two ids
+
+    @abstractmethod
+    def begin(self, write: bool) -> None:
+        """Start a transaction. One that reads sees a snapshot; one that writes is the only such."""
+
+    @abstractmethod
+    def has_schema(self) -> bool: ...
+
+    @abstractmethod
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
+
+    @abstractmethod
+    def execute_over(self, sql: str, rows: Sequence[Row]) -> list[Row]:
+        """Run a statement that holds `{rows}`. No value may be None."""
+
+    @abstractmethod
+    def index_words(self, texts: Sequence[tuple[int, str]]) -> None: ...
+
+    @abstractmethod
+    def unindex_words(self, texts: Sequence[tuple[int, str]]) -> None: ...
+
+    @abstractmethod
+    def word_query(self, terms: Sequence[Term]) -> str:
+        """The first parameter of `matching_ids`."""
+
+    @abstractmethod
+    def reclaim_space(self) -> None:
+        """Tidy up after many deletions. Called outside a transaction."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Database(ABC):
+    """A pool of connections, for any number of threads."""
+
+    name: str  # fit to show: it holds no password
+    errors: ClassVar[tuple[type[Exception], ...]]
+
+    def __init__(self) -> None:
+        self._idle: dict[bool, list[Connection]] = {False: [], True: []}
+        self._writer = threading.Lock()
+
+    @abstractmethod
+    def connect(self, write: bool) -> Connection: ...
+
+    @contextmanager
+    def failures(self) -> Iterator[None]:
+        try:
+            yield
+        except self.errors as error:
+            reason = " ".join(str(error).split())
+            raise StoreUnavailable(f"Cannot use the store at {self.name}: {reason}") from error
+
+    @contextmanager
+    def connection(self, write: bool) -> Iterator[Connection]:
+        with self.failures():
+            try:
+                connection = self._idle[write].pop()
+            except IndexError:
+                connection = self.connect(write)
+            try:
+                yield connection
+            except BaseException:
+                connection.close()  # which rolls back
+                raise
+        self._idle[write].append(connection)
+
+    @contextmanager
+    def _transaction(self, write: bool) -> Iterator[Connection]:
+        with self.connection(write) as connection:
+            connection.begin(write)
+            yield connection
+            connection.execute("COMMIT")
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        with self._transaction(write=False) as connection:
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        with self._writer, self._transaction(write=True) as connection:
+            yield connection
+
+    def close(self) -> None:
+        for idle in self._idle.values():
+            with suppress(IndexError):
+                while True:
+                    idle.pop().close()
+
+
+class SqliteConnection(Connection):
+    schema_words: ClassVar[dict[str, str]] = {
+        "namespace": "",
+        "id": "INTEGER PRIMARY KEY",
+        "bytes": "BLOB",
+        "text": "TEXT",
+        "clustered": "WITHOUT ROWID",
+        "word_index": "CREATE VIRTUAL TABLE words USING "
+        "fts5(text, content='', detail=none, columnsize=0, tokenize=ascii)",
+    }
+    matching_ids = "SELECT rowid AS id FROM words WHERE words MATCH ? AND rowid >= ? AND rowid < ?"
+
+    def __init__(self, path: Path, write: bool) -> None:
+        # No statement cache: a cached statement keeps a copy of its last parameters, megabytes of them.
+        self._sqlite = connect_privately(path, LOCK_SECONDS, cached_statements=0)
+        if write:
+            self._sqlite.executescript(
+                "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA cache_size = -12000;"
+                "PRAGMA wal_autocheckpoint = 8000; PRAGMA journal_size_limit = 67108864"
+            )
+
+    def begin(self, write: bool) -> None:
+        self._sqlite.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+
+    def has_schema(self) -> bool:
+        return bool(self.execute("SELECT 1 FROM sqlite_master WHERE name = 'meta'"))
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        return self._sqlite.execute(sql, parameters).fetchall()
+
+    def execute_over(self, sql: str, rows: Sequence[Row]) -> list[Row]:
+        # Not `executemany`: it gives up the GIL for each row, and waits to get it back from busy threads.
+        found = []
+        for start in range(0, len(rows), 2000):
+            chunk = rows[start : start + 2000]
+            values = ",".join([f"({','.join('?' * len(chunk[0]))})"] * len(chunk))
+            query = f"SELECT * FROM (VALUES {values}) WHERE true"
+            found += self.execute(sql.format(rows=query), list(itertools.chain.from_iterable(chunk)))
+        return found
+
+    def index_words(self, texts: Sequence[tuple[int, str]]) -> None:
+        self.execute_over("INSERT INTO words (rowid, text) {rows}", sorted(texts))
+
+    def unindex_words(self, texts: Sequence[tuple[int, str]]) -> None:
+        rows = [("delete", *text) for text in sorted(texts)]
+        self.execute_over("INSERT INTO words (words, rowid, text) {rows}", rows)
+
+    def word_query(self, terms: Sequence[Term]) -> str:
+        return " ".join(f'"{term.word}"{"*" * term.is_prefix}' for term in terms)
+
+    def reclaim_space(self) -> None:
+        # Deleted words stay in the index until it is merged. Small steps let other writers in between.
+        pages = -2000
+        while True:
+            before = self._sqlite.total_changes
+            self.execute("INSERT INTO words (words, rank) VALUES ('merge', ?)", (pages,))
+            if self._sqlite.total_changes - before < 2:
+                break
+            pages = abs(pages)
+        for _ in range(0, self.execute("PRAGMA freelist_count")[0][0], 10_000):
+            self._sqlite.executescript("PRAGMA incremental_vacuum(10000)")
+        self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def close(self) -> None:
+        self._sqlite.close()
+
+
+class Sqlite(Database):
+    errors = (sqlite3.DatabaseError, OSError)
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.path = path
+        self.name = str(path)
+
+    def connect(self, write: bool) -> Connection:
+        return SqliteConnection(self.path, write)

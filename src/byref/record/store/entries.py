@@ -1,0 +1,164 @@
+"""A record made ready for the store: its bytes, its words, and the facts that are counted. No I/O."""
+
+import json
+import re
+from functools import lru_cache
+from hashlib import blake2b
+
+import msgspec
+from msgspec import Struct
+
+from byref.record import wire
+from byref.record.store.prices import cost_of
+from byref.record.store.words import searchable
+
+MICROS = 1_000_000
+NANOS = 1_000_000_000  # costs are whole billionths of a dollar, so that adding and taking away are exact
+LATEST = 253_370_764_800 * MICROS  # the year 9999
+MAX_LABEL = 200
+
+_NEVER_RAN = frozenset({"invalid", "denied", "skipped", "held"})
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_VARIABLE_PARTS = re.compile(
+    r"(?P<status>\b(?i:http|status|code|error)\W{0,3}[45]\d\d\b)"
+    r"""|(?P<quoted>(?<!\w)(?:'[^']*'|"[^"]*")|\b\w+://\S+|(?<![\w/])/[^\s/]+/\S+|\b[\w.+-]+@[\w.-]+)"""
+    r"|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?=\w*\d)\w{8,}\b|(?<![A-Za-z\d])\d+(?:[.:]\d+)*"
+)
+
+
+class Facts(Struct, array_like=True, gc=False):
+    """What a record adds to its run and to the statistics. Stored, so that it can be taken back exactly."""
+
+    type: str
+    started: int
+    ended: int
+    running: bool = False
+    code: int = wire.OK
+    name: str = ""  # of the tool or the model; for feedback, the score
+    timed: bool = False  # whether its duration says something about the tool or the model
+    cause: str = ""
+    bad_arguments: tuple[str, ...] = ()
+    input_tokens: int = 0  # the cached ones too
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    saved_tokens: int = 0
+    cost: int | None = None
+
+    def supersedes(self, stored: "Facts") -> bool:
+        return not self.running or (stored.running and self.ended >= stored.ended)
+
+
+class Heading(Struct, array_like=True, gc=False):
+    """What a run's own record gives to its line in the list."""
+
+    prompt: str
+    response: str
+    status_message: str
+    session_id: str | None
+    parent_run_id: str | None
+    parent_call_id: str | None
+
+
+class Entry(Struct, gc=False):
+    run_id: str
+    own_key: int
+    facts: Facts
+    heading: Heading | None
+    words: str
+    body: bytes
+
+
+def prepare(record: wire.Record) -> Entry:
+    """The entry for a record that has passed `wire.check`."""
+    try:
+        body = msgspec.json.encode(record)
+    except UnicodeEncodeError:  # lone surrogates, as in some file names, are kept as their escapes
+        text = json.dumps(record, ensure_ascii=False)
+        return prepare(json.loads(_SURROGATE.sub(lambda match: f"\\\\u{ord(match[0]):x}", text)))
+    kind, run_id, own_id = wire.key(record)
+    heading = _heading(record) if kind == "run" else None
+    return Entry(
+        without_nul(run_id), own_key(kind, own_id), _facts(record), heading, searchable(record), body
+    )
+
+
+def own_key(kind: str, own_id: str) -> int:
+    """Tells a record from the others of its run."""
+    return digest(f"{kind} {own_id}")
+
+
+def digest(text: str) -> int:
+    return int.from_bytes(blake2b(text.encode("utf-8", "replace"), digest_size=8).digest(), signed=True)
+
+
+def without_nul(text: str) -> str:
+    """PostgreSQL's text cannot hold NUL, so its visible symbol stands in for it."""
+    return text.replace("\0", "\u2400")
+
+
+def label(text: str) -> str:
+    return without_nul(text[:MAX_LABEL])
+
+
+def micros(seconds: float) -> int:
+    moment = round(seconds * MICROS)
+    return 0 if moment < 0 else LATEST if moment > LATEST else moment
+
+
+@lru_cache(maxsize=256)
+def _generalised(line: str) -> str:
+    return label(_VARIABLE_PARTS.sub(lambda m: m["status"] or ("…" if m["quoted"] else "#"), line))
+
+
+def cause_of(call: wire.Record) -> str:
+    """A failure's message without what differs from case to case: numbers, ids, paths and quoted values."""
+    message = call.get("status_message") or call.get("result") or ""
+    message = message[:1000].removeprefix(f"Error executing {call['tool_name']}: ")
+    lines = [line.strip() for line in message.splitlines() if line.strip()] or ["(no message)"]
+    if lines[0].startswith("Traceback (most recent call last)"):
+        lines = (call.get("status_message") or call["result"])[-1000:].strip().splitlines()[-1:] or lines
+    return _generalised(" ".join(lines[:2] if lines[0].endswith(":") else lines[:1])[: 2 * MAX_LABEL])
+
+
+def _facts(record: wire.Record) -> Facts:
+    kind, get = record["type"], record.get
+    started = micros(wire.parse_time(record["start_time"]))
+    if kind == "feedback":
+        return Facts(kind, started, started, name=label(get("score") or ""))
+    ended = max(started, micros(wire.parse_time(record["end_time"])))
+    facts = Facts(kind, started, ended, bool(get("running")), record["status_code"])
+    if kind == "tool_call":
+        facts.name = label(record["tool_name"])
+        facts.timed = not facts.running and get("failure") not in _NEVER_RAN
+        facts.saved_tokens = get("saved_tokens") or 0
+        if facts.code == wire.ERROR:
+            facts.cause = cause_of(record)
+        if names := get("bad_arguments"):
+            facts.bad_arguments = tuple(dict.fromkeys(map(label, names)))
+    elif kind == "step":
+        facts.name = label(get("model_used") or get("model_requested") or "")
+        facts.timed = not facts.running
+        _add_usage(facts, record)
+    return facts
+
+
+def _add_usage(facts: Facts, step: wire.Record) -> None:
+    uncached = step.get("prompt_uncached_tokens") or 0
+    facts.cached_tokens = cached = step.get("prompt_cached_tokens") or 0
+    facts.input_tokens = uncached + cached
+    facts.output_tokens = output = step.get("completion_tokens") or 0
+    cost = step.get("real_total_cost")
+    if cost is None and facts.name and (facts.input_tokens or output):
+        written = step.get("cache_write_tokens") or 0
+        cost = cost_of(
+            facts.name, step.get("provider"), facts.started / MICROS, uncached, written, cached, output
+        )
+    facts.cost = None if cost is None else round(cost * NANOS)
+
+
+def _heading(run: wire.Record) -> Heading:
+    texts = (run.get("prompt") or {}).get("user_prompt"), run.get("response"), run.get("status_message")
+    prompt, response, message = [(text or "")[:MAX_LABEL] for text in texts]
+    return Heading(
+        prompt, response, message, run.get("session_id"), run.get("parent_run_id"), run.get("parent_call_id")
+    )

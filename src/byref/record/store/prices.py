@@ -1,0 +1,64 @@
+"""What a model request cost, from the table that genai-prices ships. Nothing is fetched."""
+
+from datetime import UTC, datetime
+from functools import cache, lru_cache
+from importlib.util import find_spec
+from typing import Any
+
+Rate = list[tuple[int, float]]  # dollars a million tokens, each from a size of prompt on, largest size first
+
+
+def cost_of(
+    model: str, provider: str | None, at: float, uncached: int, written: int, cached: int, output: int
+) -> float | None:
+    """Dollars, or None if the model has no known price. `written` to the cache is a part of `uncached`.
+
+    The sum is ours because the library's takes longer than all the rest of storing a record.
+    """
+    known = _rates(model, provider, int(at // 900))  # prices change on a date or at a time of day
+    if known is None:
+        return None
+    cost, rates = known
+    written = min(written, uncached)
+    for tokens, rate in zip((uncached - written, written, cached, output), rates, strict=True):
+        for threshold, price in rate:
+            if uncached + cached > threshold:
+                cost += tokens * price / 1e6
+                break
+    return cost
+
+
+@lru_cache(maxsize=1024)
+def _rates(model: str, provider: str | None, quarter_hour: int) -> tuple[float, list[Rate]] | None:
+    if (info := _find_model(model, provider)) is None:
+        return None
+    prices = info.get_prices(datetime.fromtimestamp(quarter_hour * 900, UTC))
+    plain = prices.input_mtok
+    per_token = [plain, prices.cache_write_mtok, prices.cache_read_mtok]
+    rates = [_rate(plain if price is None else price) for price in per_token] + [_rate(prices.output_mtok)]
+    return float(prices.requests_kcount or 0) / 1000, rates
+
+
+def _rate(price: Any) -> Rate:
+    tiers = [(tier.start, float(tier.price)) for tier in getattr(price, "tiers", ())]
+    return [*sorted(tiers, reverse=True), (-1, float(getattr(price, "base", price) or 0))]
+
+
+@cache
+def installed() -> bool:
+    return find_spec("genai_prices") is not None
+
+
+@lru_cache(maxsize=1024)
+def _find_model(model: str, provider: str | None) -> Any:
+    if not installed():
+        return None
+    from genai_prices import Usage, calc_price
+
+    if "/" in model and provider in (None, model.partition("/")[0]):
+        provider, _, model = model.partition("/")
+    try:
+        # A provider that the table lacks gets no price: a local "mistral-small" costs nothing.
+        return calc_price(Usage(), model, provider_id=provider).model
+    except LookupError:
+        return None

@@ -1,0 +1,161 @@
+"""What the store keeps about a run as a whole, folded from its records in any order. No I/O."""
+
+from functools import lru_cache
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from byref.record import wire
+from byref.record.store.entries import MICROS, NANOS, Entry, Facts, Heading, digest
+from byref.record.store.results import RunSummary, Status, moment
+
+RUN_SHIFT = 27  # a record's id is its run's number, shifted by this, plus a counter
+_NO_HEADING = Heading("", "", "", None, None, None)
+
+Key = TypeVar("Key")
+
+
+@lru_cache(maxsize=4096)
+def tag(*parts: str) -> int:
+    """The number under which runs with some property are filed."""
+    return digest("\0".join(parts))
+
+
+class Run(Struct, array_like=True, gc=False):
+    seq: int
+    run_id: str
+    started: int
+    ended: int
+    touched: int  # the latest time in any of its records
+    records: int = 0
+    own: Facts | None = None
+    heading: Heading | None = None
+    score: tuple[int, str] | None = None  # the latest, with its time
+    feedback: int = 0
+    tools: dict[str, int] = {}
+    models: dict[str, int] = {}
+    marks: dict[int, int] = {}  # tags that come from failed calls, with how many calls give each
+    failed_calls: int = 0
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    saved_tokens: int = 0
+    cost: int = 0
+    priced_steps: int = 0
+    unpriced_steps: int = 0
+
+    @property
+    def id_range(self) -> tuple[int, int]:
+        return self.seq << RUN_SHIFT, (self.seq + 1) << RUN_SHIFT
+
+    def new_record_id(self) -> int:
+        self.records += 1
+        return (self.seq << RUN_SHIFT) + self.records
+
+    def take(self, entry: Entry, replaced: Facts | None) -> None:
+        facts = entry.facts
+        if facts.ended > self.touched:
+            self.touched = facts.ended
+        if facts.type == "run":
+            self.own, self.heading = facts, entry.heading
+            self.started, self.ended = facts.started, facts.ended
+        elif facts.type == "feedback":
+            self.feedback += replaced is None
+            if facts.name and (self.score is None or facts.started >= self.score[0]):
+                self.score = facts.started, facts.name
+        else:
+            if self.own is None:  # until the run's own record comes, it spans its steps and calls
+                is_first = not (self.tools or self.models)
+                self.started = facts.started if is_first else min(self.started, facts.started)
+                self.ended = facts.ended if is_first else max(self.ended, facts.ended)
+            self._count(facts, 1)
+            if replaced is not None:
+                self._count(replaced, -1)
+
+    def _count(self, facts: Facts, sign: int) -> None:
+        if facts.type == "step":
+            bump(self.models, facts.name, sign)
+            self.input_tokens += sign * facts.input_tokens
+            self.cached_tokens += sign * facts.cached_tokens
+            self.output_tokens += sign * facts.output_tokens
+            if facts.cost is not None:
+                self.cost += sign * facts.cost
+                self.priced_steps += sign
+            elif facts.input_tokens or facts.output_tokens:
+                self.unpriced_steps += sign
+            return
+        bump(self.tools, facts.name, sign)
+        self.saved_tokens += sign * facts.saved_tokens
+        if facts.cause:
+            self.failed_calls += sign
+            for mark in tag("failed"), tag("failed", facts.name), tag("cause", facts.name, facts.cause):
+                bump(self.marks, mark, sign)
+        for name in facts.bad_arguments:
+            bump(self.marks, tag("argument", facts.name, name), sign)
+
+    @property
+    def stored_status(self) -> Status:
+        """Never "crashed": that depends on when one asks."""
+        if self.own is None:
+            return "incomplete"
+        if self.own.running:
+            return "running"
+        return "ok" if self.own.code == wire.OK else "error" if self.own.code == wire.ERROR else "partial"
+
+    def as_facts(self) -> Facts:
+        """What the run adds to the statistics, whether or not its own record has come."""
+        return self.own or Facts("run", self.started, self.ended)
+
+    def tag_rows(self) -> set[tuple[int, int, int]]:
+        tags = [tag("all"), tag("status", self.stored_status), *self.marks]
+        tags += [tag("tool", name) for name in self.tools]
+        tags += [tag("model", name) for name in self.models]
+        if self.feedback:
+            tags.append(tag("feedback", "any"))
+        if self.score:
+            tags.append(tag("feedback", self.score[1]))
+        if self.heading and self.heading.session_id:
+            tags.append(tag("session", self.heading.session_id))
+        if self.heading and self.heading.parent_run_id:
+            tags.append(tag("parent", self.heading.parent_run_id))
+        return {(each, self.started, self.seq) for each in tags}
+
+    def summary(self, now: float) -> RunSummary:
+        status = self.stored_status
+        return RunSummary(
+            run_id=self.run_id,
+            status="crashed" if status == "running" and self.ended < alive_since(now) else status,
+            start_time=moment(self.started),
+            end_time=moment(self.ended),
+            duration_ms=(self.ended - self.started) / 1000,
+            **msgspec.structs.asdict(self.heading or _NO_HEADING),
+            steps=sum(self.models.values()),
+            tool_calls=sum(self.tools.values()),
+            failed_calls=self.failed_calls,
+            tools=self.tools,
+            models={name: count for name, count in self.models.items() if name},
+            input_tokens=self.input_tokens,
+            cached_tokens=self.cached_tokens,
+            output_tokens=self.output_tokens,
+            saved_tokens=self.saved_tokens,
+            cost=self.cost / NANOS if self.priced_steps else None,
+            unpriced_steps=self.unpriced_steps,
+            feedback=self.score[1] if self.score else None,
+        )
+
+
+def alive_since(now: float) -> int:
+    """A running run whose last sign of life is older than this has crashed."""
+    return round((now - wire.LEASE) * MICROS)
+
+
+def bump(counts: dict[Key, int], key: Key, amount: int) -> None:
+    if total := counts.get(key, 0) + amount:
+        counts[key] = total
+    else:
+        counts.pop(key, None)
+
+
+decode_run = msgspec.json.Decoder(Run).decode
+decode_facts = msgspec.json.Decoder(Facts).decode

@@ -1,0 +1,232 @@
+"""The store of records: what the server, its pages and the command line read and write."""
+
+import logging
+import secrets
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from byref.errors import UsageError
+from byref.record import wire
+from byref.record.store import listing, migrations, statistics, writing
+from byref.record.store.database import Connection, Database, Sqlite
+from byref.record.store.entries import NANOS, Entry, micros, own_key, prepare, without_nul
+from byref.record.store.results import Counts, Names, RunDetail, RunFilter, RunPage, Stats, ToolReport
+from byref.record.store.runs import Run, decode_run
+from byref.record.store.spool import INBOX, Spool, home
+
+FILE_NAME = "records.db"
+MAX_PAGE = 1000
+_BATCH = 2000  # records that pruning or copying changes in one transaction
+
+logger = logging.getLogger("byref.record")
+
+
+class Store:
+    """Methods block, may be called from any thread, and raise `StoreUnavailable` if the database fails.
+
+    Every read first takes in what local programs have committed to the inbox.
+    """
+
+    def __init__(self, location: str | Path | None = None) -> None:
+        """Open or create the store at a `postgresql://` URL or in a folder, by default `BYREF_HOME`."""
+        self._inbox: Spool | None = None
+        self._database: Database
+        if isinstance(location, str):
+            if not location.startswith(("postgresql://", "postgres://")):
+                raise UsageError(
+                    "The database must be a URL such as postgresql://USER@HOST/NAME. "
+                    "To use the SQLite store of another folder, set BYREF_HOME."
+                )
+            from byref.record.store.postgres import Postgres
+
+            self._database = Postgres(location)
+        else:
+            folder = location or home()
+            self._database, self._inbox = Sqlite(folder / FILE_NAME), Spool(folder / INBOX)
+        self.name = self._database.name
+        migrations.migrate(self._database)
+
+    def close(self) -> None:
+        self._database.close()
+        if self._inbox is not None:
+            self._inbox.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def add(self, records: Iterable[wire.Record]) -> None:
+        """Check wire records and commit them, all or none. Masking them is up to the caller."""
+        self.write([prepare(wire.check(record)) for record in records])
+
+    def write(self, entries: Sequence[Entry]) -> None:
+        with self._changing() as connection:
+            writing.add(connection, entries)
+
+    def catch_up(self) -> None:
+        """Index all that the inbox holds now. An entry leaves it only after that, so a crash loses none."""
+        if self._inbox is None:
+            return
+        with self._database.failures():
+            last = self._inbox.last_id()
+            while last:
+                with self._changing() as connection:
+                    batch = self._inbox.read(_BATCH)  # under the lock, so that an old version never wins
+                    writing.add(connection, list(_readable(body for _, body in batch)))
+                if batch:
+                    self._inbox.remove(batch[-1][0])
+                if not batch or batch[-1][0] >= last:
+                    break
+
+    def revision(self) -> int:
+        """A number that grows with every change. Cheap enough to poll."""
+        with self._reading() as connection:
+            return int(connection.execute("SELECT revision FROM meta")[0][0])
+
+    def runs(self, where: RunFilter | None = None, *, limit: int = 50, cursor: str | None = None) -> RunPage:
+        if not 1 <= limit <= MAX_PAGE:
+            raise UsageError(f"`limit` must be from 1 to {MAX_PAGE}.")
+        with self._reading() as connection:
+            now = time.time()
+            found = listing.find_runs(connection, where or RunFilter(), limit + 1, cursor, now)
+        following = listing.cursor_of(found[limit - 1]) if len(found) > limit else None
+        return RunPage([run.summary(now) for run in found[:limit]], following)
+
+    def run(self, run_id: str) -> RunDetail | None:
+        with self._reading() as connection:
+            found = connection.execute("SELECT summary FROM runs WHERE run_id = ?", (without_nul(run_id),))
+            if not found:
+                return None
+            run = decode_run(found[0][0])
+            stored = sorted(writing.records_of(connection, run), key=lambda row: row[1].started)
+        detail = RunDetail(run.summary(time.time()), None, [], [], [], {})
+        lists = {"step": detail.steps, "tool_call": detail.tool_calls, "feedback": detail.feedback}
+        for _, facts, body in stored:
+            record = msgspec.json.decode(body)
+            if facts.type == "run":
+                detail.record = record
+            else:
+                lists[facts.type].append(record)
+            if facts.cost is not None:
+                detail.step_costs[record["step_id"]] = facts.cost / NANOS
+        return detail
+
+    def record(self, kind: str, run_id: str, own_id: str) -> wire.Record | None:
+        """One record, by its `wire.key`."""
+        sql = "SELECT body FROM records WHERE run = (SELECT seq FROM runs WHERE run_id = ?) AND own_key = ?"
+        with self._reading() as connection:
+            found = connection.execute(sql, (without_nul(run_id), own_key(kind, own_id)))
+        return msgspec.json.decode(found[0][0]) if found else None
+
+    def step(self, run_id: str, step_id: str) -> wire.Record | None:
+        """A `wire.FindStep`."""
+        return self.record("step", run_id, step_id)
+
+    def run_ids(self, prefix: str, limit: int = 5) -> list[str]:
+        sql = "SELECT run_id FROM runs WHERE run_id >= ? ORDER BY run_id LIMIT ?"
+        with self._reading() as connection:
+            found = connection.execute(sql, (without_nul(prefix), limit))
+        return [run_id for (run_id,) in found if run_id.startswith(prefix)]
+
+    def stats(self, since: datetime | None = None, until: datetime | None = None) -> Stats:
+        with self._reading() as connection:
+            return statistics.stats(connection, statistics.span_of(since, until))
+
+    def tools(
+        self, since: datetime | None = None, until: datetime | None = None, tool: str | None = None
+    ) -> ToolReport:
+        with self._reading() as connection:
+            return statistics.tool_report(connection, since, until, tool, time.time())
+
+    def names(self) -> Names:
+        """The tools and models that occur, for a filter to offer."""
+        with self._reading() as connection:
+            return statistics.names(connection)
+
+    def prune(self, before: datetime, *, dry_run: bool = False) -> Counts:
+        """Remove each run in which nothing has happened since `before`, whole."""
+        self.catch_up()
+        cutoff, counts, cursor = micros(before.timestamp()), Counts(), None
+        while True:
+            began = time.monotonic()
+            with self._database.reading() if dry_run else self._changing() as connection:
+                page = listing.find_runs(connection, RunFilter(until=before), 300, cursor, time.time())
+                old = [run for run in page if run.touched < cutoff]
+                if not dry_run:
+                    writing.remove(connection, old)
+            counts.runs += len(old)
+            counts.records += sum(run.records for run in old)
+            if not page:
+                break
+            cursor = listing.cursor_of(page[-1])
+            time.sleep((time.monotonic() - began) / 10)  # SQLite's other writers poll for the lock
+        if counts.runs and not dry_run:
+            with self._database.connection(write=True) as connection:
+                connection.reclaim_space()
+        return counts
+
+    def copy_to(self, target: "Store", progress: Callable[[Counts], None] = lambda counts: None) -> Counts:
+        """Add every record to another store, with the cost that it has here. A repeat doubles nothing."""
+        counts, size = Counts(), 0
+        batch: list[Entry] = []
+        with self._reading() as connection:
+            for run in _every_run(connection):
+                counts.runs += 1
+                for _, facts, body in writing.records_of(connection, run):
+                    entry = prepare(msgspec.json.decode(body))
+                    entry.facts = facts
+                    batch.append(entry)
+                    counts.records += 1
+                    size += len(body)
+                    if len(batch) == _BATCH or size > 8 << 20:
+                        target.write(batch)
+                        progress(counts)
+                        batch, size = [], 0
+        target.write(batch)
+        return counts
+
+    def secret(self, name: str, *, renew: bool = False) -> str:
+        """A random text that is made once, and so is the same for all servers of this store."""
+        with self._changing() as connection:
+            if renew:
+                connection.execute("DELETE FROM secrets WHERE name = ?", (name,))
+            sql = "INSERT INTO secrets VALUES (?, ?) ON CONFLICT (name) DO NOTHING"
+            connection.execute(sql, (name, secrets.token_hex(24)))
+            return str(connection.execute("SELECT secret FROM secrets WHERE name = ?", (name,))[0][0])
+
+    @contextmanager
+    def _reading(self) -> Iterator[Connection]:
+        self.catch_up()
+        with self._database.reading() as connection:
+            yield connection
+
+    @contextmanager
+    def _changing(self) -> Iterator[Connection]:
+        with self._database.writing() as connection:
+            migrations.next_revision(connection, self._database)
+            yield connection
+
+
+def _readable(bodies: Iterable[bytes]) -> Iterator[Entry]:
+    for body in bodies:
+        try:
+            yield prepare(wire.check(msgspec.json.decode(body)))
+        except (ValueError, RecursionError) as error:  # it must not hold up those behind it for ever
+            logger.warning("A record in the inbox cannot be stored, and is dropped: %s", error)
+
+
+def _every_run(connection: Connection) -> Iterator[Run]:
+    seq = 0
+    while rows := connection.execute(
+        "SELECT seq, summary FROM runs WHERE seq > ? ORDER BY seq LIMIT 500", (seq,)
+    ):
+        yield from (decode_run(summary) for _, summary in rows)
+        seq = rows[-1][0]
