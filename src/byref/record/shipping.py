@@ -1,0 +1,146 @@
+"""Sends records to an endpoint that takes the contextcompany format.
+
+It uses the standard library's HTTP on a thread of its own, not aiohttp on the chat's loop: it has to work
+while the interpreter shuts down, and a program that only records should not pay for that import.
+"""
+
+import http.client
+import logging
+import urllib.error
+import urllib.request
+from collections.abc import Sequence
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+import msgspec
+
+from byref.record import wire
+from byref.record.masking import Masker, encode
+from byref.record.values import shorten
+
+REQUEST_TIMEOUT = 30.0
+MAX_RETRY_AFTER = 60.0
+SHORTENED_LENGTH = 10_000
+LARGE_BODY = 1_000_000
+HANGUPS_THAT_MEAN_TOO_LARGE = 4
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+log = logging.getLogger("byref.record")
+
+
+class Unavailable(Exception):
+    """The endpoint did not take the records, but may later."""
+
+    def __init__(self, reason: str, retry_after: float = 0.0) -> None:
+        super().__init__(reason)
+        self.retry_after = retry_after
+
+
+class _Head(msgspec.Struct, gc=False):
+    type: str
+    run_id: str
+    running: bool = False
+
+
+_read_head = msgspec.json.Decoder(_Head).decode
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    def redirect_request(self, *args: object, **kwargs: object) -> None:
+        """The key and the records go to the URL that was named, and nowhere else."""
+
+
+class Endpoint:
+    def __init__(self, url: str, api_key: str | None) -> None:
+        self._url = url
+        self._headers = {"Content-Type": "application/json", "User-Agent": "byref"}
+        if api_key:
+            self._headers["Authorization"] = f"Bearer {api_key}"
+        parts = urlsplit(url)
+        self.name = f"{parts.scheme}://{parts.netloc}"  # a path or query may hold a secret
+        self._proxies = {} if parts.hostname in _LOOPBACK else urllib.request.getproxies_environment()
+        self._opener: urllib.request.OpenerDirector | None = None
+        self._is_ours: bool | None = None  # known after its first answer
+        self._max_count = 1 << 30  # lowered by an endpoint that finds a batch too large
+        self._send_singly = 0  # how many more, to find the record for which a batch was refused
+        self._hangups = 0
+        self._has_warned = False
+
+    def send(self, entries: Sequence[bytes]) -> int:
+        """Make at most one request, and return how many of the first entries are done with."""
+        heads = self._next_batch(entries[: 1 if self._send_singly else self._max_count])
+        body = self._body(heads, entries)
+        status, answer = self._post(body) if body else (200, b"")
+        if status == 413 and len(heads) > 1:
+            self._max_count = len(heads) // 2
+            return 0
+        if status == 413:
+            status, answer = self._post(encode(shorten(msgspec.json.decode(body), SHORTENED_LENGTH)))
+        if status >= 400 and not self._is_ours and len(heads) > 1:
+            self._send_singly = len(heads)
+            return 0
+        if status >= 400 and (self._is_ours or not heads[0].running) and not self._has_warned:
+            self._has_warned = True
+            said = Masker().text(answer.decode(errors="replace"))[:300]
+            log.warning("byref: %s refused a record, which is dropped: %d %r", self.name, status, said)
+        self._send_singly = max(self._send_singly - 1, 0)
+        return len(heads)
+
+    def _next_batch(self, entries: Sequence[bytes]) -> list[_Head]:
+        """Our server takes any mix. A plain one takes feedback alone, and one run in a batch."""
+        heads = [_read_head(entries[0])]
+        for head in map(_read_head, entries[1:]):
+            same_run = head.run_id == heads[0].run_id and "feedback" not in (head.type, heads[0].type)
+            if not (self._is_ours or same_run):
+                break
+            heads.append(head)
+        return heads
+
+    def _body(self, heads: list[_Head], entries: Sequence[bytes]) -> bytes:
+        if len(heads) == 1 and heads[0].type == "feedback":
+            feedback = msgspec.json.decode(entries[0])
+            del feedback["type"]
+            return encode({"runId": feedback.pop("run_id"), **feedback})
+        pairs = sorted(zip(heads, entries, strict=False), key=lambda pair: pair[0].type != "run")
+        items = [entry for head, entry in pairs if not head.running]
+        # A plain endpoint would count a run twice if it took the running record for one.
+        started = [entry for head, entry in pairs if head.running and self._is_ours is not False]
+        if not started and len(items) <= 1:
+            return b"".join(items)
+        more = b',"started":[%b]' % b",".join(started) if started else b""
+        return b'{"type":"batch","items":[%b]%b}' % (b",".join(items), more)
+
+    def _post(self, body: bytes) -> tuple[int, bytes]:
+        """The status and text of a final answer: success, or a refusal of this very body."""
+        if self._opener is None:
+            self._opener = urllib.request.build_opener(
+                _NoRedirects, urllib.request.ProxyHandler(self._proxies)
+            )
+        try:
+            try:
+                request = urllib.request.Request(self._url, body, self._headers)
+                response = self._opener.open(request, timeout=REQUEST_TIMEOUT)
+            except urllib.error.HTTPError as error:
+                response = error
+            with response:
+                status, answer = response.status, response.read(1 << 20)
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            reason = getattr(error, "reason", error)
+            # A proxy may refuse a large body by hanging up, before we get to read its 413.
+            hung_up = isinstance(reason, BrokenPipeError | ConnectionResetError) and len(body) > LARGE_BODY
+            self._hangups = self._hangups + 1 if hung_up else 0
+            if self._hangups >= HANGUPS_THAT_MEAN_TOO_LARGE:
+                return 413, b""
+            raise Unavailable(str(reason)) from None
+        self._hangups = 0
+        if status >= 300 and status not in (400, 413, 422):
+            delay = response.headers.get("Retry-After", "")
+            hint = "; check TCC_API_KEY" if status in (401, 403) else ""
+            raise Unavailable(
+                f"HTTP {status}{hint}", min(float(delay), MAX_RETRY_AFTER) if delay.isdecimal() else 0
+            )
+        if status != 413:
+            self._is_ours = False
+            with suppress(msgspec.DecodeError, AttributeError):
+                self._is_ours = msgspec.json.decode(answer).get("byref") == wire.VERSION
+        return status, answer

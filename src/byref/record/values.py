@@ -1,0 +1,95 @@
+"""Makes any value fit for a record: as text, valid, without credentials and within the size limit. No I/O."""
+
+import json
+import reprlib
+import traceback
+from typing import Any
+
+from byref.errors import UsageError
+from byref.jsonform import NoJsonForm, simplify, to_text
+from byref.record import wire
+from byref.record.masking import Masker, encode, is_image, map_texts, rewrite
+from byref.record.wire import Record
+
+MAX_RECORD_BYTES = 15_000_000
+
+_outline = reprlib.Repr()
+_outline.maxstring = _outline.maxother = 8000
+_outline.maxdict = _outline.maxlist = _outline.maxtuple = _outline.maxset = 20
+_outline.maxlevel = 3
+
+
+def _json_or_outline(value: Any) -> Any:
+    try:
+        return simplify(value)
+    except NoJsonForm:
+        return "..." if value is ... else _outline.repr(value)
+
+
+_encode_leniently = json.JSONEncoder(ensure_ascii=False, default=_json_or_outline).encode
+
+
+def as_text(value: Any) -> str:
+    """A string as it is, else JSON, with `repr` for the parts that have no JSON form. Never raises."""
+    if type(value) is str:
+        return value
+    for attempt in (to_text, _partly_json, _outline.repr):
+        try:
+            return attempt(value)
+        except Exception:  # a value's own methods can raise anything
+            continue
+    return f"<{type(value).__name__}>"
+
+
+def _partly_json(value: Any) -> str:
+    text = _encode_leniently(value)
+    return str(json.loads(text)) if text[0] == '"' else text
+
+
+def describe(error: BaseException) -> Record:
+    """The fields of a record that ended with this exception."""
+    lines = traceback.format_exception(error)  # safe against a `__str__` that raises
+    summary = "".join(traceback.format_exception_only(error)).strip()
+    return {"status_code": wire.ERROR, "status_message": summary, "traceback": "".join(lines)}
+
+
+def prepare(record: Record, masker: Masker) -> bytes:
+    """The bytes to store for a record. Fields that are None are left out."""
+    record = {name: value for name, value in record.items() if value is not None}
+    try:
+        wire.check(record)
+    except UsageError:
+        record = _set_bad_fields_aside(record)
+    record = masker.record(record)
+    data = encode(record)
+    length = MAX_RECORD_BYTES // 2
+    while len(data) > MAX_RECORD_BYTES and length:
+        data = encode(shorten(record, length))
+        length //= 4
+    return data
+
+
+def _set_bad_fields_aside(record: Record) -> Record:
+    """One wrong value, such as `tokens(completion="many")`, must not cost the whole record."""
+    required = {*wire.ID_FIELDS.values(), "type", "start_time", "end_time", "tool_name"}
+    minimal = {name: record[name] for name in required & record.keys()} | {"status_code": wire.ERROR}
+    good, bad = dict(minimal), {}
+    for name in record.keys() - required:
+        try:
+            good[name] = wire.check(minimal | {name: record[name]})[name]
+        except UsageError:
+            bad[name] = as_text(record[name])
+    return good | {"invalid_fields": bad}
+
+
+def shorten(record: Record, length: int) -> Record:
+    """A copy in which no text is longer than about `length`."""
+    return rewrite(record, lambda _, value: map_texts(value, lambda text: cut(text, length)))
+
+
+def cut(text: str, length: int) -> str:
+    if len(text) <= length:
+        return text
+    if is_image(text):
+        return f"[an image of {len(text):,} characters was not recorded]"
+    return f"{text[:length]}\n[{len(text) - length:,} more characters were not recorded]"
