@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+MCP_SERVERS := .envs/mcp-servers/.ready
 DATA ?= ../shared/corpus
 MODEL ?= local
 
@@ -10,7 +11,7 @@ MODEL ?= local
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
-test: $(READY)
+test: $(READY) $(MCP_SERVERS)
 	$(BIN)/pytest
 
 check: $(READY)
@@ -34,3 +35,10 @@ $(READY): pyproject.toml requirements-dev.txt
 	$(BIN)/python -m pip install --quiet --constraint requirements-dev.txt uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python -r requirements-dev.txt -e .
 	touch $@
+
+# Other people's MCP servers, for the tests. Without npm, the tests of the filesystem server skip.
+$(MCP_SERVERS): | $(READY)
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)/git
+	$(BIN)/uv pip install --quiet --python $(@D)/git/bin/python mcp-server-git==2026.10.19
+	if command -v npm >/dev/null; then npm install --silent --no-package-lock --no-audit --no-fund \
+		--prefix $(@D) @modelcontextprotocol/server-filesystem@2026.8.31 && touch $@; fi

@@ -15,11 +15,13 @@ _EXPORTS = {
     "events": "Event",
     "loop.hooks": "Call Deny Stop",
     "loop.manual": "ToolCallHelper aexecute_tool_calls create_conversation_history execute_tool_calls",
+    "loop.ray_executor": "RayExecutor",
     "loop.storage": "register_type",
     "messages": "Chunk HumanMessage Reply SystemMessage ToolCall ToolChoice ToolMessage ToolResponse Usage",
     "models.model": "Model",
     "models.request": "Request",
     "record.api": "flush run step submit_feedback tool_call",
+    "sources.mcp": "mcp_tools",
     "tools.signature": "CallContext",
     "tools.tool": "FunctionTool Tool tool",
 }
@@ -49,6 +51,7 @@ if TYPE_CHECKING:
         create_conversation_history as create_conversation_history,
         execute_tool_calls as execute_tool_calls,
     )
+    from byref.loop.ray_executor import RayExecutor as RayExecutor
     from byref.loop.storage import register_type as register_type
     from byref.messages import (
         Chunk as Chunk,
@@ -70,6 +73,7 @@ if TYPE_CHECKING:
         submit_feedback as submit_feedback,
         tool_call as tool_call,
     )
+    from byref.sources.mcp import mcp_tools as mcp_tools
     from byref.tools.signature import CallContext as CallContext
     from byref.tools.tool import FunctionTool as FunctionTool, Tool as Tool, tool as tool
 else:

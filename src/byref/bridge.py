@@ -171,7 +171,7 @@ class TimedOut(TimeoutError):
     """Our own deadline passed, as opposed to one inside the awaited code."""
 
 
-async def within(seconds: float, awaitable: Awaitable[Result]) -> Result:
+async def within(seconds: float | None, awaitable: Awaitable[Result]) -> Result:
     try:
         async with asyncio.timeout(seconds) as deadline:
             return await awaitable

@@ -322,6 +322,8 @@ def to_message(item: Any) -> Message:
     role = _ROLES[item["role"]]
     if role == "tool" and not isinstance(item.get("tool_call_id"), str):
         raise UsageError(f"A tool message needs a tool_call_id: {item!r:.80}")
+    if not isinstance(extra := item.get(EXTRA, {}), dict) or not isinstance(extra.get("ref", ""), str):
+        raise UsageError(f"The {EXTRA!r} key of a message is damaged: {extra!r:.80}")
     if not isinstance(item.get("content"), str | list | None):
         item = {**item, "content": to_json(item["content"])}
     return item if type(item) is dict and role == item["role"] else {**item, "role": role}

@@ -18,7 +18,7 @@ from byref.loop import state as states
 from byref.loop.conversation import Conversation
 from byref.loop.hooks import Call, Deny, call_back
 from byref.loop.output import Output
-from byref.loop.setup import MAX_CONCURRENCY, Setup
+from byref.loop.setup import MAX_CONCURRENCY, Executor, Setup
 from byref.loop.turn import MAX_STEPS, Plan, Turn
 from byref.messages import EXTRA, Message, Reply, ToolChoice, Usage, to_messages
 from byref.models.model import Model
@@ -31,7 +31,7 @@ from byref.tools.tool import Tool, as_tools
 
 
 class BaseChat:
-    _place: ClassVar[bridge.Place]
+    _sync: ClassVar[bool]
 
     def __init__(
         self,
@@ -53,6 +53,7 @@ class BaseChat:
         checkpoint: Callable[[dict[str, Any]], Any] | None = None,
         around_call: Callable[[Call, Any], Any] | None = None,
         around_request: Callable[[Any, Any], Any] | None = None,
+        executor: Executor | None = None,
     ) -> None:
         self.model = Model(model) if isinstance(model, str) else model
         if not isinstance(self.model, Model):
@@ -74,7 +75,7 @@ class BaseChat:
         self._tc_refs = tc_refs
         self._setup = Setup(
             tools={tool.name: tool for tool in self._tools},
-            place=type(self)._place,
+            place=bridge.in_caller if self._sync else bridge.in_worker,
             deps=deps,
             concurrent=concurrent,
             max_concurrency=max_concurrency,
@@ -82,6 +83,7 @@ class BaseChat:
             approve=approve,
             around_call=around_call,
             around_request=around_request,
+            executor=executor,
         )
         self._conversation = conversation = Conversation(Results(max_result_bytes))
         conversation.hist = [] if hist is None else copy.deepcopy(to_messages(hist))
@@ -259,7 +261,7 @@ class BaseChat:
             known = ", ".join(self._setup.tools) or "none"
             raise UsageError(f"tool_choice names {choice.name!r}, and the chat's tools are: {known}.")
         wanted = None if output is None else Output(output, self.results if conversation.references else None)
-        system = "\n\n".join(filter(None, (self._system, conversation.references and NOTE)))
+        system = "\n\n".join(filter(None, (self._system, NOTE if conversation.references else None)))
         plan = Plan(
             model=self.model,
             system={"role": "system", "content": system} if system else None,
@@ -284,7 +286,7 @@ class BaseChat:
         return recording(self._record_memo, explicit)
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} with {self.model.name}: {len(self.hist)} messages, {len(self._tools)} tools>"
+        return f"<{type(self).__name__} with {self.model.name}: {len(self.hist)} messages>"
 
 
 def _check_counts(least: int, **counts: Any) -> None:

@@ -16,7 +16,7 @@ Decisions = Mapping[str, bool | Deny]
 class Chat(BaseChat):
     """A conversation with a model that can call `tools`. Calling it sends a message and returns the reply."""
 
-    _place = staticmethod(bridge.in_caller)
+    _sync = True
 
     def __call__(self, message: Any = None, **options: Any) -> Reply:
         """Send a message, or with none go on from the history, and run tools until the model answers.
@@ -43,7 +43,7 @@ class Chat(BaseChat):
 class AsyncChat(BaseChat):
     """`Chat` under `await`. Plain functions run on worker threads."""
 
-    _place = staticmethod(bridge.in_worker)
+    _sync = False
 
     async def __call__(self, message: Any = None, **options: Any) -> Reply:
         return await self._turn(message, None, options, None)

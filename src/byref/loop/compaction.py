@@ -12,9 +12,9 @@ from byref.events import Compacted
 from byref.messages import EXTRA, Message, text_of
 from byref.refs.labels import labelled, unlabelled
 from byref.refs.syntax import reference_to
-from byref.tools.rendering import CHARACTERS_PER_TOKEN
 from byref.tools.tool import Tool
 
+BYTES_PER_TOKEN = 3.5  # prose has about 4, and JSON fewer
 IMAGE_TOKENS = 1_000
 STUB_CHARACTERS = 60
 RECENT_SHARE = 0.25  # of the budget: the newest results, which stay whole
@@ -30,7 +30,7 @@ def tokens_in(messages: Iterable[Message]) -> int:
         if isinstance(content, list):
             total += IMAGE_TOKENS * sum(block.get("type") != "text" for block in content)
         sent = {key: value for key, value in message.items() if key != EXTRA} | {"content": text_of(content)}
-        total += len(msgspec.json.encode(sent)) // CHARACTERS_PER_TOKEN + 1
+        total += int(len(msgspec.json.encode(sent)) / BYTES_PER_TOKEN) + 1
     return total
 
 

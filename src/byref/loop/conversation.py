@@ -66,7 +66,7 @@ class Conversation:
                     )
                     if message["role"] == "tool" and "ref" in message.get(EXTRA, ()):
                         self._adopt_result(message)
-        except (KeyError, TypeError, AttributeError) as error:
+        except (UsageError, KeyError, TypeError, AttributeError) as error:
             raise UsageError(f"hist[{position}] is not in the Chat Completions shape: {error!r}") from None
         self._known = self.hist.copy()
 

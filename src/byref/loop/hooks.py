@@ -44,7 +44,7 @@ class Stop(Exception):
 
 
 def call_back(function: Callable[..., Any], place: bridge.Place, *args: Any) -> Awaitable[Any]:
-    """Call user code that may be async or plain. Plain code must not block the loop, so it goes to `place`."""
+    """Call user code that may be async or plain. Plain code would block the loop, so it goes to `place`."""
     return bridge.call(lambda: function(*args), None if bridge.is_async(function) else place)
 
 

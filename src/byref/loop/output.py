@@ -56,16 +56,16 @@ class Output:
             f"When you are done, reply with nothing but JSON that fits this schema: {to_json(wanted)}{also}"
         )
 
-    def read(self, text: str) -> Any:
+    async def read(self, text: str) -> Any:
         """The answer in a reply's text. Raises `CallError` with what to tell the model."""
         arguments = {"answer": self._parse(text.strip())}
         if self._results is not None:
             scope = Scope(self._results)
             marked, references = scope.mark(arguments)
             if references:
-                resolved = Resolved(marked, references, scope.value_of)
+                resolved = await Resolved.of(self._tool, marked, references, scope.value_of)
                 scope.use_up(resolved)
-                return resolved.validate(self._tool)[1]["answer"]
+                return resolved.validate()[1]["answer"]
             arguments = marked
         return self._tool.validate(arguments, from_json=True)["answer"]
 

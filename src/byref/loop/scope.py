@@ -57,7 +57,7 @@ class Scope:
         return tuple(Source(ref.argument, str(ref), ref.name, call_id(ref.name)) for ref in references)
 
     def jobs_needed(self, job: Job, references: list[Reference]) -> list[Job]:
-        """The calls of this reply that `job` has to wait for. They all come before it, so there is no cycle."""
+        """The calls of this reply that `job` waits for. They all come before it, so there is no cycle."""
         needed = [self._jobs[ref.name] for ref in references if ref.name in self._jobs]
         for other in needed:
             if other.position >= job.position:
@@ -81,7 +81,7 @@ class Scope:
             iterator = resolved.parts[str(reference)]
             if id(iterator) in taken or id(iterator) in self._results.used_iterators:
                 raise CallError(
-                    f"{reference} is an iterator, which can be used only once. Call its tool again for another."
+                    f"{reference} is an iterator, which can be used only once. Call its tool again."
                 )
             taken[id(iterator)] = iterator
         self._results.used_iterators |= taken

@@ -11,7 +11,7 @@ from byref.loop.approval import Held
 from byref.loop.compaction import Compaction
 from byref.loop.conversation import Conversation, value_in
 from byref.loop.job import Job
-from byref.loop.round import INTERRUPTED
+from byref.loop.ledger import INTERRUPTED
 from byref.loop.setup import Setup
 from byref.loop.storage import NotStorable, restore, store
 from byref.messages import EXTRA, Content, Message, ToolCall, Usage
@@ -70,9 +70,9 @@ def dump(conversation: Conversation, system: str | None) -> dict[str, Any]:
         m[EXTRA]["ref"]: m for m in conversation.hist if "form" in m.get(EXTRA, ()) and "ref" in m[EXTRA]
     }
     stored, missing = {}, dict(results.missing)
-    for name, value in list(results.items()):
+    for name in list(results):
         try:
-            form = store(value)
+            form = store(results.peek(name))
         except NotStorable:
             missing[name] = NOT_STORED
             continue
@@ -198,8 +198,7 @@ def _load_round(stored: _Round, conversation: Conversation, setup: Setup) -> Non
             )
         elif entry.held and job.tool is not None:
             try:
-                job.held = Held.from_stored(
-                    job.tool, entry.arguments and msgspec.structs.asdict(entry.arguments)
-                )
+                stored_arguments = msgspec.structs.asdict(entry.arguments) if entry.arguments else None
+                job.held = Held.from_stored(job.tool, stored_arguments)
             except CallError as error:
                 round_.fail(job, "skipped", str(error))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from byref.errors import UsageError
 from byref.jsonform import NoJsonForm, encodable, is_a, public_fields, simplify
 from byref.refs.previews import register_preview
+from byref.refs.remote import Remote
 
 TAG = "$byref"  # {"$byref": KIND, "value": ...} stands for what JSON has no type for
 
@@ -116,10 +117,18 @@ def _store(value: Any) -> Any:
         if TAG in value or not all(type(key) is str and _store(key) is key for key in value):
             return _tagged(_PAIRS, value)
         return {key: _store(item) for key, item in value.items()}
+    if isinstance(value, Remote):
+        if not issubclass(value.kind, (str, list, dict, *_by_class)) and not _is_record(value.kind):
+            raise NoJsonForm("it is not worth fetching")
+        return _store(value.get())
     form = next((_by_class[base] for base in kind.__mro__ if base in _by_class), None)
     if form is not None and not (form.name == "tuple" and hasattr(kind, "_fields")):
         return _tagged(form, value)
     return _tagged(_UUID, value) if is_a(value, "uuid", "UUID") else _store(_as_builtin(value))
+
+
+def _is_record(kind: type) -> bool:
+    return dataclasses.is_dataclass(kind) or hasattr(kind, "__pydantic_fields__")
 
 
 def _tagged(form: _Form, value: Any) -> dict[str, Any]:
@@ -141,9 +150,9 @@ def _as_builtin(value: Any) -> Any:
         if any(name not in fields for name in declared):
             raise NoJsonForm(f"a {type(value).__name__} would come back without its hidden fields")
         return fields
-    for base in (str, int, float, list):
-        if isinstance(value, base):
-            return base(value)
+    base: Any = next((base for base in (str, int, float, list) if isinstance(value, base)), None)
+    if base is not None:
+        return base(value)
     return dict(value) if isinstance(value, Mapping) else simplify(value)
 
 

@@ -12,8 +12,9 @@ from byref.loop.compaction import Gauge
 from byref.loop.conversation import Conversation, ignore
 from byref.loop.hooks import Deny, Stop
 from byref.loop.job import Job
+from byref.loop.ledger import CANCELLED
 from byref.loop.output import Output
-from byref.loop.round import CANCELLED, Round
+from byref.loop.round import Round
 from byref.loop.setup import Setup
 from byref.loop.step import Steps
 from byref.messages import Message, Reply, ToolCall, ToolChoice, Usage, text_of
@@ -79,7 +80,7 @@ class Turn:
     async def run(self, message: Message | None, decisions: Mapping[Job, bool | Deny]) -> Reply:
         conversation, system = self._conversation, self._plan.system
         try:
-            self._emit(TurnStarted(message and message["content"], system and system["content"]))
+            self._emit(TurnStarted((message or {}).get("content"), (system or {}).get("content")))
             conversation.compaction.refresh(conversation.hist)
             reply = await self._settle_open_round(message is not None, decisions)
             if message is not None:
@@ -148,7 +149,7 @@ class Turn:
                 if plan.output is None or reply.finish_reason == "refusal":
                     return reply
                 try:
-                    return reply.replace(output=plan.output.read(reply.text))
+                    return reply.replace(output=await plan.output.read(reply.text))
                 except CallError as error:
                     if closing or reply.finish_reason == "length":
                         return reply

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any, Self
 
 from byref.errors import CallError, UsageError
+from byref.refs.remote import Remote
 
 MAX_RESULT_BYTES = 2_000_000_000
 NAMES_SHOWN = 20
@@ -42,6 +43,14 @@ class Results(MutableMapping[str, Any]):
         self._numbered = re.compile(re.escape(prefix) + r"(\d{1,15})")
 
     def __getitem__(self, name: str) -> Any:
+        value = self._values[name]
+        return value.get() if isinstance(value, Remote) else value
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._values
+
+    def peek(self, name: str) -> Any:
+        """The value as it is held, which may be a `Remote`."""
         return self._values[name]
 
     def __setitem__(self, name: str, value: Any) -> None:

@@ -1,13 +1,17 @@
 """Puts referenced values into a call's arguments, each in the form that its place takes."""
 
 import copy
+import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, Self
 
+from byref import bridge
 from byref.errors import CallError
 from byref.jsonform import SCALARS, NoJsonForm, is_a, public_fields, simplify, to_plain, to_text
 from byref.refs.marking import Reference, Template
 from byref.refs.paths import select
+from byref.refs.remote import Remote, StandIn
+from byref.refs.sizes import estimate
 from byref.refs.syntax import reference_to
 from byref.tools.signature import BadArguments
 from byref.tools.slots import Slot
@@ -16,17 +20,52 @@ from byref.tools.tool import Tool
 MAX_ITEMS_FROM_ITERATOR = 10_000_000
 MAX_FILLED_TEXT = 1_000_000_000
 
+_PARAMETER_OR_ITEM = re.compile(r"(\w+)(?:\[(\d+)\])?")
+
 
 class Resolved:
     """A call's arguments with the parts that its references select, before any is copied or used up."""
 
-    def __init__(self, marked: dict[str, Any], references: list[Reference], value_of: Callable[[str], Any]):
+    def __init__(
+        self, tool: Tool, marked: dict[str, Any], references: list[Reference], parts: dict[str, Any]
+    ):
+        self._tool = tool
         self._marked = marked
-        self.parts = {str(ref): select(value_of(ref.name), ref.steps, ref.name) for ref in references}
-        self.iterators = [ref for ref in references if isinstance(self.parts[str(ref)], Iterator)]
+        self._references = references
+        self.parts = parts
+        self.iterators = [ref for ref in references if isinstance(parts[str(ref)], Iterator)]
 
-    def validate(self, tool: Tool) -> tuple[dict[str, Any], dict[str, Any]]:
+    @classmethod
+    async def of(
+        cls,
+        tool: Tool,
+        marked: dict[str, Any],
+        references: list[Reference],
+        value_of: Callable[[str], Any],
+        *,
+        leave_remote: bool = False,
+    ) -> Self:
+        """With `leave_remote`, a remote value stays away if the tool takes all of it, by reference alone."""
+        values = {ref.name: value_of(ref.name) for ref in references}
+        for name, value in values.items():
+            if isinstance(value, Remote):
+                uses = (ref for ref in references if ref.name == name)
+                stays = leave_remote and all(_is_handed_on(ref, tool) for ref in uses)
+                values[name] = StandIn(value) if stays else await bridge.in_worker(value.get)
+        parts = {str(ref): select(values[ref.name], ref.steps, ref.name) for ref in references}
+        return cls(tool, marked, references, parts)
+
+    def unwritten(self) -> int:
+        """About the characters that the model would have written without references."""
+        sizes = {
+            target: part.remote.characters if type(part) is StandIn else estimate(part)[1]
+            for target, part in self.parts.items()
+        }
+        return sum(max(sizes[str(ref)] - len(reference_to(str(ref))), 0) for ref in self._references)
+
+    def validate(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The arguments as they were given to validation, and as they came out."""
+        tool = self._tool
         slot = Slot.of(tool.parameters)
         try:
             given = self._fill(self._marked, slot, own_copy)
@@ -54,6 +93,14 @@ class Resolved:
         if isinstance(value, list):
             return [self._fill(item, slot.child(n), duplicate) for n, item in enumerate(value)]
         return value
+
+
+def _is_handed_on(reference: Reference, tool: Tool) -> bool:
+    place = _PARAMETER_OR_ITEM.fullmatch(reference.argument)
+    if reference.steps or not reference.whole or not place or place[1] not in tool.signature.only_checked:
+        return False
+    slot = Slot.of(tool.parameters).child(place[1])
+    return (slot.child(int(place[2])) if place[2] else slot).takes_reference_only
 
 
 def _text(value: Any, reference: Reference) -> str:

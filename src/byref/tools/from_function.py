@@ -37,6 +37,7 @@ class FunctionSignature:
                 self._contexts.append(parameter.name)
             else:
                 fields[parameter.name] = _field(parameter, notes.get(parameter.name))
+        self.portable = not self._contexts
         self._compile(name, fields, open_ended)
 
     def _compile(self, name: str, fields: dict[str, Any], open_ended: bool) -> None:
@@ -56,6 +57,7 @@ class FunctionSignature:
             schema = self.parameters["properties"][parameter]
             if "pattern" in schema and found[0].__name__ not in schema["description"]:  # a note replaced it
                 schema["description"] += f" (a reference to a {found[0].__name__})"
+        self.only_checked = {p for p in self.reference_only if "Validator(" not in repr(fields[p])}
         self._names = list(self.parameters["properties"])
 
     def validate(self, arguments: dict[str, Any], *, from_json: bool) -> dict[str, Any]:
@@ -73,7 +75,9 @@ class FunctionSignature:
     def _explain(self, fault: Any) -> str:
         given = fault["input"]
         got = (
-            f"{given!r:.60}" if type(given) in SCALARS or type(given) is str else f"a {type(given).__name__}"
+            f"{given!r:.60}"
+            if type(given) in SCALARS or type(given) is str
+            else f"a {given.__class__.__name__}"
         )
         if fault["type"] == "missing":
             return "required, but missing"

@@ -27,11 +27,14 @@ _SUBSCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf",
 
 
 class SchemaSignature:
+    portable = False  # its function is often a connection to where the tool really is
+
     def __init__(self, name: str, schema: Any) -> None:
         import jsonschema_rs
 
         self.description = ""
         self.reference_only: dict[str, tuple[type, ...]] = {}
+        self.only_checked: set[str] = set()
         try:
             self.parameters = _object_schema(schema)
             self._validator = jsonschema_rs.validator_for(self.parameters, retriever=_never_fetch)

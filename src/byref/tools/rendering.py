@@ -8,6 +8,7 @@ from msgspec import Struct
 from byref.jsonform import SCALARS, NoJsonForm, encodable, to_json, to_text
 from byref.messages import Content, ToolResponse
 from byref.refs.previews import preview
+from byref.refs.remote import Remote
 from byref.refs.sizes import estimate, text_size
 
 INLINE_LIMIT = 8_000  # characters; past this, with references on, the model sees a preview
@@ -30,6 +31,8 @@ def show(value: Any, inline_limit: int | None) -> Shown:
             for block in value.content
         ]
         return Shown(blocks, size=estimate(value.content)[0])
+    if isinstance(value, Remote):
+        return Shown(value.preview, hidden=max(value.characters - len(value.preview), 0))
     kind = type(value)
     # A value that will be cut is still written out, unless that would take long.
     limit = CUT_LIMIT * 20 if inline_limit is None else inline_limit

@@ -45,6 +45,8 @@ class Signature(Protocol):
     description: str
     parameters: Schema
     reference_only: dict[str, tuple[type, ...]]  # the classes that a parameter takes by reference alone
+    only_checked: set[str]  # those of them that no validator of the user's looks into
+    portable: bool  # a call needs nothing but its arguments, so it can run in another process
 
     def validate(self, arguments: dict[str, Any], *, from_json: bool) -> dict[str, Any]:
         """The arguments as the function takes them. Raises `BadArguments`."""

@@ -228,6 +228,11 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
     return made
 
 
+class _Kept(list[Tool]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, ()  # a function that is pickled by value, as for Ray, leaves its tool behind
+
+
 def as_tool(item: Any) -> Tool:
     """A tool from a `Tool`, a callable, or a definition in the shape of any provider or of MCP."""
     if isinstance(item, Tool):
@@ -239,14 +244,14 @@ def as_tool(item: Any) -> Tool:
         )
         return FunctionTool(spec.get("name"), spec.get("description"), schema, bool(spec.get("strict")))
     # The function holds its own tool, so that a new chat costs a lookup and the two are freed together.
-    known = item.__dict__.get("_byref_tool") if inspect.isfunction(item) else None
-    if known is not None and known.function is item:  # `functools.wraps` copies it to wrappers
-        return known  # type: ignore[no-any-return]
+    known: _Kept | None = item.__dict__.get("_byref_tool") if inspect.isfunction(item) else None
+    if known and known[0].function is item:  # `functools.wraps` copies it to wrappers
+        return known[0]
     made = tool(item)
     if not isinstance(made, Tool):
         raise UsageError(f"{item!r:.80} still needs its parameter 'self'. Take the method from an instance.")
     if inspect.isfunction(item):
-        item.__dict__["_byref_tool"] = made
+        item.__dict__["_byref_tool"] = _Kept([made])
     return made
 
 
