@@ -1,0 +1,61 @@
+"""`byref mcp`: serves tools to an MCP client over stdio."""
+
+import os
+import sys
+import threading
+from pathlib import Path
+from typing import Annotated, TextIO
+
+import typer
+
+from byref.tools.rendering import INLINE_LIMIT
+
+EXIT_SECONDS = 10
+
+
+def command(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(help="Python files, tool files, folders of them, and mcpServers JSON files."),
+    ],
+    inline_limit: Annotated[
+        int, typer.Option(min=1, help="Show a result of more characters than this as a preview.")
+    ] = INLINE_LIMIT,
+    record: Annotated[
+        bool, typer.Option(help="Record the calls, for `byref runs` and `byref serve`.")
+    ] = True,
+) -> None:
+    """Serve tools over MCP on stdio, with previews and references."""
+    from byref import bridge
+    from byref.sources.load import tools_from
+    from byref.sources.mcp.toolset import require_sdk
+
+    require_sdk()
+    from byref.sources.mcp.gateway import Gateway
+    from byref.sources.mcp.server import serve
+
+    requests, responses = _take_stdio()
+    gateway = Gateway([tools_from(path) for path in paths], inline_limit=inline_limit, record=record)
+    if requests.isatty():
+        print(f"Serving {len(gateway.setup.tools)} tools on stdio, for an MCP client. Ctrl-C ends it.")
+
+    async def serve_and_leave() -> None:
+        try:
+            await serve(gateway, requests, responses)
+        finally:  # a tool that hangs on the main thread must not keep us here once the client has gone
+            deadline = threading.Timer(EXIT_SECONDS, os._exit, [1])
+            deadline.daemon = True
+            deadline.start()
+
+    bridge.run(serve_and_leave())
+
+
+def _take_stdio() -> tuple[TextIO, TextIO]:
+    """Keep both streams for the protocol. Tools, from their import on, print to stderr and read nothing."""
+    requests = os.fdopen(os.dup(0), encoding="utf-8", errors="replace")
+    responses = os.fdopen(os.dup(1), "w", encoding="utf-8", newline="\n")
+    with Path(os.devnull).open() as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return requests, responses

@@ -1,0 +1,71 @@
+"""The Model Context Protocol, in both directions. The SDK is imported only when a server is used."""
+
+import os
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from byref.errors import UsageError
+from byref.sources.mcp.config import CALL_SECONDS, START_SECONDS, read_config, to_server
+from byref.sources.mcp.toolset import McpTools, connect
+
+__all__ = ["McpTools", "mcp_tools", "tools_from_config"]
+
+PathLike = str | os.PathLike[str]
+
+
+def mcp_tools(
+    command_or_url: PathLike | Sequence[PathLike],
+    *,
+    include: Collection[str] | None = None,
+    exclude: Collection[str] = (),
+    prefix: str = "",
+    trusted: bool = False,
+    approve: bool | Collection[str] = False,
+    concurrent: bool | None = None,
+    headers: Mapping[str, str] | None = None,
+    env: Mapping[str, str] | None = None,
+    cwd: PathLike | None = None,
+    timeout: float = CALL_SECONDS,
+    start_timeout: float = START_SECONDS,
+) -> McpTools:
+    """The tools of an MCP server, given its command or its URL. They serve any `Chat` or `AsyncChat`.
+
+    The connection ends when the tools are closed or no longer in use. `include`, `exclude` and `approve`
+    take the server's own names for its tools. Its `readOnlyHint` counts only if it is `trusted`.
+    """
+    settings = {
+        **_address(command_or_url),
+        "include": include,
+        "exclude": exclude,
+        "prefix": prefix,
+        "trusted": trusted,
+        "approve": approve,
+        "concurrent": concurrent,
+        "headers": dict(headers or {}),
+        "env": dict(env or {}),
+        "cwd": cwd and os.fspath(cwd),
+        "timeout": timeout,
+        "start_timeout": start_timeout,
+    }
+    return connect([to_server(settings, "mcp_tools")])
+
+
+def tools_from_config(path: PathLike) -> McpTools:
+    """The tools of all servers in an `mcpServers` JSON file, named SERVER__tool."""
+    return connect(read_config(Path(path)))
+
+
+def _address(target: PathLike | Sequence[PathLike]) -> dict[str, object]:
+    if isinstance(target, os.PathLike):
+        words = [os.fspath(target)]
+    elif not isinstance(target, str):
+        words = [str(word) for word in target]
+    elif target.lower().startswith(("http://", "https://")):
+        return {"url": target}
+    else:
+        try:
+            words = shlex.split(target.replace("\\", "\\\\") if os.name == "nt" else target)
+        except ValueError as error:
+            raise UsageError(f"Cannot split the server's command: {error}. Give it as a list.") from None
+    return {"command": words[0] if words else "", "args": words[1:]}

@@ -1,0 +1,196 @@
+"""The client's side of one server. Sessions live on the background loop, so any thread or loop can call."""
+
+import asyncio
+import atexit
+import contextlib
+import math
+from contextvars import Context
+from typing import Any
+
+import anyio
+import httpx2
+import mcp_types
+import msgspec
+from mcp import Client
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+
+from byref import __version__, bridge
+from byref.errors import UsageError
+from byref.sources.mcp.config import Server
+from byref.sources.mcp.content import to_value
+from byref.sources.mcp.transports import Http, Stdio, log
+
+MAX_PAGES = 1_000
+EXIT_SECONDS = 8  # the SDK asks a server to end, then tells it to, then kills it
+
+
+class Session:
+    """One run of a server. Its task holds the SDK's client, which must be entered and left in one task."""
+
+    def __init__(self, server: Server) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.ended = False
+        self._server = server
+        self._transport = Http(server) if server.url else Stdio(server, self.end)
+        self._client: Client | None = None
+        self._failure = "it ended without an answer"
+        self._settled = asyncio.Event()
+        self._leave = asyncio.Event()
+        # The SDK shields its clean-up from anyio's cancellation, but not from asyncio's.
+        self._starting = anyio.CancelScope(deadline=self.loop.time() + server.start_timeout)
+        self.task = self.loop.create_task(self._hold(), context=Context())
+        _sessions.add(self)
+        self.task.add_done_callback(lambda _: _sessions.discard(self))
+
+    async def _hold(self) -> None:
+        try:
+            with self._starting:
+                async with Client(
+                    self._transport.open(),
+                    client_info=mcp_types.Implementation(name="byref", version=__version__),
+                    validate_tool_results=False,  # the call has had its effect, so any result beats an error
+                    cache=None,
+                ) as self._client:
+                    self._starting.deadline = math.inf
+                    self._settled.set()
+                    await self._leave.wait()
+            if self.loop.time() >= self._starting.deadline:
+                self._failure = f"no answer within {self._server.start_timeout:g} s (start_timeout)"
+        except Exception as error:
+            self._failure = _cause(error) or self._failure
+        finally:
+            self.ended = True
+            self._settled.set()
+
+    async def client(self) -> Client:
+        await self._settled.wait()
+        if self._client is None:
+            raise await self.error(f"did not start: {self._failure}.")
+        return self._client
+
+    async def error(self, what: str) -> ConnectionError:
+        """The server's own output goes into a note: that reaches logs and records, but never a model."""
+        error = ConnectionError(f"The MCP server {self._server.name} {what}")
+        if evidence := await self._transport.evidence():
+            error.add_note(evidence)
+        return error
+
+    def end(self) -> None:
+        """Safe on any thread, and in the garbage collector."""
+        self.ended = True
+        self.loop.call_soon_threadsafe(self._end)
+
+    def _end(self) -> None:
+        self._leave.set()
+        if self._client is None:
+            self._starting.cancel()
+
+
+_sessions: set[Session] = set()
+
+
+async def _end_all(sessions: list[Session]) -> None:
+    own = [session for session in sessions if bridge.on_thread_of(session.loop)]  # not a forked parent's
+    for session in own:
+        session.end()
+    if own:
+        await asyncio.wait([session.task for session in own], timeout=EXIT_SECONDS)
+
+
+@atexit.register
+def _end_at_exit() -> None:
+    if _sessions:
+        with contextlib.suppress(TimeoutError):
+            ending = asyncio.run_coroutine_threadsafe(_end_all(list(_sessions)), bridge.background_loop())
+            ending.result(EXIT_SECONDS)
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, ConnectionClosedError):
+        return _cause(error.__cause__) if error.__cause__ else ""
+    if isinstance(error, httpx2.HTTPStatusError):  # its text quotes the URL, which can hold a key
+        return "it refused the connection"
+    return repr(str(error)[:500].rstrip(".") or type(error).__name__)[1:-1]
+
+
+class Connection:
+    """Held by the server's tools. A session that has ended is replaced at the next call."""
+
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self._session: Session | None = None
+        self._closed = False
+
+    def _current(self) -> Session:
+        if self._closed:
+            raise UsageError(f"The connection to the MCP server {self.server.name} was closed.")
+        session = self._session
+        if session is None or session.ended or not bridge.on_thread_of(session.loop):
+            if session is not None:
+                log.info("Connecting to the MCP server %s again", self.server.name)
+            session = self._session = Session(self.server)
+        return session
+
+    async def list_tools(self) -> list[mcp_types.Tool]:
+        session = self._current()
+        try:
+            client = await session.client()
+            try:
+                return await bridge.within(self.server.start_timeout, _all_pages(client))
+            except Exception as error:
+                session.end()
+                raise await session.error(f"did not list its tools: {_cause(error) or 'it ended'}.") from None
+        except ConnectionError as error:
+            raise UsageError(" ".join([str(error), *getattr(error, "__notes__", ())])) from None
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> Any:
+        msgspec.json.encode(arguments)  # half a surrogate pair must fail this call, not the SDK's writer
+        loop, calling = bridge.background_loop(), self._call(name, arguments)
+        if bridge.on_thread_of(loop):
+            return to_value(await calling)
+        return to_value(await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(calling, loop)))
+
+    async def _call(
+        self, name: str, arguments: dict[str, Any], again: bool = False
+    ) -> mcp_types.CallToolResult:
+        session = self._current()
+        client = await session.client()
+        try:
+            return await client.call_tool(name, arguments)
+        except SessionNotFoundError:  # the server has restarted, and refused the call without running it
+            session.end()
+            if again:
+                raise
+            return await self._call(name, arguments, again=True)
+        except ConnectionClosedError as error:
+            if isinstance(error.__cause__, httpx2.ConnectError):
+                raise await session.error("cannot be reached, so the call did not run.") from error
+            if self.server.url and self.server.type != "sse":  # other calls have connections of their own
+                raise await session.error("dropped the call, so its outcome is unknown.") from error
+            session.end()
+            raise await session.error(
+                "ended during the call, so its outcome is unknown. The next call starts it afresh."
+            ) from None
+
+    async def close(self) -> None:
+        self._closed = True
+        await _end_all([self._session] if self._session else [])
+
+    def __del__(self) -> None:
+        if self._session is not None and not self._session.ended:
+            self._session.end()
+
+
+async def _all_pages(client: Client) -> list[mcp_types.Tool]:
+    tools: list[mcp_types.Tool] = []
+    cursor = None
+    if client.server_capabilities.tools is None:  # a server of resources or prompts alone
+        return tools
+    for _ in range(MAX_PAGES):
+        page = await client.list_tools(cursor=cursor)
+        tools += page.tools
+        if not (cursor := page.next_cursor):
+            return tools
+    raise UsageError(f"the list goes on past {MAX_PAGES:,} pages")

@@ -1,0 +1,125 @@
+"""Serves a gateway to one MCP client, and asks the client's user about calls that need approval."""
+
+import secrets
+from collections.abc import AsyncIterator
+from typing import Any, TextIO
+
+import anyio
+import mcp_types
+from mcp import MCPError
+from mcp.server import Server, ServerRequestContext
+from mcp.server.stdio import stdio_server
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from byref import __version__, bridge
+from byref.loop.hooks import Deny
+from byref.loop.round import Round
+from byref.refs.schema import widen
+from byref.sources.mcp.content import to_blocks
+from byref.sources.mcp.gateway import NOTE, Gateway, answer
+from byref.tools.rendering import INLINE_LIMIT, show
+
+MAX_QUESTIONS = 100  # that wait for an answer; a client need not ever give one
+
+_FORM = {
+    "type": "object",
+    "properties": {"allow": {"type": "boolean", "title": "Allow this call", "default": False}},
+    "required": ["allow"],
+}
+_CAN_ASK = mcp_types.ClientCapabilities(
+    elicitation=mcp_types.ElicitationCapability(form=mcp_types.FormElicitationCapability())
+)
+
+
+class _Handlers:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._asked: dict[str, Round] = {}
+
+    async def list_tools(self, context: Any, params: Any) -> mcp_types.ListToolsResult:
+        return mcp_types.ListToolsResult(
+            tools=[
+                mcp_types.Tool(
+                    name=tool.name,
+                    description=tool.description,
+                    input_schema=widen(tool.parameters),  # clients hold their models to it
+                    annotations=mcp_types.ToolAnnotations(read_only_hint=tool.read_only),
+                )
+                for tool in self._gateway.setup.tools.values()
+            ]
+        )
+
+    async def call_tool(
+        self, context: ServerRequestContext[Any], params: mcp_types.CallToolRequestParams
+    ) -> mcp_types.CallToolResult | mcp_types.InputRequiredResult:
+        decision: bool | Deny | None = None
+        if params.request_state is None:
+            round_ = self._gateway.begin(params.name, params.arguments or {})
+        elif params.request_state in self._asked:
+            round_ = self._asked.pop(params.request_state)  # what runs is what was shown, and only once
+            decision = _allows((params.input_responses or {}).get("approval"))
+        else:
+            raise MCPError(
+                mcp_types.INVALID_PARAMS, "That approval is used or has expired. Call the tool anew."
+            )
+        while not await self._gateway.run(round_, decision):
+            if not context.session.check_client_capability(_CAN_ASK):
+                decision = Deny("It needs approval, and this MCP client cannot ask its user for that.")
+            elif context.protocol_version in MODERN_PROTOCOL_VERSIONS:
+                return self._ask_by_result(round_)
+            else:
+                decision = await _ask_by_request(context, round_)
+        return mcp_types.CallToolResult(
+            content=to_blocks(answer(round_)), is_error=round_.jobs[0].failure is not None
+        )
+
+    def _ask_by_result(self, round_: Round) -> mcp_types.InputRequiredResult:
+        """Since protocol 2026-07-28 a server sends no requests. The client calls again, with the answer."""
+        if len(self._asked) == MAX_QUESTIONS:
+            del self._asked[next(iter(self._asked))]
+        token = secrets.token_urlsafe()
+        self._asked[token] = round_
+        form = mcp_types.ElicitRequestFormParams(message=_question(round_), requested_schema=_FORM)
+        return mcp_types.InputRequiredResult(
+            input_requests={"approval": mcp_types.ElicitRequest(params=form)}, request_state=token
+        )
+
+
+async def _ask_by_request(context: ServerRequestContext[Any], round_: Round) -> bool:
+    try:
+        return _allows(await context.session.elicit_form(_question(round_), _FORM, context.request_id))
+    except MCPError:
+        return False
+
+
+def _question(round_: Round) -> str:
+    call = round_.view(round_.jobs[0])
+    # One by one, so that a long argument's preview cannot hide the others.
+    lines = [str(show({name: value}, INLINE_LIMIT).content) for name, value in call.arguments.items()]
+    return "\n".join([f"Allow this call to {call.name}?", *lines])
+
+
+def _allows(response: object) -> bool:
+    if not isinstance(response, mcp_types.ElicitResult) or response.action != "accept":
+        return False
+    return (response.content or {}).get("allow") is True
+
+
+async def _lines(file: TextIO) -> AsyncIterator[str]:
+    # The SDK's own reader cannot be cancelled, so Ctrl-C would wait for the client's next line.
+    while line := await bridge.in_worker(file.readline):
+        yield line
+
+
+async def serve(gateway: Gateway, requests: TextIO, responses: TextIO) -> None:
+    """Serve until the client closes `requests`."""
+    handlers = _Handlers(gateway)
+    server = Server(
+        "byref",
+        version=__version__,
+        instructions=NOTE,
+        on_list_tools=handlers.list_tools,
+        on_call_tool=handlers.call_tool,
+    )
+    async with stdio_server(_lines(requests), anyio.wrap_file(responses)) as (read, write):  # type: ignore[arg-type]
+        await server.run(read, write, server.create_initialization_options())

@@ -1,0 +1,110 @@
+"""Makes tools of what MCP servers list."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import warnings
+from collections.abc import Iterable
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, Self
+
+from byref import bridge
+from byref.errors import UsageError, missing_extra
+from byref.sources.mcp.config import Server
+from byref.tools.tool import FunctionTool, Tool
+
+if TYPE_CHECKING:
+    import mcp_types
+
+    from byref.sources.mcp.connection import Connection
+
+MAX_NAME = 128
+
+
+class McpTools(list[Tool]):
+    """A list of tools. To end their servers at a known time, call `close` or use it in a `with` block."""
+
+    def __init__(self, tools: Iterable[Tool] = (), connections: Iterable[Connection] = ()) -> None:
+        super().__init__(tools)
+        self._connections = list(connections)
+
+    def close(self) -> None:
+        bridge.run(_close(self._connections))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def require_sdk() -> None:
+    if find_spec("mcp_types") is None:  # a part of the SDK since its version 2
+        raise missing_extra("mcp", "MCP")
+
+
+def connect(servers: list[Server]) -> McpTools:
+    """Start the servers side by side. If one fails, none is left running."""
+    require_sdk()
+    from byref.sources.mcp.connection import Connection
+
+    if bridge.on_thread_of(bridge.background_loop()):
+        raise UsageError("In an async tool or hook, use: await asyncio.to_thread(mcp_tools, ...)")
+    connections = [Connection(server) for server in servers]
+    tools = McpTools((), connections)
+    try:
+        for connection, listed in zip(connections, bridge.run(_list_all(connections)), strict=True):
+            tools += _chosen(connection, listed)
+    except BaseException:
+        tools.close()
+        raise
+    return tools
+
+
+async def _list_all(connections: list[Connection]) -> list[list[mcp_types.Tool]]:
+    return await asyncio.gather(*(connection.list_tools() for connection in connections))
+
+
+async def _close(connections: list[Connection]) -> None:
+    await asyncio.gather(*(connection.close() for connection in connections))
+
+
+def _chosen(connection: Connection, listed: list[mcp_types.Tool]) -> list[Tool]:
+    server = connection.server
+    by_name = {entry.name: entry for entry in listed}
+    # A misspelt name under `approve` would leave the real tool unguarded.
+    named = {*(server.include or ()), *(() if isinstance(server.approve, bool) else server.approve)}
+    if unknown := named - by_name.keys():
+        raise UsageError(
+            f"The MCP server {server.name} has no tool {min(unknown)!r}. It has: {list(by_name)!r:.4000}"
+        )
+    tools = []
+    for name, entry in by_name.items():
+        if name in server.exclude or (server.include is not None and name not in server.include):
+            continue
+        try:
+            tools.append(_tool(connection, entry))
+        except UsageError as error:
+            if server.include is not None:
+                raise
+            warnings.warn(f"A tool of the MCP server {server.name} is left out: {error!r}", stacklevel=4)
+    return tools
+
+
+def _tool(connection: Connection, entry: mcp_types.Tool) -> Tool:
+    server = connection.server
+
+    async def call(**arguments: Any) -> Any:
+        return await connection.call(entry.name, arguments)
+
+    return FunctionTool(
+        re.sub(r"[^\w.-]", "_", server.prefix + entry.name)[:MAX_NAME],
+        entry.description or entry.title,
+        entry.input_schema,
+        function=call,
+        read_only=server.trusted and bool(entry.annotations and entry.annotations.read_only_hint),
+        approve=server.approve if isinstance(server.approve, bool) else entry.name in server.approve,
+        concurrent=server.concurrent,
+        timeout=server.timeout,
+    )

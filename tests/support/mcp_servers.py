@@ -1,0 +1,55 @@
+"""MCP servers for tests: one of our own, and the reference servers that `make test` installs."""
+
+import json
+import os
+import sys
+import time
+
+import psutil
+
+from support.needs import ROOT, lacking, program
+
+SAMPLE = [sys.executable, str(ROOT / "tests" / "mcp" / "sample_server.py")]
+INSTALLED = ROOT / ".envs" / "mcp-servers"
+
+
+def _installed(path):
+    return str(INSTALLED / path) if (INSTALLED / path).exists() else lacking(f"the MCP server {path}")
+
+
+def filesystem_server(folder):
+    script = _installed("node_modules/@modelcontextprotocol/server-filesystem/dist/index.js")
+    return [program("node"), script, str(folder)]
+
+
+def git_server():
+    program("git")
+    return [_installed("git/Scripts/mcp-server-git.exe" if os.name == "nt" else "git/bin/mcp-server-git")]
+
+
+def entry(command, **settings):
+    return {"command": command[0], "args": command[1:], **settings}
+
+
+def write_config(path, **servers):
+    path.write_text(json.dumps({"mcpServers": servers}))
+    return path
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 40
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return outcome
+
+
+def has_ended(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def byref_mcp(*arguments):
+    return [sys.executable, "-m", "byref", "mcp", *map(str, arguments)]
