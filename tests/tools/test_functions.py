@@ -202,6 +202,18 @@ def test_defaults_are_the_functions_own():
     assert tool(query).invoke({}) == (connection, float("inf"))
 
 
+def test_a_quoted_annotation_can_name_a_local_class():
+    @dataclass
+    class Local:
+        n: int
+
+    @tool
+    def take(item: "list[Local]"):
+        return item
+
+    assert take.invoke({"item": [{"n": 1}]}) == [Local(1)]
+
+
 class Shape(Protocol):
     def area(self) -> float: ...
 

@@ -283,6 +283,7 @@ class BaseChat:
             return contextlib.nullcontext()
         from byref.record.chats import recording
 
+        self._record_memo["hist"] = self.hist  # requests may show only a compacted view of it
         return recording(self._record_memo, explicit)
 
     def __repr__(self) -> str:

@@ -71,6 +71,7 @@ class Steps:
         listener = self if self._outlet is not None or self._may_start_early else None
         reply = self._sent = await request.model.complete(request, listener)
         self.usage += reply.usage
+        self._conversation.usage += reply.usage  # now, so that a checkpoint has it
         self._emit(ReplyFinished(reply, self.count, self._first_token_at, time.time()))
         return reply
 

@@ -96,11 +96,11 @@ class Turn:
                 conversation.withdraw(len(self._unanswered))  # else sending it again would say it twice
             raise
         finally:
-            usage = self._steps.usage + Usage(saved_tokens=self._saved_tokens)
-            conversation.usage += usage
+            saved = Usage(saved_tokens=self._saved_tokens)
+            conversation.usage += saved
             if conversation.round is not None:
                 conversation.round.emit, conversation.round.gate = ignore, None
-        reply = reply.replace(usage=usage)
+        reply = reply.replace(usage=self._steps.usage + saved)
         self._emit(TurnFinished(reply))
         return reply
 

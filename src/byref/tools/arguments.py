@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from typing import Any, Self
 
 from byref import bridge
@@ -33,7 +33,7 @@ class Resolved:
         self._marked = marked
         self._references = references
         self.parts = parts
-        self.iterators = [ref for ref in references if isinstance(parts[str(ref)], Iterator)]
+        self.iterators = [ref for ref in references if isinstance(parts[str(ref)], Iterator | AsyncIterator)]
 
     @classmethod
     async def of(

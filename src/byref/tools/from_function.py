@@ -3,6 +3,7 @@
 import functools
 import inspect
 import sys
+import types
 import typing
 from collections.abc import Callable
 from inspect import Parameter
@@ -131,6 +132,7 @@ def _parameters(tool_name: str, function: Callable[..., Any]) -> list[Parameter]
     )
     if fixed and any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values()):
         parameters = {n: p for n, p in parameters.items() if p.kind is not Parameter.VAR_KEYWORD}  # type: ignore[assignment]
+    local_names = _locals_around(source)
     found = []
     for name, parameter in parameters.items():
         if parameter.kind is Parameter.VAR_POSITIONAL:
@@ -138,7 +140,7 @@ def _parameters(tool_name: str, function: Callable[..., Any]) -> list[Parameter]
         if name in fixed:
             continue
         try:
-            found.append(parameter.replace(annotation=_evaluated(parameter.annotation, scope)))
+            found.append(parameter.replace(annotation=_evaluated(parameter.annotation, scope, local_names)))
         except Exception as error:
             raise UsageError(
                 f"The annotation of parameter {name!r} of tool {tool_name} cannot be evaluated: {error}. "
@@ -147,11 +149,20 @@ def _parameters(tool_name: str, function: Callable[..., Any]) -> list[Parameter]
     return found
 
 
-def _evaluated(annotation: Any, scope: dict[str, Any]) -> Any:
+def _locals_around(source: Any) -> dict[str, Any]:
+    """For a nested function, the names of the function around it, which a quoted annotation may use."""
+    outer = getattr(source, "__qualname__", "").rpartition(".<locals>")[0]
+    frame = inspect.currentframe() if outer else None
+    while frame is not None and frame.f_code.co_qualname != outer:
+        frame = frame.f_back
+    return {} if frame is None else dict(frame.f_locals)
+
+
+def _evaluated(annotation: Any, scope: dict[str, Any], local_names: dict[str, Any]) -> Any:
     if annotation is Parameter.empty:
         return Any
-    holder = type("Holder", (), {"__annotations__": {"it": annotation}})
-    return typing.get_type_hints(holder, scope, {}, include_extras=True)["it"]
+    holder = types.SimpleNamespace(__annotations__={"it": annotation})
+    return typing.get_type_hints(holder, scope, local_names, include_extras=True)["it"]
 
 
 def _is_context(annotation: Any) -> bool:

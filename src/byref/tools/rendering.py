@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from byref.jsonform import SCALARS, NoJsonForm, encodable, to_json, to_text
+from byref.jsonform import SCALARS, encodable, to_json, to_text
 from byref.messages import Content, ToolResponse
 from byref.refs.previews import preview
 from byref.refs.remote import Remote
@@ -43,7 +43,7 @@ def show(value: Any, inline_limit: int | None) -> Shown:
             text = to_json(value)
         else:
             text = to_text(value) if text_size(value, 2 * limit) <= 2 * limit else None
-    except NoJsonForm:
+    except Exception:  # no JSON form, or a broken one. The tool has run, so this must not fail its call
         text = None
     if text is not None and inline_limit is None:
         return Shown(cut(text, CUT_LIMIT))
