@@ -1,0 +1,204 @@
+"""`Model`: one request, no memory, runs nothing."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+from byref import bridge
+from byref.errors import UsageError
+from byref.messages import Chunk, Reply, ToolChoice, to_messages
+from byref.models.checks import ReplyCheck
+from byref.models.providers import Provider, check_protocol
+from byref.models.request import Listener, Request
+from byref.models.settings import check_settings, merged
+
+if TYPE_CHECKING:
+    from byref.models.remote import Remote
+    from byref.tools.tool import Tool
+
+
+class _Overrides:
+    """Process-wide switches, for `byref.testing`."""
+
+    model: Model | None = None  # answers in place of every model
+    forbid = False  # real back ends refuse
+
+
+overrides = _Overrides()
+
+
+class Model:
+    """A language model, by name ("claude-sonnet-4-5", "ollama/qwen3", "local") or at a `base_url`.
+
+    `timeout` is the longest silence, in seconds; one attempt may take ten times that in all. `settings`
+    (max_tokens, temperature, reasoning_effort, ...) apply to every request that does not set its own.
+    For a back end of your own, subclass this and write `respond`.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | Callable[[], str | Awaitable[str]] | None = None,
+        protocol: str | None = None,
+        provider: str | Provider | None = None,
+        headers: Mapping[str, str] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+        timeout: float = 600,
+        max_retries: int = 2,
+        **settings: Any,
+    ) -> None:
+        if not isinstance(model, str) or not model.strip():
+            raise UsageError(f'A model needs a name, such as "claude-sonnet-4-5" or "local", not {model!r}.')
+        if base_url is not None and not str(base_url).lower().startswith(("http://", "https://")):
+            raise UsageError("base_url must start with http:// or https://.")
+        if not (api_key is None or isinstance(api_key, str) or callable(api_key)):
+            raise UsageError("api_key must be a string, or a function that returns one.")
+        if not isinstance(timeout, int | float) or not 0 < timeout < float("inf"):
+            raise UsageError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
+        if not isinstance(max_retries, int) or max_retries < 0:
+            raise UsageError(f"max_retries must be a whole number, 0 or more, not {max_retries!r}.")
+        if protocol is not None:
+            check_protocol(protocol)
+        self.name = model.strip()
+        self.settings = check_settings({**settings, "extra_body": extra_body})
+        self.tools: tuple[Tool, ...] = ()
+        self._bound: dict[str, Any] = {}
+        self._remote: Remote | None = None
+        self._access: dict[str, Any] = {
+            "base_url": base_url and str(base_url),
+            "api_key": api_key,
+            "protocol": protocol,
+            "provider": provider,
+            "headers": dict(headers or {}),
+            "timeout": timeout,
+            "max_retries": max_retries,
+        }
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_remote": None}
+
+    async def respond(self, request: Request, listener: Listener | None) -> Reply:
+        """Answer one request. If there is a listener, it may be given chunks on the way."""
+        if overrides.forbid:
+            raise UsageError(
+                f"Real models are forbidden here, and {self.name!r} is one. Use a ScriptedModel."
+            )
+        if self._remote is None:
+            if self.name.partition("/")[0] == "local" and not self._access["base_url"]:
+                from byref.models import local
+
+                return await local.respond(self.name, request, listener)
+            from byref.models.remote import Remote
+
+            self._remote = Remote(self.name, **self._access)
+        return await self._remote.respond(request, listener)
+
+    async def complete(self, request: Request, listener: Listener | None = None) -> Reply:
+        """`respond`, with this model's settings, unique call ids, and a `problem` on calls that must not run."""
+        if request.settings:
+            request = request.replace(settings=merged(self.settings, check_settings(request.settings)))
+        elif self.settings:
+            request = request.replace(settings=self.settings)
+        if request.tool_choice:
+            _check_choice(request.tool_choice, request.tools)
+        check = ReplyCheck(request, listener)
+        reply = await (overrides.model or self).respond(request, None if listener is None else check)
+        if not isinstance(reply, Reply):
+            raise UsageError(f"{type(self).__name__}.respond must return a Reply, not {reply!r:.80}.")
+        return check.settle(reply)
+
+    def bind_tools(
+        self,
+        tools: Iterable[Any],
+        *,
+        tool_choice: ToolChoice | str | Mapping[str, Any] | None = None,
+        parallel_tool_calls: bool | None = None,
+    ) -> Self:
+        """A new model that offers these tools in every request that names none of its own."""
+        bound = copy.copy(self)
+        bound.tools = _as_tools(tools)
+        bound._bound = {"tool_choice": tool_choice, "parallel_tool_calls": parallel_tool_calls}
+        return bound
+
+    def invoke(self, messages: Any, **options: Any) -> Reply:
+        """Make one request. `options` are tools, tool_choice, parallel_tool_calls, system and settings."""
+        request = self._request(messages, **options)
+        return bridge.run(self.complete(request))
+
+    __call__ = invoke
+
+    async def ainvoke(self, messages: Any, **options: Any) -> Reply:
+        """`invoke`, under `await`."""
+        return await self.complete(self._request(messages, **options))
+
+    def stream(self, messages: Any, **options: Any) -> bridge.Stream[Chunk, Reply]:
+        """The reply in chunks, as it is written. The stream's `result` is the whole `Reply`."""
+        request = self._request(messages, **options)
+        return bridge.Stream(lambda outlet: self.complete(request, _Forwarder(outlet.send)))
+
+    def astream(self, messages: Any, **options: Any) -> bridge.AsyncStream[Chunk, Reply]:
+        """`stream`, for `async for`."""
+        request = self._request(messages, **options)
+        return bridge.AsyncStream(lambda outlet: self.complete(request, _Forwarder(outlet.send)))
+
+    def _request(
+        self,
+        messages: Any,
+        *,
+        tools: Iterable[Any] | None = None,
+        tool_choice: ToolChoice | str | Mapping[str, Any] | None = None,
+        parallel_tool_calls: bool | None = None,
+        system: str | None = None,
+        **settings: Any,
+    ) -> Request:
+        if not (history := to_messages(messages)):
+            raise UsageError("A request needs at least one message.")
+        if tools is None:
+            tool_choice = tool_choice or self._bound.get("tool_choice")
+        if parallel_tool_calls is None:
+            parallel_tool_calls = self._bound.get("parallel_tool_calls")
+        return Request(
+            model=self,
+            messages=[{"role": "system", "content": system}, *history] if system else history,
+            tools=self.tools if tools is None else _as_tools(tools),
+            tool_choice=ToolChoice.of(tool_choice) if tool_choice else None,
+            parallel_tool_calls=parallel_tool_calls,
+            settings=check_settings(settings),
+        )
+
+
+def _as_tools(tools: Iterable[Any]) -> tuple[Tool, ...]:
+    from byref.tools.tool import as_tools
+
+    return as_tools(tools)
+
+
+def _check_choice(choice: ToolChoice, tools: tuple[Tool, ...]) -> None:
+    if choice.type == "required" and not tools:
+        raise UsageError('tool_choice="required" needs at least one tool.')
+    if choice.name and all(tool.name != choice.name for tool in tools):
+        names = ", ".join(tool.name for tool in tools) or "none"
+        raise UsageError(f"tool_choice names {choice.name!r}, which is not offered. The tools are: {names}.")
+
+
+class _Forwarder:
+    """The listener behind a model's own stream."""
+
+    def __init__(self, send: Callable[[list[Chunk]], object]) -> None:
+        self._send = send
+        self._seen = False
+
+    def add(self, chunks: list[Chunk]) -> None:
+        if chunks:
+            self._seen = True
+            self._send(chunks)
+
+    def restart(self) -> bool:
+        return not self._seen

@@ -1,0 +1,187 @@
+"""The provider table: where each one is, and how it departs from its protocol."""
+
+import os
+from typing import Any, Literal
+
+from msgspec import Struct, structs
+
+from byref.errors import UsageError
+
+PROTOCOLS = ("openai-chat", "openai-responses", "anthropic", "gemini")
+
+
+def check_protocol(protocol: str) -> None:
+    if protocol not in PROTOCOLS:
+        raise UsageError(f"protocol must be one of {', '.join(PROTOCOLS)}, not {protocol!r}.")
+
+
+class Provider(Struct, frozen=True):
+    """One row of the table. `Model("NAME/MODEL")` picks it, and the variable NAME_BASE_URL moves it."""
+
+    name: str
+    base_url: str | None = None
+    protocol: str = "openai-chat"
+    key_variables: tuple[str, ...] = ()  # the first one that is set holds the key
+    key_required: bool = True
+    key_header: str | None = None  # None for the protocol's own
+    prefixes: tuple[str, ...] = ()  # of model names that need no "NAME/"
+    max_tokens_field: str = "max_tokens"
+    strict: bool = True  # takes strict schemas
+    enforces_schemas: bool = False  # holds the model to a schema that is not strict, too
+    forcing: Literal["named", "required", "ask"] = "named"  # the best that it offers to force a call
+    parallel_by_default: bool = True
+    reasoning_field: str | None = None  # required on every assistant turn with calls
+    stream_usage: bool = True  # takes `stream_options`
+    renames: tuple[tuple[str, str], ...] = ()  # of settings; a dot nests
+
+    def __post_init__(self) -> None:
+        check_protocol(self.protocol)
+        if not all(type(value) is tuple for value in (self.key_variables, self.prefixes, self.renames)):
+            raise UsageError('key_variables, prefixes and renames are tuples, such as ("MY_API_KEY",).')
+
+    @property
+    def url_variable(self) -> str:
+        return f"{self.name.upper().replace('-', '_')}_BASE_URL"
+
+    def replace(self, **changes: Any) -> "Provider":
+        return structs.replace(self, **changes)
+
+
+PROVIDERS: dict[str, Provider] = {}
+
+
+def add_provider(provider: Provider) -> None:
+    """Add a row to the table, or replace the one of that name."""
+    PROVIDERS[provider.name] = provider
+
+
+for _row in (
+    Provider(
+        "openai",
+        "https://api.openai.com/v1",
+        "openai-responses",
+        ("OPENAI_API_KEY",),
+        prefixes=("gpt-", "chatgpt-", "codex-", "o1", "o3", "o4", "ft:gpt-"),
+        max_tokens_field="max_completion_tokens",
+    ),
+    Provider(
+        "anthropic",
+        "https://api.anthropic.com",
+        "anthropic",
+        ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+        prefixes=("claude-",),
+    ),
+    Provider(
+        "gemini",
+        "https://generativelanguage.googleapis.com/v1beta",
+        "gemini",
+        ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        prefixes=("gemini-",),
+    ),
+    Provider(
+        "azure",
+        None,
+        "openai-responses",
+        ("AZURE_OPENAI_API_KEY",),
+        key_header="api-key",
+        max_tokens_field="max_completion_tokens",
+    ),
+    Provider(
+        "openrouter",
+        "https://openrouter.ai/api/v1",
+        key_variables=("OPENROUTER_API_KEY",),
+        renames=(("reasoning_effort", "reasoning.effort"),),
+    ),
+    Provider(
+        "groq",
+        "https://api.groq.com/openai/v1",
+        key_variables=("GROQ_API_KEY",),
+        max_tokens_field="max_completion_tokens",
+        enforces_schemas=True,
+    ),
+    Provider(
+        "mistral",
+        "https://api.mistral.ai/v1",
+        key_variables=("MISTRAL_API_KEY",),
+        prefixes=("mistral-", "ministral-", "magistral-", "codestral-", "devstral-", "pixtral-"),
+        stream_usage=False,
+        renames=(("seed", "random_seed"),),
+    ),
+    Provider(
+        "deepseek",
+        "https://api.deepseek.com",
+        key_variables=("DEEPSEEK_API_KEY",),
+        prefixes=("deepseek-",),
+        strict=False,
+        forcing="ask",
+        reasoning_field="reasoning_content",
+    ),
+    Provider("ollama", "http://localhost:11434/v1", key_required=False, strict=False, forcing="ask"),
+    Provider(
+        "ollama-cloud",
+        "https://ollama.com/v1",
+        key_variables=("OLLAMA_API_KEY",),
+        strict=False,
+        forcing="ask",
+    ),
+    Provider(
+        "vllm",
+        "http://localhost:8000/v1",
+        key_variables=("VLLM_API_KEY",),
+        key_required=False,
+        enforces_schemas=True,
+    ),
+    Provider(
+        "llamacpp",
+        "http://localhost:8080/v1",
+        key_variables=("LLAMA_API_KEY",),
+        key_required=False,
+        enforces_schemas=True,
+        forcing="required",
+        parallel_by_default=False,
+    ),
+):
+    add_provider(_row)
+
+_UNKNOWN = Provider("", key_required=False)
+
+
+def _named(provider: str | Provider) -> Provider:
+    if isinstance(provider, Provider):
+        return provider
+    if provider not in PROVIDERS:
+        raise UsageError(f"There is no provider {provider!r}. The providers are {', '.join(PROVIDERS)}.")
+    return PROVIDERS[provider]
+
+
+def _by_model(name: str) -> tuple[Provider, str]:
+    prefix, _, model = name.partition("/")
+    if model and prefix in PROVIDERS:
+        return PROVIDERS[prefix], model
+    # "deepseek-ai/X" is a hub's name and "mistral-small:24b" is Ollama's: neither is meant for the vendor.
+    if not model and (":" not in name or name.startswith("ft:")):
+        for row in PROVIDERS.values():
+            if name.startswith(row.prefixes):
+                return row, name
+    raise UsageError(
+        f"The model name {name!r} does not say who serves it. Write it as PROVIDER/MODEL, with one of "
+        f'{", ".join(PROVIDERS)}; or give base_url; or use "local".'
+    )
+
+
+def locate(
+    name: str, base_url: str | None, protocol: str | None, provider: str | Provider | None
+) -> tuple[Provider, str]:
+    """The row for a model, with the URL and protocol to use filled in, and the name to send."""
+    if base_url:
+        if provider is None:
+            rows = (row for row in PROVIDERS.values() if row.base_url == base_url.rstrip("/"))
+            row, protocol = next(rows, _UNKNOWN), protocol or "openai-chat"
+        else:
+            row = _named(provider)
+        row = row.replace(key_variables=(), key_required=False)  # those keys were not given for this URL
+    else:
+        row, name = _by_model(name) if provider is None else (_named(provider), name)
+        if not (base_url := os.environ.get(row.url_variable) or row.base_url):
+            raise UsageError(f"{row.name} has no fixed URL. Set {row.url_variable}, or give base_url.")
+    return row.replace(base_url=base_url, protocol=protocol or row.protocol), name

@@ -1,0 +1,258 @@
+"""The back end for models behind HTTP: keys, one attempt, and retries."""
+
+import asyncio
+import contextlib
+import inspect
+import os
+import random
+import re
+import time
+from collections.abc import Callable, Mapping
+from email.utils import parsedate_to_datetime
+from functools import lru_cache
+from importlib import import_module
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from byref import bridge
+from byref.errors import AuthError, ModelError, ProviderError, ReplyError, RequestError, UsageError
+from byref.messages import Reply
+from byref.models import http
+from byref.models.providers import Provider, locate
+from byref.models.request import Listener, Request
+from byref.models.wire.reader import Reader
+from byref.models.wire.writer import Prepared, Writer
+
+LONGEST_RETRY_WAIT = 120
+MAX_ERROR_SIZE = 1_000_000
+ATTEMPT_TIMEOUTS = 10  # how many times `timeout` one attempt may take, however busy the server keeps us
+
+_MODULES = {
+    "openai-chat": "chat",
+    "openai-responses": "responses",
+    "anthropic": "anthropic",
+    "gemini": "gemini",
+}
+_SECRET_HEADER = re.compile(r"key|auth|token|secret|cookie", re.IGNORECASE)
+_NOT_IN_HEADERS = re.compile(r"[^\t -~]")
+
+
+@lru_cache(maxsize=256)
+def _writer(provider: Provider, model: str) -> Writer:
+    module = import_module(f"byref.models.wire.{_MODULES[provider.protocol]}")
+    return module.WRITER(provider, model)  # type: ignore[no-any-return]
+
+
+class Remote:
+    """One model at one URL."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        base_url: str | None,
+        api_key: str | Callable[[], Any] | None,
+        protocol: str | None,
+        provider: str | Provider | None,
+        headers: Mapping[str, str],
+        timeout: float,
+        max_retries: int,
+    ) -> None:
+        self._provider, model = locate(name, base_url, protocol, provider)
+        base = _parse_url(self._provider.base_url or "")
+        self._writer = _writer(self._provider, model)
+        self._urls = [_endpoint(base, self._writer, stream) for stream in (False, True)]
+        self._api_key = api_key
+        self._headers = {name.lower(): value for name, value in headers.items()}
+        for header, value in self._headers.items():
+            if not isinstance(value, str) or _NOT_IN_HEADERS.search(header + value):
+                raise UsageError(f"The header {header!r} must be one line of ASCII text.")
+        self._timeout = timeout
+        self._max_retries = max_retries
+        self._options: dict[str, Any] = {
+            "allow_redirects": False,  # a redirect would carry the key to a host that it was not given for
+            "proxy": http.proxy_for(base),
+            "ssl": http.trust_for(base),
+            "timeout": aiohttp.ClientTimeout(
+                total=timeout * ATTEMPT_TIMEOUTS, sock_connect=min(timeout, 20), sock_read=timeout
+            ),
+        }
+
+    async def respond(self, request: Request, listener: Listener | None) -> Reply:
+        if request.memo is None:
+            request = request.replace(memo={})
+        stream = listener is not None
+        prepared = self._writer.prepare(request, stream)
+        retries = 0
+        while True:
+            key, key_header = await self._key()
+            headers = {"user-agent": "byref", **prepared.headers, **key_header, **self._headers}
+            try:
+                return await self._attempt(self._urls[stream], headers, prepared, listener)
+            except ModelError as error:
+                self._explain(error, self._urls[stream], key)
+                if self._writer.adapt(request, error):
+                    prepared = self._writer.prepare(request, stream)
+                    continue
+                wait = error.retry_after
+                if wait is None:
+                    wait = min(0.5 * 2**retries, 8) * random.uniform(0.75, 1)
+                if not error.retryable or retries >= self._max_retries or wait > LONGEST_RETRY_WAIT:
+                    raise
+                if listener is not None and not listener.restart():
+                    raise
+            retries += 1
+            await asyncio.sleep(wait)
+
+    async def _key(self) -> tuple[str, dict[str, str]]:
+        """The key, read anew for each attempt since keys rotate, and the header that carries it."""
+        key: Any = self._api_key
+        provider, source = self._provider, "api_key"
+        if callable(key):
+            key = await bridge.in_worker(key)  # token providers block
+            key = await key if inspect.isawaitable(key) else key
+            if not isinstance(key, str):
+                raise UsageError(f"The api_key function must return a string, not a {type(key).__name__}.")
+        elif key is None:
+            for source in provider.key_variables:
+                if key := os.environ.get(source):
+                    break
+        if not (key := (key or "").strip()):
+            if provider.key_required and provider.key_variables and not self._has_own_credentials():
+                variables = " or ".join(provider.key_variables)
+                raise AuthError(f"There is no key for {provider.name}. Set {variables}, or pass api_key.")
+            return "", {}
+        if not (key.isascii() and key.isprintable()):
+            raise AuthError(
+                f"{source} holds a line break or another character that no key has. Copy it again."
+            )
+        header = (
+            "authorization" if source.endswith("_TOKEN") else provider.key_header or self._writer.key_header
+        )
+        return key, {header.lower(): f"Bearer {key}" if header.lower() == "authorization" else key}
+
+    def _has_own_credentials(self) -> bool:
+        return any(map(_SECRET_HEADER.search, self._headers))
+
+    async def _attempt(
+        self, url: URL, headers: dict[str, str], prepared: Prepared, listener: Listener | None
+    ) -> Reply:
+        reader = self._writer.reader(prepared)
+        client = await http.session()
+        try:
+            async with client.post(
+                url, data=http.Body(prepared.body), headers=headers, **self._options
+            ) as response:
+                if response.status >= 300:
+                    await _read_refusal(response, reader)
+                else:
+                    await _read_reply(response.content, reader, listener)
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            if not reader.ending:  # else only the trailer is lost
+                raise self._network_error(error) from None  # aiohttp's errors hold the request's headers
+        reply = reader.finish()
+        if prepared.asked_to_call and not reply.tool_calls and reply.finish_reason == "stop":
+            raise ReplyError("the model was told to call a tool, and did not", retryable=True)
+        return reply
+
+    def _network_error(self, error: Exception) -> ModelError:
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            return RequestError(
+                f"its certificate is not trusted ({error.certificate_error}). "
+                "For a private CA, set SSL_CERT_FILE to its bundle."
+            )
+        if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+            cause = getattr(error, "strerror", None) or "timed out"
+            return ProviderError(f"cannot connect ({cause}). Is the server running?", code="connection")
+        if isinstance(error, aiohttp.SocketTimeoutError):
+            return ProviderError(f"timed out: nothing came for {self._timeout:g} s (timeout)", code="timeout")
+        if isinstance(error, TimeoutError):
+            limit = f"{self._timeout * ATTEMPT_TIMEOUTS:g} s ({ATTEMPT_TIMEOUTS} times timeout)"
+            return ProviderError(
+                f"timed out: the reply did not end within {limit}", code="timeout", retryable=False
+            )
+        cause = getattr(error, "message", error)
+        return ProviderError(
+            f"the connection broke before the reply was complete ({cause})", code="connection"
+        )
+
+    def _explain(self, error: ModelError, url: URL, key: str) -> None:
+        """Say where the error comes from, and take out whatever secret the server echoed."""
+        place = str(url.with_user(None).with_query(None))
+        proxy = self._options["proxy"]
+        if proxy:
+            place += f" (through the proxy {proxy.host}:{proxy.port})"
+        secrets = [key, url.password, proxy and proxy.password]
+        pairs = [*self._headers.items(), *url.query.items()]
+        secrets += [value.rpartition(" ")[2] for name, value in pairs if _SECRET_HEADER.search(name)]
+        text = str(error)
+        for secret in secrets:
+            if secret and len(secret) > 3:
+                text = text.replace(secret, "***")
+        if len(text) > 2000:
+            text = text[:2000] + "..."
+        if isinstance(error, AuthError):
+            source = self._provider.key_variables if self._api_key is None else ()
+            text += f" (check {' or '.join(source) or 'api_key'})"
+        error.args = (f"{self._writer.model} at {place}: {text}",)
+
+
+def _parse_url(text: str) -> URL:
+    with contextlib.suppress(ValueError):
+        url = URL(text.strip())
+        if url.scheme in ("http", "https") and url.host and url.port:
+            return url
+    raise UsageError("The base URL must look like http://localhost:8000/v1.")
+
+
+@lru_cache(maxsize=256)
+def _endpoint(base: URL, writer: Writer, stream: bool) -> URL:
+    path, _, query = writer.path(base.path.rstrip("/"), stream).partition("?")
+    return base.with_path(path, keep_query=True).update_query(query or {})
+
+
+async def _read_reply(content: aiohttp.StreamReader, reader: Reader, listener: Listener | None) -> None:
+    while data := await content.readany():
+        chunks = reader.feed(data)
+        if listener is not None and (chunks or reader.size):
+            listener.add(chunks)
+        if content.at_eof():
+            return
+        if reader.closed:  # a connection is reused only if read to its end, but some servers never end it
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(0.25):
+                    await content.readany()
+            return
+
+
+async def _read_refusal(response: aiohttp.ClientResponse, reader: Reader) -> None:
+    if response.status < 400:
+        target = response.headers.get("location", "").partition("?")[0]
+        raise RequestError(
+            f"HTTP {response.status}: it redirects to {target!r}. Redirects are not followed; correct base_url.",
+            status=response.status,
+        )
+    body = bytearray()
+    with contextlib.suppress(aiohttp.ClientError, TimeoutError):  # the status says enough
+        while len(body) < MAX_ERROR_SIZE and (data := await response.content.readany()):
+            body += data
+    try:
+        reader.refused(response.status, bytes(body))
+    except ModelError as error:
+        if (wait := _retry_after(response.headers)) is not None:
+            error.retry_after = wait
+        if (verdict := response.headers.get("x-should-retry")) in ("true", "false"):
+            error.retryable = verdict == "true"
+        raise
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    with contextlib.suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after-ms"]) / 1000)
+    with contextlib.suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after"]))
+    with contextlib.suppress(KeyError, ValueError):
+        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return None

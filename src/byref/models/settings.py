@@ -1,0 +1,85 @@
+"""The settings of a request, under one spelling for all protocols."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from byref.errors import UsageError
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < float("inf")
+
+
+def _is_texts(value: Any) -> bool:
+    return isinstance(value, str | list | tuple) and all(isinstance(item, str) for item in value)
+
+
+_NUMBER = ("a number", _is_number)
+_COUNT = ("a whole number above 0", lambda value: type(value) is int and value > 0)
+_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+
+SETTINGS: dict[str, tuple[str, Callable[[Any], bool]]] = {
+    "max_tokens": _COUNT,
+    "temperature": _NUMBER,
+    "top_p": _NUMBER,
+    "top_k": _COUNT,
+    "presence_penalty": _NUMBER,
+    "frequency_penalty": _NUMBER,
+    "seed": ("a whole number", lambda value: type(value) is int),
+    "stop": ("a string or a list of strings", _is_texts),
+    "reasoning_effort": (f"one of {', '.join(_EFFORTS)}", _EFFORTS.__contains__),
+    "text_calls": ("True or False", lambda value: type(value) is bool),
+    "extra_body": ("a dict", lambda value: isinstance(value, Mapping)),
+}
+
+_OTHER_SPELLINGS = {
+    "max_completion_tokens": "max_tokens",
+    "max_output_tokens": "max_tokens",
+    "stop_sequences": "stop",
+    "temp": "temperature",
+    "think": "reasoning_effort",
+    "thinking": "reasoning_effort",
+    "reasoning": "reasoning_effort",
+    "api_base": "Model(base_url=...)",
+    "extra_headers": "Model(headers=...)",
+    "timeout_s": "Model(timeout=...)",
+    "stream": "the method stream()",
+    "tools": "Chat(tools=...) or model.bind_tools(...)",
+} | {name: f"Model({name}=...)" for name in ("base_url", "api_key", "headers", "timeout", "max_retries")}
+
+
+def check_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that are not None. Raises `UsageError` for an unknown name or a wrong value."""
+    for name, value in settings.items():
+        if name not in SETTINGS:
+            raise UsageError(f"{name!r} is not a model setting. {_advice(name)}")
+        expected, fits = SETTINGS[name]
+        if value is not None and not fits(value):
+            raise UsageError(f"{name} must be {expected}, not {value!r}.")
+    return {
+        name: [value] if name == "stop" and isinstance(value, str) else value
+        for name, value in settings.items()
+        if value is not None
+    }
+
+
+def _advice(name: str) -> str:
+    from difflib import get_close_matches
+
+    spellings = {known: known for known in SETTINGS} | _OTHER_SPELLINGS
+    if close := get_close_matches(name, spellings, n=1, cutoff=0.75):
+        return f"Did you mean {spellings[close[0]]}?"
+    return f"The settings are {', '.join(SETTINGS)}. A provider's own fields go into extra_body."
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`base` with `changes` laid over it, at every depth. None removes a key."""
+    result = dict(base)
+    for key, value in changes.items():
+        if value is None:
+            result.pop(key, None)
+        elif isinstance(value, Mapping) and isinstance(result.get(key), Mapping):
+            result[key] = merged(result[key], value)
+        else:
+            result[key] = value
+    return result

@@ -1,0 +1,402 @@
+"""OpenAI Chat Completions, and the many servers that speak it more or less."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from byref.messages import Chunk, Message, ToolCall, Usage, parse_json, text_of
+from byref.models.history import ACKNOWLEDGEMENT, Exchange
+from byref.models.providers import Provider
+from byref.models.request import Request
+from byref.models.wire.faults import fields_of
+from byref.models.wire.native import Fields, Part
+from byref.models.wire.reader import Draft, Reader, arguments_text
+from byref.models.wire.schemas import Schema, inline, strict_for_openai
+from byref.models.wire.writer import NO_OUTPUT, PORTABLE_ID, Definition, Memory, Writer, encode, wire_name
+
+_ENDINGS = {"length": "length", "model_length": "length", "max_tokens": "length", "content_filter": "refusal"}
+_FAILURES = ("error", "abort", "insufficient_system_resource")
+_MISTRAL_MODEL = re.compile(r"(mis|mix|minis|magis|codes|devs|pix)tral", re.IGNORECASE)
+_MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
+
+
+class _Function(Struct, gc=False):
+    name: str | None = None
+    arguments: Any = None
+
+
+class _Fragment(Struct, gc=False):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+    extra_content: Any = None
+
+
+class _Delta(Struct, gc=False):
+    content: str | list[Fields] | None = None
+    tool_calls: list[_Fragment] | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    reasoning_details: list[Fields] | None = None
+    refusal: str | None = None
+    extra_content: Any = None
+
+
+class _Choice(Struct, gc=False):
+    delta: _Delta | None = None
+    finish_reason: str | None = None
+    index: int | None = None
+    message: _Delta | None = None
+    error: Any = None
+
+
+class _Details(Struct, gc=False):
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+class _Usage(Struct, gc=False):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    total_tokens: int | None = None
+    prompt_tokens_details: _Details | None = None
+    completion_tokens_details: _Details | None = None
+    prompt_cache_hit_tokens: int | None = None  # DeepSeek
+    num_cached_tokens: int | None = None  # Mistral
+
+
+class _Groq(Struct, gc=False):
+    usage: _Usage | None = None
+
+
+class _Event(Struct, gc=False):
+    id: str | None = None
+    model: str | None = None
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    x_groq: _Groq | None = None
+    error: Any = None
+    message: Any = None  # of an error that has no wrapper
+    code: Any = None
+
+
+_NO_DETAILS = _Details()
+_NO_FUNCTION = _Function()
+
+
+def _to_usage(usage: _Usage) -> Usage:
+    given, written = usage.prompt_tokens or 0, usage.completion_tokens or 0
+    unlisted = max((usage.total_tokens or 0) - given - written, 0)  # Gemini shows thinking only in the total
+    inputs, outputs = (
+        usage.prompt_tokens_details or _NO_DETAILS,
+        usage.completion_tokens_details or _NO_DETAILS,
+    )
+    cached = inputs.cached_tokens or usage.prompt_cache_hit_tokens or usage.num_cached_tokens or 0
+    reasoning = outputs.reasoning_tokens or unlisted
+    return Usage(given, written + unlisted, cached, inputs.cache_write_tokens or 0, reasoning, 1)
+
+
+class ChatReader(Reader):
+    event_decoder = whole_decoder = msgspec.json.Decoder(_Event, strict=False)
+
+    def __init__(self, origin: str, names: Mapping[str, str]) -> None:
+        super().__init__(origin, names)
+        self._text: list[str] = []
+        self._by_index: dict[int | None, Draft] = {}
+        self._by_id: dict[str, Draft] = {}
+        self._echo: Fields = {}  # the message's fields that go back with it
+        self._reasoning_field = ""
+        self._details: list[tuple[Fields, dict[str, list[str]]]] = []
+
+    def read_whole(self, body: _Event) -> None:
+        if not body.choices and not body.error:
+            return
+        self.read_events([body], [])
+        if body.choices and body.choices[0].message:
+            self.ending = self.ending or "stop"
+
+    def read_events(self, events: list[_Event], chunks: list[Chunk]) -> None:
+        text, by_index, size = self._text, self._by_index, 0
+        for event in events:
+            for choice in event.choices or ():
+                if choice.index:
+                    continue
+                if delta := choice.delta:
+                    if (
+                        delta.reasoning_content
+                        or delta.reasoning
+                        or delta.reasoning_details
+                        or delta.extra_content
+                    ):
+                        self._read_reasoning(delta, chunks)
+                    if content := delta.content:
+                        if type(content) is str and text:
+                            text.append(content)
+                            chunks.append(Chunk(content))
+                            size += len(content)
+                        else:
+                            self._read_content(content, chunks)
+                    for fragment in delta.tool_calls or ():
+                        function, draft = fragment.function or _NO_FUNCTION, by_index.get(fragment.index)
+                        piece = function.arguments
+                        if (
+                            draft
+                            and type(piece) is str
+                            and not (fragment.id or function.name or fragment.extra_content)
+                        ):
+                            draft.pieces.append(piece)
+                            size += len(piece)
+                        else:
+                            self._read_fragment(fragment, chunks)
+                    if delta.refusal:
+                        self._read_refusal(delta.refusal, chunks)
+                elif choice.message and not self.drafts:
+                    self._read_message(choice.message, chunks)
+                if choice.finish_reason or choice.error:
+                    self._read_ending(choice, event)
+            if event.usage or event.x_groq or event.error or event.message or not self.id:
+                self._read_envelope(event)
+        self.size += size
+
+    def _read_envelope(self, event: _Event) -> None:
+        self.id, self.model = event.id or self.id, event.model or self.model
+        if usage := event.usage or (event.x_groq and event.x_groq.usage):
+            self.usage = _to_usage(usage)
+        if event.error or (event.message and not event.choices):
+            self.fail({"error": event.error, "message": event.message, "code": event.code})
+
+    def _read_ending(self, choice: _Choice, event: _Event) -> None:
+        reason = choice.finish_reason or ""
+        if choice.error or reason in _FAILURES:
+            self.fail(choice.error or event.error or f"the reply ended with the reason {reason!r}")
+        elif self.ending in ("", "stop"):
+            self.ending = "refusal" if self._echo.get("refusal") else _ENDINGS.get(reason.lower(), "stop")
+
+    def _read_message(self, message: _Delta, chunks: list[Chunk]) -> None:
+        if (
+            message.reasoning_content
+            or message.reasoning
+            or message.reasoning_details
+            or message.extra_content
+        ):
+            self._read_reasoning(message, chunks)
+        if message.content:
+            self._read_content(message.content, chunks)
+        if message.refusal:
+            self._read_refusal(message.refusal, chunks)
+        for entry in message.tool_calls or ():
+            self._extend_call(self.begin("call", {}), entry)
+
+    def _read_content(self, content: str | list[Fields], chunks: list[Chunk]) -> None:
+        if isinstance(content, list):  # Mistral
+            for block in content:
+                if isinstance(thought := block.get("thinking"), list):
+                    self._think("".join(str(part.get("text", "")) for part in thought), chunks)
+                elif isinstance(thought, str):
+                    self._think(thought, chunks)
+                elif block.get("text"):
+                    self._read_content(str(block["text"]), chunks)
+            return
+        if not self._text:
+            self.begin("text", {}).pieces = self._text
+        self._text.append(content)
+        self.size += len(content)
+        chunks.append(Chunk(content))
+
+    def _read_refusal(self, text: str, chunks: list[Chunk]) -> None:
+        self._echo["refusal"] = True
+        self._read_content(text, chunks)
+
+    def _think(self, text: str, chunks: list[Chunk]) -> None:
+        self.reasoning.append(text)
+        self.size += len(text)
+        chunks.append(Chunk("", text))
+
+    def _read_reasoning(self, delta: _Delta, chunks: list[Chunk]) -> None:
+        if text := delta.reasoning_content or delta.reasoning:
+            self._reasoning_field = "reasoning_content" if delta.reasoning_content else "reasoning"
+            self._think(text, chunks)
+        if delta.extra_content:
+            self._echo["extra_content"] = delta.extra_content
+        for detail in delta.reasoning_details or ():  # OpenRouter streams each entry in pieces
+            last = self._details[-1][0] if self._details else {}
+            same = all(detail.get(key) == last.get(key) for key in ("type", "index"))
+            if not (last and same) or "data" in detail or last.get("signature"):
+                self._details.append((dict(detail), {}))
+            fields, texts = self._details[-1]
+            for key, value in detail.items():
+                self.size += (
+                    len(value) if isinstance(value, str) and key in ("text", "summary", "data") else 0
+                )
+                if key in ("text", "summary") and isinstance(value, str):
+                    texts.setdefault(key, []).append(value)
+                elif value:
+                    fields[key] = value
+
+    def _read_fragment(self, fragment: _Fragment, chunks: list[Chunk]) -> None:
+        """Find the fragment's call. Servers leave out indexes and ids, repeat them, and reuse them."""
+        index, id, name = fragment.index, fragment.id, (fragment.function or _NO_FUNCTION).name
+        draft = self._by_index.get(index)
+        if id and draft and draft.id and draft.id != id:
+            draft = None if name else self._by_id.get(id, draft)
+        elif draft is None and not name:
+            draft = self._by_id.get(id or "") or (self.calls[-1] if self.calls and not id else None)
+        elif draft and name and draft.name and self._starts_anew(draft, fragment):
+            draft = None
+        if draft is None:
+            if self.calls:
+                self._release_latest(chunks)
+            draft = self.begin("call", {})
+        self._by_index[index] = draft
+        self._extend_call(draft, fragment)
+        self._by_id[draft.id] = draft
+
+    def _starts_anew(self, draft: Draft, fragment: _Fragment) -> bool:
+        """Is this named fragment a new call, or from a server that repeats the name in each one?"""
+        function = fragment.function or _NO_FUNCTION
+        if function.name != draft.name or (fragment.index is None and not fragment.id):
+            return True
+        if not arguments_text(function.arguments).startswith("{") or not draft.pieces:
+            return False
+        try:
+            return draft.pieces[-1].rstrip().endswith("}") and parse_json("".join(draft.pieces)) is not None
+        except ValueError:
+            return False
+
+    def _release_latest(self, chunks: list[Chunk]) -> None:
+        if self.calls[-1].pieces:  # else its arguments may still come, interleaved with the next call's
+            self.release(chunks, len(self.calls) - 1)
+
+    def _extend_call(self, draft: Draft, fragment: _Fragment) -> None:
+        function = fragment.function or _NO_FUNCTION
+        draft.id, draft.name = draft.id or fragment.id or "", draft.name or function.name or ""
+        if piece := arguments_text(function.arguments):
+            draft.pieces.append(piece)
+            self.size += len(piece)
+        if fragment.extra_content:
+            draft.fields["extra_content"] = fragment.extra_content
+
+    def fail(self, body: Any, status: int | None = None) -> None:
+        """Groq checks calls itself, and reports the model's mistake as an error of ours."""
+        error = fields_of(body)
+        if error.get("code") != "tool_use_failed":
+            return super().fail(body, status)
+        attempt = str(error.get("failed_generation") or "")
+        try:
+            written = parse_json(attempt)
+            name, arguments = str(written["name"]), arguments_text(written.get("arguments"))
+        except (ValueError, KeyError, TypeError):
+            name, arguments = "invalid_call", arguments_text({"text": attempt})
+        draft = self.begin("call", {}, name=name)
+        draft.pieces.append(arguments)
+        draft.problem = f"The provider refused this call: {error.get('message')}"
+        self.ending = "stop"
+        return None
+
+    def native(self, parts: list[Part]) -> Fields | None:
+        echo = self._echo
+        echo.pop("refusal", None)
+        if self._details:
+            echo["reasoning_details"] = [
+                fields | {key: self.joined(pieces) for key, pieces in texts.items()}
+                for fields, texts in self._details
+            ]
+        elif self._reasoning_field:
+            echo[self._reasoning_field] = self.joined(self.reasoning)
+        # A gateway may pack a signature into an id, and needs that id back as it is.
+        if echo or any(draft.id and not PORTABLE_ID.fullmatch(draft.id) for draft in self.calls):
+            return super().native([(None, echo or {"role": "assistant"}), *parts])
+        return super().native(parts)
+
+
+class ChatWriter(Writer):
+    reader_type = ChatReader
+    setting_fields: ClassVar = {
+        name: name
+        for name in ("temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty", "seed", "stop")
+    } | {"reasoning_effort": "reasoning_effort"}
+
+    def __init__(self, provider: Provider, model: str) -> None:
+        super().__init__(provider, model)
+        self.fields["max_tokens"] = provider.max_tokens_field
+        # The rules of Mistral's chat template hold wherever its models are served.
+        self._alternate = bool(_MISTRAL_MODEL.search(model)) or provider.name == "mistral"
+        if self._alternate:
+            self.legal_id = _MISTRAL_ID
+        self._asks_for_cache = provider.name == "openrouter" and model.startswith("anthropic/")
+
+    def path(self, base: str, stream: bool) -> str:
+        return f"{base.removesuffix('/chat/completions')}/chat/completions"
+
+    def define(self, name: str, description: str, schema: Schema, strict: bool) -> Definition | None:
+        if (parameters := strict_for_openai(schema) if strict else inline(schema)) is None:
+            return None
+        function = {"name": name, "description": description, "parameters": parameters}
+        entry = {"type": "function", "function": function | {"strict": True} if strict else function}
+        return Definition(name, encode(entry), strict)
+
+    def write_exchange(
+        self, parts: list[Part], calls: list[ToolCall], exchange: Exchange, after: str
+    ) -> list[Any]:
+        items: list[Message] = [self._assistant(parts)] if parts else []
+        images: list[Fields] = []
+        for call, result in zip(calls, exchange.results, strict=True):
+            content = result.get("content")
+            if isinstance(content, list):
+                shown = [block for block in content if block.get("type") != "text"]
+                content = text_of(content)
+                if shown:
+                    images += [
+                        {"type": "text", "text": f"From the result of {call.name} ({call.id}):"},
+                        *shown,
+                    ]
+                    content = f"{content}\n(The images of this result follow in the next message.)".lstrip()
+            items.append({"role": "tool", "tool_call_id": call.id, "content": content or NO_OUTPUT})
+        others = [{"role": "user", "content": images}] if images else []
+        others += [{key: m[key] for key in ("role", "content", "name") if key in m} for m in exchange.others]
+        if others and self._alternate and (calls or (after == "tool" and not parts)):
+            items.append(ACKNOWLEDGEMENT)
+        return items + others
+
+    def _assistant(self, parts: list[Part]) -> Message:
+        message: Message = {"role": "assistant", "content": None}
+        calls = []
+        for value, fields in parts:
+            if isinstance(value, ToolCall):
+                calls.append(value.to_dict() | fields)
+            else:
+                message |= fields if value is None else {"content": value}
+        if calls:
+            message["tool_calls"] = calls
+            if self.provider.reasoning_field:
+                message.setdefault(self.provider.reasoning_field, "")
+        return message
+
+    def write_body(self, request: Request, memory: Memory, items: list[Raw], stream: bool) -> Fields:
+        system = [{"role": "system", "content": memory.system}] if memory.system else []
+        body: Fields = {"model": self.model, "messages": [*system, *items]}
+        if request.tools:
+            body["tools"] = memory.encoded_tools
+            if (choice := request.tool_choice) and not choice.name:
+                body["tool_choice"] = choice.type
+            elif choice and choice.name and self.provider.forcing == "named":
+                body["tool_choice"] = {"type": "function", "function": {"name": wire_name(choice.name)}}
+            elif choice and choice.name:
+                only = [Raw(d.encoded) for d in memory.definitions if d.name == wire_name(choice.name)]
+                body |= {"tools": only, "tool_choice": "required"}
+            if request.parallel_tool_calls is not None or not self.provider.parallel_by_default:
+                body["parallel_tool_calls"] = request.parallel_tool_calls is not False
+        if self._asks_for_cache:
+            body["cache_control"] = {"type": "ephemeral"}
+        if stream:
+            body["stream"] = True
+            if self.provider.stream_usage:
+                body["stream_options"] = {"include_usage": True}
+        return body
+
+
+WRITER = ChatWriter

@@ -1,0 +1,216 @@
+"""Tool schemas, adapted to what providers take. Every function returns a copy."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from byref.refs.schema import Schema, map_children
+
+__all__ = ["Schema", "inline", "portable", "strict_for_anthropic", "strict_for_openai"]
+
+MAX_INLINED_NODES = 5000
+
+_UNIONS = ("allOf", "anyOf", "oneOf")
+_DEFINITIONS = ("$defs", "definitions")
+_FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
+_STRUCTURE = {
+    "type",
+    "description",
+    "properties",
+    "required",
+    "items",
+    "anyOf",
+    "enum",
+    "const",
+    "$ref",
+    "$defs",
+}
+_OPENAI_BOUNDS = {
+    "minimum",
+    "maximum",
+    "exclusiveMinimum",
+    "exclusiveMaximum",
+    "multipleOf",
+    "minItems",
+    "maxItems",
+}
+_SILENT = {"title", "discriminator", "additionalProperties", "$comment"}
+
+
+class _Unfit(Exception):
+    """The schema cannot be put into the form asked for."""
+
+
+def portable(schema: Schema) -> Schema:
+    """A plain object at the root, and `items` on every array: providers refuse anything else."""
+    root = {key: value for key, value in schema.items() if key not in ("$schema", "$id")}
+    if "$ref" in root:
+        root = _target(root, root.pop("$ref")) | root
+    properties, required = dict(root.get("properties", {})), list(root.get("required", ()))
+    for keyword in _UNIONS:
+        members = [m for m in root.pop(keyword, ()) if isinstance(m, dict)]
+        members = [_target(schema, m["$ref"]) | m if "$ref" in m else m for m in members]
+        choices: dict[str, list[Any]] = {}
+        for member in members:
+            required += member.get("required", ()) if keyword == "allOf" else ()
+            for name, value in member.get("properties", {}).items():
+                if value not in choices.setdefault(name, []):
+                    choices[name].append(value)
+        properties = {name: c[0] if len(c) == 1 else {"anyOf": c} for name, c in choices.items()} | properties
+        if keyword != "allOf" and any(groups := [", ".join(m.get("required", ())) for m in members]):
+            _note(root, "Give one of these sets of arguments: " + " | ".join(groups))
+    for keyword in ("not", "enum"):
+        root.pop(keyword, None)
+    root |= {"type": "object", "properties": properties}
+    if required:
+        root["required"] = list(dict.fromkeys(required))
+    return _with_items(root)
+
+
+def _types(node: Schema) -> list[str]:
+    kind = node.get("type", [])
+    return [kind] if isinstance(kind, str) else list(kind)
+
+
+def _with_items(node: Schema) -> Schema:
+    node = map_children(node, _with_items)
+    return {**node, "items": {}} if "array" in _types(node) and "items" not in node else node
+
+
+def _note(node: Schema, text: str) -> None:
+    node["description"] = f"{node['description']} ({text})" if node.get("description") else text
+
+
+def _target(root: Schema, reference: str) -> Schema:
+    node: Any = root
+    for step in reference.split("/")[1:]:
+        step = step.replace("~1", "/").replace("~0", "~")
+        if isinstance(node, list):
+            node = dict(zip(map(str, range(len(node))), node, strict=True))
+        node = node.get(step) if isinstance(node, dict) else None
+    return node if isinstance(node, dict) and reference.startswith("#") else {}
+
+
+def inline(schema: Schema) -> Schema:
+    """The schema with each `$ref` written out, since some models never see `$defs`.
+
+    One that is recursive, or would grow too large, is returned as it is.
+    """
+    budget = iter(range(MAX_INLINED_NODES))
+
+    def expand(node: Schema, within: tuple[str, ...]) -> Schema:
+        if next(budget, None) is None or node.get("$ref") in within:
+            raise _Unfit
+        if isinstance(reference := node.get("$ref"), str):
+            siblings = {key: value for key, value in node.items() if key != "$ref"}
+            return expand(_target(schema, reference), (*within, reference)) | expand(siblings, within)
+        node = {key: value for key, value in node.items() if key not in (*_DEFINITIONS, "discriminator")}
+        return map_children(node, lambda child: expand(child, within))
+
+    try:
+        return expand(schema, ("#",))
+    except _Unfit:
+        return schema
+
+
+def _nodes(node: Schema, depth: int = 0) -> Iterator[tuple[Schema, int]]:
+    """Each node, and how many objects deep it is."""
+    depth += "properties" in node
+    yield node, depth
+    children: list[Schema] = []
+    map_children(node, children.append)
+    for child in children:
+        yield from _nodes(child, depth)
+
+
+def _closed(node: Any, keeps: Any, *, root: bool = False) -> Schema:
+    """The part of a schema that strict modes share. What `keeps` refuses moves into the description."""
+    if not isinstance(node, dict) or node.keys() & {"prefixItems", "patternProperties", "definitions"}:
+        raise _Unfit
+    if len(node.get("allOf", ())) == 1:
+        return _closed({**node["allOf"][0], **{k: v for k, v in node.items() if k != "allOf"}}, keeps)
+    if "allOf" in node or {"oneOf", "anyOf"} <= node.keys():
+        raise _Unfit
+    node = {"anyOf" if key == "oneOf" else key: value for key, value in node.items()}
+    if not node.keys() & {"type", "anyOf", "enum", "const", "$ref"}:
+        raise _Unfit  # any value at all
+    result = {key: value for key, value in node.items() if key in _STRUCTURE or keeps(key, value)}
+    if moved := {key: value for key, value in node.items() if key not in result and key not in _SILENT}:
+        _note(result, json.dumps(moved, ensure_ascii=False))
+    if "object" in _types(node):
+        # Closing a free-form dict would leave it always empty.
+        if node.get("additionalProperties", not (root or node.get("properties"))) is not False:
+            raise _Unfit
+        result["properties"] = {k: _closed(v, keeps) for k, v in node.get("properties", {}).items()}
+        result["additionalProperties"] = False
+    elif "properties" in node:
+        raise _Unfit
+    if "items" in node:
+        result["items"] = _closed(node["items"], keeps)
+    if "anyOf" in node:
+        result["anyOf"] = [_closed(member, keeps) for member in node["anyOf"]]
+    if "$defs" in node:
+        result["$defs"] = {name: _closed(value, keeps) for name, value in node["$defs"].items()}
+    if "$ref" in node:
+        if not re.fullmatch(r"#(/\$defs/[^/]+)?", node["$ref"]):
+            raise _Unfit
+        if len(result) > 1:
+            result["anyOf"] = [{"$ref": result.pop("$ref")}]
+    return result
+
+
+def _openai_keeps(key: str, value: Any) -> bool:
+    if key == "pattern":
+        return not re.search(r"\(\?<?[=!]", value)
+    return key in _OPENAI_BOUNDS or (key == "format" and value in _FORMATS)
+
+
+def _all_required(node: Schema) -> Schema:
+    node = map_children(node, _all_required)
+    if "properties" in node:
+        required = node.get("required", ())
+        node["properties"] = {k: v if k in required else _nullable(v) for k, v in node["properties"].items()}
+        node["required"] = list(node["properties"])
+    return node
+
+
+def _nullable(node: Schema) -> Schema:
+    members = node.get("anyOf", [node])
+    if any("null" in _types(member) and None in member.get("enum", [None]) for member in members):
+        return node
+    if "anyOf" in node and "type" not in node:
+        return {**node, "anyOf": [*members, {"type": "null"}]}
+    rest = {key: value for key, value in node.items() if key != "description"}
+    return {"anyOf": [rest, {"type": "null"}]} | {key: node[key] for key in node.keys() - rest.keys()}
+
+
+def strict_for_openai(schema: Schema) -> Schema | None:
+    """OpenAI's strict form, where an optional parameter is a nullable one. None if there is none."""
+    try:
+        strict = _all_required(_closed(inline(schema), _openai_keeps, root=True))
+    except _Unfit:
+        return None
+    nodes = list(_nodes(strict))
+    properties = sum(len(node.get("properties", ())) for node, _ in nodes)
+    choices = sum(len(node.get("enum", ())) for node, _ in nodes)
+    return (
+        strict if max(depth for _, depth in nodes) <= 10 and properties <= 5000 and choices <= 1000 else None
+    )
+
+
+def _anthropic_keeps(key: str, value: Any) -> bool:
+    return (key == "format" and value in {*_FORMATS, "uri"}) or (key == "minItems" and value in (0, 1))
+
+
+def strict_for_anthropic(schema: Schema) -> tuple[Schema, int, int] | None:
+    """Anthropic's strict form, with its counts of optional parameters and of unions. None if there is none."""
+    try:
+        strict = _closed(inline(schema), _anthropic_keeps, root=True)
+    except _Unfit:
+        return None
+    nodes = [node for node, _ in _nodes(strict)]
+    if any("$ref" in node or any(isinstance(v, dict | list) for v in node.get("enum", ())) for node in nodes):
+        return None
+    optional = sum(len(node.get("properties", {}).keys() - node.get("required", ())) for node in nodes)
+    return strict, optional, sum("anyOf" in node or len(_types(node)) > 1 for node in nodes)
