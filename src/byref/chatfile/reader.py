@@ -31,10 +31,14 @@ def parse(text: str, source: str = "<chat>") -> list[Message]:
     return read(conversation(text, source)).messages
 
 
-def conversation(text: str, source: str = "<chat>") -> list[Block]:
-    """The blocks of the text's last conversation. A text without a role line is what the user says."""
+def conversation(text: str, source: str = "<chat>", *, titled: bool = False) -> list[Block]:
+    """The blocks of the text's last conversation.
+
+    A text without a role line is what the user says, unless it is `titled`: a block is about to follow it.
+    """
     title, *blocks = split_blocks(text, source)
-    if not blocks or (blocks[0].role == "comment" and "title" in (parse_note(blocks[0]) or {})):
+    marked = blocks and blocks[0].role == "comment" and "title" in (parse_note(blocks[0]) or {})
+    if marked or not (blocks or titled):
         title.role = "user"
         blocks.insert(0, title)
     return sections(blocks)[-1]

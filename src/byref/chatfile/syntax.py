@@ -63,7 +63,8 @@ def split_blocks(text: str, source: str = "<chat>", *, check_case: bool = True) 
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     pieces = iter(["title", None, *_ROLE_LINE.split(text)])
     suspect = check_case and _MISCASED_LINE.search(text) is not None
-    blocks, line = [], 0
+    blocks: list[Block] = []
+    line = 0
     for name, speaker, raw in zip(pieces, pieces, pieces, strict=True):
         assert name is not None and raw is not None
         role, body = _LONG.get(name, name), raw.lstrip()
@@ -122,9 +123,13 @@ def sections(blocks: list[Block]) -> list[list[Block]]:
     return found
 
 
+def has_role_line(text: str) -> bool:
+    return _ROLE_LINE.search("\n" + text) is not None
+
+
 def uses_short_names(text: str) -> bool:
     """Whether the first role line is in the short style."""
-    first = _ROLE_LINE.search("\n" + text.removeprefix("\ufeff"))
+    first = _ROLE_LINE.search("\n" + text)
     return first is not None and first[1] not in SHORT
 
 

@@ -36,21 +36,21 @@ def write(messages: Iterable[Message], *, short: bool = False, spill: Spill | No
     """
     writer, previous = Writer(short, spill), None
     parts = []
-    for message, results in _rounds(messages):
+    for message, results in rounds(messages):
         if message.get("tool_calls"):
             apart = (
                 previous is not None and previous["role"] == "assistant" and not previous.get("tool_calls")
             )
             parts.append(writer.round(message, results, apart=apart))
         else:
-            parts.append(writer.message(message))
+            parts.append(("\n" if parts and message["role"] == "user" else "") + writer.message(message))
         previous = message
     return "".join(parts)
 
 
-def _rounds(messages: Iterable[Message]) -> Iterator[tuple[Message, list[Message]]]:
+def rounds(messages: Iterable[Message]) -> Iterator[tuple[Message, list[Message]]]:
     """Each message that is no result, with the results that follow it."""
-    head, results = None, []
+    head, results = None, list[Message]()
     for message in messages:
         if message["role"] != "tool":
             if head is not None:
@@ -102,7 +102,7 @@ class Writer:
         extra = dict(reply.get(EXTRA) or {})
         masked = extra.pop("masked", ())
         text, speaker, entry = _describe(reply | {EXTRA: extra})
-        calls, entries, answers = self._calls(reply["tool_calls"], results)
+        calls, entries, answers = self.calls(reply["tool_calls"], results)
         for each in entries:
             if each["id"] in masked:
                 each["masked"] = True
@@ -123,12 +123,13 @@ class Writer:
         self, calls: Sequence[dict[str, Any]], written: Sequence[str], results: Sequence[Message]
     ) -> str:
         """The results for calls that are in the file already, with the texts `written`."""
-        _, entries, answers = self._calls(calls, results, written)
+        _, entries, answers = self.calls(calls, results, written)
         return "".join(answers) + self.note({"above": entries})
 
-    def _calls(
+    def calls(
         self, calls: Sequence[dict[str, Any]], results: Sequence[Message], written: Sequence[str] = ()
     ) -> tuple[list[str], list[Entry], list[str]]:
+        """Each call's text and entry, and the blocks of the results."""
         waiting: dict[str, list[Message]] = {}
         for result in results:
             waiting.setdefault(result["tool_call_id"], []).append(result)

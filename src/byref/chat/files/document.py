@@ -1,0 +1,167 @@
+"""A chat file on disk. It only grows, by whole rounds, whoever else edits it and whenever we are killed."""
+
+import os
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from byref.chat.files.folder import BLOB_NAME, VERSION, Fingerprint, Folder, Journal, writing
+from byref.chatfile.reader import Transcript
+from byref.chatfile.syntax import has_role_line, uses_short_names
+from byref.chatfile.writer import Writer, rounds, write
+from byref.messages import Message
+from byref.sources.files import decode, read_bytes, shown
+
+MAX_CHAT_BYTES = 200_000_000
+EDITED = "The file was edited during a run. What follows goes on from the text as it was before."
+
+
+def fingerprint(data: bytes, before: Fingerprint = (0, 0)) -> Fingerprint:
+    return before[0] + len(data), zlib.crc32(data, before[1])
+
+
+class Document:
+    """Call `read` first. Whoever writes has to hold `folder.locked()`."""
+
+    def __init__(
+        self, path: str | os.PathLike[str], notify: Callable[[str], None] = lambda text: None
+    ) -> None:
+        self.path = Path(path).resolve()
+        self.name = shown(self.path)
+        self.folder = Folder(self.path)
+        self.journal = Journal(version=VERSION)
+        self.has_journal = False
+        self.text = ""  # as it was read
+        self.fingerprint: Fingerprint = (0, 0)
+        self._notify = notify
+        self._unwritten = b""  # the rest of an append that was cut short
+        self._appended: list[tuple[str, str]] = []  # as written, and in a form that fits anywhere
+        self._open_calls: dict[str, str] = {}  # by id, the text of the last calls, if they have no result
+        self._take(b"", None)
+
+    def read(self) -> None:
+        """A round that a killed run left half written counts as whole."""
+        journal = self.folder.read_journal()
+        status = self._status()
+        data = read_bytes(self.path, MAX_CHAT_BYTES)
+        self.journal, self.has_journal = journal or self.journal, journal is not None
+        if self.journal.appending is not None:
+            text, size = self.journal.appending.encode(), self.journal.file[0]
+            if fingerprint(data[:size]) == self.journal.file and text.startswith(data[size:]):
+                self._unwritten = text[len(data) - size :]
+            elif text.strip() not in data:
+                self._unwritten = b"\n" + text
+            self.journal.appending = None
+        self.text = self._take(data + self._unwritten, status)
+
+    def start(self, text: str) -> None:
+        """Begin a new file. What an earlier chat of its name has left in the folder goes."""
+        self.folder.keep_only(set(BLOB_NAME.findall(text)))
+        self._seen = self._status()
+        self._append(text)
+
+    def expect_results(self, transcript: Transcript) -> None:
+        """Take note of the calls at the file's end that wait for their results."""
+        reply = next((message for message in reversed(transcript.messages) if message["role"] != "tool"), {})
+        ids = [call["id"] for call in reply.get("tool_calls", ())]
+        self._open_calls = {id: transcript.calls[id].text for id in ids if id not in transcript.results}
+
+    def _take(self, data: bytes, status: tuple[int, ...] | None) -> str:
+        text = decode(data, self.path)
+        self.fingerprint, self._seen = fingerprint(data), status
+        self._newline = "\r\n" if "\r\n" in text[: text.find("\n") + 1] else "\n"
+        self._line_is_open = bool(text) and not text.endswith("\n")
+        self._title_is_message = bool(text.strip()) and not has_role_line(text)
+        self._short = uses_short_names(text)
+        self.writer = Writer(self._short, self.folder.put)
+        return text
+
+    def _status(self) -> tuple[int, ...] | None:
+        try:
+            status = self.path.stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+    def write_journal(self) -> None:
+        self.repair()
+        self.journal.file = self.fingerprint
+        self.folder.write_journal(self.journal)
+
+    def repair(self) -> None:
+        if self._unwritten:
+            self._write(self._unwritten)
+            self._unwritten = b""
+
+    def append_prompt(self, text: str) -> None:
+        """Append a user block whose mentions stay live."""
+        self.catch_up()
+        self._title_is_message = False
+        self._append("\n" * bool(self.fingerprint[0]) + self.writer.block("user", text))
+
+    def append(self, messages: Sequence[Message]) -> None:
+        """Append messages, without labels. The first may be a reply whose calls are in the file already."""
+        self.catch_up()
+        text, whole = "", None
+        reply, results = next(rounds(messages))
+        if calls := [call for call in reply.get("tool_calls") or () if call["id"] in self._open_calls]:
+            whole = write(messages, short=self._short, spill=self.folder.put)
+            new = [result for result in results if result["tool_call_id"] in self._open_calls]
+            text = (
+                self.writer.answers(calls, [self._open_calls[call["id"]] for call in calls], new)
+                if new
+                else ""
+            )
+            messages = messages[1 + len(results) :]
+        elif reply["role"] == "user" and self.fingerprint[0]:
+            text = "\n"
+        if not calls or new:
+            self._open_calls = {}
+        self._append(text + write(messages, short=self._short, spill=self.folder.put), whole)
+
+    def catch_up(self, *, more_follows: bool = True) -> None:
+        """If someone has changed the file, keep their text, and add again what it lacks of ours."""
+        self.repair()
+        if (status := self._status()) == self._seen:
+            return
+        before = self.fingerprint
+        text = self._take(read_bytes(self.path, MAX_CHAT_BYTES) if status else b"", status)
+        if self.fingerprint == before:
+            return
+        self._open_calls = {}
+        # An editor that saves what it loaded before our last rounds takes them out again.
+        text, position, kept, lost = text.replace("\r\n", "\n"), 0, [], []
+        for written, whole in self._appended:
+            if (found := text.find(written.strip(), position)) < 0:
+                lost.append(whole)
+            else:
+                position = found + len(written.strip())
+                kept.append((written, whole))
+        if not (lost or more_follows):
+            return
+        self._notify(
+            f"{self.name} was edited during the run. The edit is kept, and the run's text follows it."
+        )
+        self._write_whole(self.writer.block("comment", EDITED) + "".join(lost))
+        self._appended = kept + [(whole, whole) for whole in lost]
+
+    def _append(self, text: str, whole: str | None = None) -> None:
+        self._write_whole(text)
+        self._appended.append((text, whole or text))
+
+    def _write_whole(self, text: str) -> None:
+        if self._title_is_message:
+            text = self.writer.note({"title": "user"}) + text
+        text = ("\n" * self._line_is_open + text).replace("\n", self._newline)
+        self.journal.appending = text
+        self.write_journal()
+        self._write(data := text.encode())
+        self.fingerprint = fingerprint(data, self.fingerprint)
+        self._line_is_open = self._title_is_message = False
+        self.journal.appending = None
+        self.write_journal()
+
+    def _write(self, data: bytes) -> None:
+        with writing(self.path), self.path.open("ab") as file:
+            file.write(data)
+        self._seen = self._status()

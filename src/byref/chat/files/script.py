@@ -1,0 +1,182 @@
+"""A chat's text with its mentions expanded, and the tools and the model that they name."""
+
+import copy
+import os
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from byref import bridge
+from byref.chat.chats import AsyncChat
+from byref.chat.files.document import Document
+from byref.chat.files.states import state_of
+from byref.chatfile.mentions import expand
+from byref.chatfile.reader import conversation, read
+from byref.chatfile.syntax import Block, escape_roles, split_blocks
+from byref.errors import UsageError
+from byref.jsonform import to_json
+from byref.messages import Content
+from byref.models.model import Model
+from byref.models.providers import locate
+from byref.models.settings import SETTINGS, check_settings, merged
+from byref.sources.context import Context
+from byref.sources.host import Host
+from byref.tools.tool import Tool, as_tools
+
+MAX_NESTED_CHATS = 5
+
+Pick = Callable[[Model | str | None], Model]
+"""Chooses the model, given the one that the file mentions."""
+
+_depth: ContextVar[int] = ContextVar("depth", default=0)
+
+
+def picker(given: Model | str | None = None, **access: Any) -> Pick:
+    """The given model, else the file's, else BYREF_MODEL, else the local one."""
+
+    def pick(mentioned: Model | str | None) -> Model:
+        model = given or mentioned or os.environ.get("BYREF_MODEL") or "local"
+        return model if isinstance(model, Model) else Model(model, **access)
+
+    return pick
+
+
+class Script:
+    """Making one runs nothing. `user` is a further message, which may hold mentions."""
+
+    def __init__(
+        self,
+        source: Document | str,
+        context: Context | None = None,
+        pick: Pick | None = None,
+        *,
+        user: str | None = None,
+        notify: Callable[[str], None] = lambda text: None,
+    ) -> None:
+        if not isinstance(context, Context | None):
+            raise UsageError(f"The context must come from make_context, and is a {type(context).__name__}.")
+        self.document = document = source if isinstance(source, Document) else None
+        self.name = document.name if document else "<chat>"
+        self.context = context or Context()
+        if document:
+            self.context = self.context.beside(document.path)
+        self._pick, self._notify = pick, notify
+        self._finder = self.context.finder()
+        self.blocks = conversation(
+            document.text if document else str(source), self.name, titled=user is not None
+        )
+        said: list[Block] = []
+        if user is not None:
+            said = split_blocks(f"user:\n{escape_roles(user)}", "--user")[1:]
+            said[0].line = said[0].text_line = 1
+        self._expanded = expand([*self.blocks, *said], self._finder, document.name if document else None)
+        blocks = self._expanded.blocks
+        self.prompt: Content | None = None
+        if user is not None:
+            if blocks[-1].source != "--user" or sum(block.source == "--user" for block in blocks) > 1:
+                raise UsageError(
+                    "An @@ include in the user's message may not hold turns. Put it into the file."
+                )
+            spoken = read([blocks.pop()]).messages
+            if not spoken:
+                raise UsageError("The user's message is empty.")
+            self.prompt = spoken[0]["content"]
+        self.transcript = read(blocks, document.folder.fetch if document else None)
+        if document:
+            document.expect_results(self.transcript)
+
+    @cached_property
+    def mentioned_model(self) -> Model | str | None:
+        return self._expanded.model.model or getattr(self._finder.own("default"), "model", None)
+
+    @cached_property
+    def _plain_model(self) -> Model:
+        if self._pick is None:
+            raise UsageError("This needs a model, and none is in use.")
+        return self._pick(self.mentioned_model)
+
+    def model(self) -> Model:
+        """The model, with the settings of the processors `prop` and `json_format`."""
+        model, fields = self._plain_model, dict(self._expanded.model.settings)
+        if not fields:
+            return model
+        settings = {name: fields.pop(name) for name in SETTINGS if name in fields}
+        if (wanted := fields.pop("response_format", None)) is not None:
+            fields |= _format_fields(model, wanted)
+        model = copy.copy(model)
+        model.settings = merged(
+            model.settings, check_settings(settings | ({"extra_body": fields} if fields else {}))
+        )
+        return model
+
+    def host(self) -> Host:
+        model = (lambda: self._plain_model) if self._pick else None
+        return Host(self.context, model, self._run_sub_chat, self._notify)
+
+    def tools(self, more: Iterable[Any] | None = None) -> list[Tool]:
+        """Load the mentioned tools. Of two with one name the later wins, and `more` come last."""
+        host, tools = self.host(), dict[str, Tool]()
+        latest = {item.file or id(item): item for item in self._expanded.tools}
+        loaded = {key: item.load(host) for key, item in latest.items()}
+        for item in self._expanded.tools:
+            tools |= {tool.name: tool for tool in loaded[item.file or id(item)]}
+        return list((tools | {tool.name: tool for tool in as_tools(more)}).values())
+
+    def state(self, *, to_run: bool) -> dict[str, Any]:
+        """This may be called once: it takes the transcript's messages for its own."""
+        state = state_of(self.transcript, self.document, to_run=to_run)
+        wanted = self._expanded.model.settings.get("response_format")
+        if isinstance(wanted, dict):
+            schema = wanted.get("json_schema", {}).get("schema")
+            rule = "Answer with JSON alone." + (
+                f" It must fit this schema: {to_json(schema)}" if schema else ""
+            )
+            state["system"] = "\n\n".join(filter(None, (state["system"], rule)))
+        return state
+
+    async def _run_sub_chat(self, file: Path, arguments: dict[str, Any]) -> str:
+        pick = self._pick
+        if pick is None:
+            raise UsageError(f"{file.name} needs a model, and none is in use.")
+        if _depth.get() >= MAX_NESTED_CHATS:
+            raise UsageError(f"Chats may call chats only {MAX_NESTED_CHATS} levels deep.")
+
+        def prepare() -> AsyncChat:
+            document = Document(file)
+            document.read()
+            context = self.context.with_texts(arguments)
+            script = Script(
+                document, context, lambda own: pick(own or self.mentioned_model), notify=self._notify
+            )
+            state, tools = speaking(script.state(to_run=True)), script.tools()
+            return AsyncChat(script.model(), tools, state=state, tc_refs=bool(tools) or None)
+
+        token = _depth.set(_depth.get() + 1)
+        try:
+            reply = await (await bridge.in_worker(prepare))()
+        finally:
+            _depth.reset(token)
+        if reply.finish_reason == "paused":
+            raise UsageError(f"{file.name} called a tool that needs approval, which it cannot ask for.")
+        return reply.text
+
+
+def speaking(state: dict[str, Any]) -> dict[str, Any]:
+    """A chat that is all system text is a prompt, and providers want that from the user."""
+    if state["hist"] or state["round"] or not state["system"]:
+        return state
+    return state | {"system": None, "hist": [{"role": "user", "content": state["system"]}]}
+
+
+def _format_fields(model: Model, wanted: Any) -> dict[str, Any]:
+    """Only OpenAI's protocols have such a field. For the others, the system text has to do."""
+    access = model._access
+    try:
+        protocol = locate(model.name, access["base_url"], access["protocol"], access["provider"])[0].protocol
+    except UsageError:  # the local model, or a back end of the user's
+        return {}
+    if protocol == "openai-responses" and isinstance(wanted, dict):
+        return {"text": {"format": {"type": wanted.get("type"), **wanted.get("json_schema", {})}}}
+    return {"response_format": wanted} if protocol == "openai-chat" else {}

@@ -1,0 +1,147 @@
+"""`byref ask`."""
+
+import contextlib
+import os
+import sys
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from byref.cli import options
+from byref.cli.console import note
+from byref.errors import ModelError, UsageError
+
+if TYPE_CHECKING:
+    from byref.chat import Chat
+    from byref.chat.files.document import Document
+
+MAX_PIPED_BYTES = 20_000_000
+SECONDS_BEFORE_HINT = 3
+
+
+def command(
+    prompt: Annotated[list[str] | None, Argument(help="The question. Without one, a chat starts.")] = None,
+    tools: options.Tools = None,
+    model: options.ModelName = None,
+    base_url: options.BaseUrl = None,
+    protocol: options.Protocol = None,
+    api_key_env: options.KeyVariable = None,
+    system: Annotated[str | None, Option("--system", "-s", metavar="TEXT", help="The system text.")] = None,
+    save: Annotated[Path | None, Option(metavar="FILE.chat", help="Write the chat to this new file.")] = None,
+    max_steps: options.MaxSteps = 10,
+    no_record: options.NoRecord = False,
+) -> None:
+    """Ask one question, or chat. The answer goes to stdout, and each call and result to stderr.
+
+    Piped input is put before the question.
+    """
+    from byref.chat import Chat
+    from byref.chat.files.document import Document
+    from byref.chat.files.keeper import Keeper
+    from byref.chat.files.script import Script
+    from byref.cli.turns import PAUSED, exit_status, take_turn
+    from byref.jsonform import encodable
+
+    on_terminal = sys.stdin is not None and sys.stdin.isatty()
+    parts = ["" if on_terminal else _piped(), " ".join(prompt or ())]
+    question = encodable("\n\n".join(part for part in parts if part.strip()))
+    if not question and (prompt or not on_terminal):
+        raise UsageError('The question is empty. Give one: byref ask "What is 2 + 2?"')
+    document = Document(save, note) if save else None
+    _refuse_existing(document)
+
+    script = Script("", pick=options.model_picker(model, base_url, protocol, api_key_env), notify=note)
+    offered = options.tools_at(tools, script.host())
+    chat = Chat(script.model(), offered, system=system, tc_refs=bool(offered), record=not no_record)
+    with document.folder.locked() if document else contextlib.nullcontext():
+        if document:
+            _refuse_existing(document)
+            _start_file(document, chat, tools or [], mention_model=not base_url)
+            Keeper(chat, document)
+        try:
+            if not question:
+                return _converse(chat, max_steps)
+            status = exit_status(take_turn(chat, question, max_steps))
+        finally:
+            if document:
+                document.catch_up(more_follows=False)
+    if status == PAUSED:
+        then = (
+            f"To decide, run: byref run {document.name}" if document else "Ask on a terminal, or add --save."
+        )
+        note(f"Nobody approved the call, so it did not run. {then}", "yellow")
+    raise Exit(status)
+
+
+def _piped() -> str:
+    if sys.stdin is None:
+        return ""
+    hint = threading.Timer(
+        SECONDS_BEFORE_HINT, note, ["Waiting for piped input to end. For none, add </dev/null."]
+    )
+    hint.daemon = True
+    hint.start()
+    data = sys.stdin.buffer.read(MAX_PIPED_BYTES + 1)
+    hint.cancel()
+    if len(data) > MAX_PIPED_BYTES:
+        raise UsageError(f"The piped input is longer than the limit of {MAX_PIPED_BYTES:,} bytes.")
+    from byref.sources.files import decode
+
+    return decode(data, Path("stdin")).rstrip("\r\n")
+
+
+def _refuse_existing(document: "Document | None") -> None:
+    if document and document.path.exists() and document.path.stat().st_size:
+        raise UsageError(f'{document.name} exists. To go on with it: byref run {document.name} --user "..."')
+
+
+def _start_file(document: "Document", chat: "Chat", tools: list[Path], *, mention_model: bool) -> None:
+    """Begin with mentions of the model and the tools, so that `byref run` needs no options."""
+    from byref.chatfile.items import ModelChoice
+    from byref.sources.context import Context
+    from byref.sources.load import is_tool_source, tool_files_in
+
+    finder = Context().beside(document.path).finder()
+    mentions = []
+    with contextlib.suppress(UsageError):
+        if mention_model and isinstance(finder.find(chat.model.name, ()), ModelChoice):
+            mentions.append(f"@{{ {chat.model.name} }}")
+    for file in (file for path in tools for file in (tool_files_in(path) if path.is_dir() else [path])):
+        try:
+            finder.folders.check(file)
+            name = Path(os.path.relpath(file, document.path.parent)).as_posix()
+        except ValueError:
+            note(f"A mention cannot reach {file}, so pass it to byref run with --tools.")
+            continue
+        name = name.replace("|", "\\|").replace("}", "\\}")
+        mentions.append(f"@{{ {name} }}" if is_tool_source(file) else f"@{{ {name} | tools }}")
+    document.start(
+        (document.writer.block("comment", " ".join(mentions)) if mentions else "")
+        + (document.writer.message({"role": "system", "content": chat.system}) if chat.system else "")
+    )
+
+
+def _converse(chat: "Chat", max_steps: int) -> None:
+    from byref.cli.turns import exit_status, take_turn
+
+    with contextlib.suppress(ImportError):
+        import readline  # noqa: F401  (it gives `input` line editing and a history)
+    note(f"Chatting with {chat.model.name}. Ctrl-C stops a reply, and Ctrl-D or 'exit' ends the chat.")
+    while True:
+        try:
+            if not sys.stdout.isatty():
+                print("> ", end="", file=sys.stderr, flush=True)
+            message = input("> " if sys.stdout.isatty() else "").strip()
+        except (EOFError, KeyboardInterrupt):
+            return note("")
+        if message in ("exit", "quit"):
+            return None
+        try:
+            if message:
+                exit_status(take_turn(chat, message, max_steps))
+        except KeyboardInterrupt:
+            note("Stopped.", "yellow")
+        except ModelError as error:
+            note(str(error), "red")

@@ -1,0 +1,112 @@
+"""The options that the commands for chats share."""
+
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from byref.cli.console import confirm
+from byref.errors import UsageError
+
+if TYPE_CHECKING:
+    from byref.chat.files.script import Pick
+    from byref.models.model import Model
+    from byref.sources.context import Context
+    from byref.sources.host import Host
+    from byref.tools.tool import Tool
+
+Tools = Annotated[
+    list[Path] | None,
+    Option(
+        "--tools",
+        "-t",
+        metavar="PATH",
+        help="A Python file, a NAME.tool.* file, a folder of those, or an mcpServers JSON file. Repeatable.",
+    ),
+]
+ModelName = Annotated[
+    str | None,
+    Option(
+        "--model", "-m", metavar="NAME", help="By default the file's model, else BYREF_MODEL, else local."
+    ),
+]
+BaseUrl = Annotated[
+    str | None, Option("--base-url", metavar="URL", help="A server of your own for the model.")
+]
+Protocol = Annotated[
+    str | None,
+    Option(
+        "--protocol", metavar="NAME", help="openai-chat (the default), openai-responses, anthropic or gemini."
+    ),
+]
+KeyVariable = Annotated[
+    str | None,
+    Option("--api-key-env", metavar="VARIABLE", help="The environment variable that holds the key."),
+]
+MaxSteps = Annotated[int, Option("--max-steps", min=0, help="The most rounds of calls for one message.")]
+NoRecord = Annotated[bool, Option("--no-record", help="Write no record of the run.")]
+SearchPath = Annotated[
+    list[Path] | None,
+    Option("--path", metavar="FOLDER", help="Let mentions reach this folder too. Repeatable."),
+]
+Variables = Annotated[
+    list[str] | None, Option("--set", metavar="NAME=TEXT", help="Give the mention @NAME a text. Repeatable.")
+]
+
+
+def context_from(path: list[Path] | None, variables: list[str] | None) -> "Context":
+    from byref.sources.context import make_context
+
+    if odd := [each for each in variables or () if "=" not in each]:
+        raise UsageError(f"--set takes NAME=TEXT, not {odd[0]!r}.")
+    return make_context(dict(each.split("=", 1) for each in variables or ()), path=path or ())
+
+
+def tools_at(paths: Iterable[Path] | None, host: "Host") -> "tuple[Tool, ...]":
+    from byref.sources.load import tools_from
+    from byref.tools.tool import as_tools
+
+    return as_tools([tools_from(path, host) for path in dict.fromkeys(paths or ())])
+
+
+def model_picker(
+    name: str | None, base_url: str | None, protocol: str | None, key_variable: str | None
+) -> "Pick":
+    from byref.chat.files.script import picker
+
+    if key_variable and not os.environ.get(key_variable):
+        # Not its name: a user who passes the key itself would see it in a log.
+        raise UsageError("--api-key-env takes the name of an environment variable that is set.")
+    pick = picker(
+        name, base_url=base_url, protocol=protocol, api_key=key_variable and os.environ[key_variable]
+    )
+    allowed: set[str] = set()
+
+    def pick_and_ask(mentioned: "Model | str | None") -> "Model":
+        if base_url and not (name or mentioned or os.environ.get("BYREF_MODEL")):
+            raise UsageError("--base-url needs the model's name at that server: add --model NAME.")
+        model = pick(mentioned)
+        if not base_url and model.name.partition("/")[0] == "local" and model.name not in allowed:
+            _ask_before_download(model.name)
+            allowed.add(model.name)
+        return model
+
+    return pick_and_ask
+
+
+def _ask_before_download(name: str) -> None:
+    if not sys.stderr.isatty():
+        return
+    from byref.models.local import pending_download
+
+    if (size := pending_download(name)) is None:
+        return
+    instead = "To use a provider instead, set its key and pass --model, such as --model claude-sonnet-4-5."
+    if (
+        confirm(f"The model {name} has to be downloaded once: {size / 1e9:.1f} GB.\n{instead}\nDownload it?")
+        is not True
+    ):
+        raise UsageError(f"Nothing was downloaded. {instead}")

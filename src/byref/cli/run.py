@@ -1,0 +1,85 @@
+"""`byref run`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option, echo
+
+from byref.cli import options
+from byref.cli.console import note
+from byref.cli.terminal import safe
+
+if TYPE_CHECKING:
+    from byref.chat.files.script import Script
+
+
+def command(
+    file: Annotated[Path, Argument(metavar="FILE.chat", help="The chat to continue.")],
+    user: Annotated[
+        str | None, Option("--user", "-u", metavar="TEXT", help="Add this message first.")
+    ] = None,
+    step: Annotated[bool, Option("--step", help="Make one request, or run the calls at the end.")] = False,
+    no_save: Annotated[bool, Option("--no-save", help="Leave the file and its folder as they are.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print what the model would get, as JSON.")] = False,
+    tools: options.Tools = None,
+    model: options.ModelName = None,
+    base_url: options.BaseUrl = None,
+    protocol: options.Protocol = None,
+    api_key_env: options.KeyVariable = None,
+    path: options.SearchPath = None,
+    variables: options.Variables = None,
+    max_steps: options.MaxSteps = 10,
+    no_record: options.NoRecord = False,
+) -> None:
+    """Continue a chat file in place. Each finished round is appended, and no text is ever rewritten."""
+    from byref.chat.files.script import Script
+    from byref.chat.files.session import Session, opened
+    from byref.cli.turns import PAUSED, exit_status, show_call, take_turn
+    from byref.jsonform import encodable
+
+    save, user = not (no_save or dry_run), user and encodable(user)
+    pick = None if dry_run else options.model_picker(model, base_url, protocol, api_key_env)
+    with opened(file, save=save, notify=note) as document:
+        script = Script(document, options.context_from(path, variables), pick, user=user, notify=note)
+        if dry_run:
+            return _describe(script, tools, model)
+        offered = options.tools_at(tools, script.host())
+        session = Session(script, offered, user=user, save=save, step=step, record=not no_record)
+        if session.answer is not None:
+            return note(f"{document.name} ends with an answer. Add a 'user:' block, or pass --user.")
+        for name in session.interrupted:
+            note(f"A call to {name} was under way when the last run ended. It is not run again.", "yellow")
+        status = exit_status(take_turn(session.chat, session.prompt, max_steps))
+    for call in session.proposed.tool_calls if session.proposed else ():
+        show_call(call)
+    if session.proposed:
+        note("These calls have not run." + (" The next run runs them." if save else ""))
+    if status == PAUSED:
+        note("Nobody approved the call, so it did not run. The next run asks again.", "yellow")
+    raise Exit(status)
+
+
+def _describe(script: "Script", tools: list[Path] | None, model: str | None) -> None:
+    import json
+
+    from byref.chat import Chat
+    from byref.chat.files.script import picker
+    from byref.messages import EXTRA
+
+    offered = script.tools(options.tools_at(tools, script.host()))
+    state = script.state(to_run=True)
+    chat = Chat(picker(model)(script.mentioned_model), offered, state=state, tc_refs=bool(offered) or None)
+    system = chat._plan(None)[0].system
+    messages = [
+        *filter(None, [system]),
+        *chat.hist,
+        *filter(None, [state["round"] and state["round"]["message"]]),
+    ]
+    messages += [] if script.prompt is None else [{"role": "user", "content": script.prompt}]
+    request = {
+        "model": chat.model.name,
+        "messages": [{key: value for key, value in each.items() if key != EXTRA} for each in messages],
+        "tools": [tool.to_dict() for tool in chat._setup.tools.values()],
+    }
+    text = json.dumps(request, indent=2, ensure_ascii=False)
+    echo(text if safe(text) == text else json.dumps(request, indent=2))

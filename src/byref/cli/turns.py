@@ -1,0 +1,120 @@
+"""One turn of a chat in the terminal: calls and results as they happen, approvals, and the answer."""
+
+import contextlib
+import io
+import sys
+from collections.abc import Iterable
+
+from byref import events
+from byref.chat import Chat
+from byref.cli.console import confirm, note, one_line
+from byref.cli.terminal import safe
+from byref.jsonform import NoJsonForm, to_json
+from byref.loop.hooks import Call
+from byref.messages import Content, Reply, ToolCall
+from byref.refs.previews import preview
+
+PAUSED = 3  # the exit status
+_UNFINISHED = {
+    "max_steps": "The model had to stop calling tools. Raise --max-steps to give it more rounds.",
+    "length": "The reply was cut off at the model's output limit.",
+    "refusal": "The model refused to answer.",
+}
+
+
+def show_call(call: ToolCall, ref: str | None = None) -> None:
+    note(f"-> {f'{ref} = ' if ref else ''}{one_line(f'{call.name} {call.arguments}')}", "cyan")
+
+
+def take_turn(chat: Chat, prompt: Content | None, max_steps: int) -> Reply:
+    """The reply is "paused" if a call needs approval and nobody is there to ask."""
+    screen = _Screen()
+    with contextlib.redirect_stdout(sys.stderr):  # what tools print is no part of the answer
+        stream = chat.stream(prompt, max_steps=max_steps)
+        while True:
+            with stream:
+                screen.show(stream)
+            if stream.result.finish_reason != "paused":
+                break
+            decisions = {}
+            for call in chat.pending:
+                if (decision := confirm(_question(call))) is None:
+                    break
+                decisions[call.id] = decision
+            if not decisions:
+                return stream.result
+            stream = chat.stream_resume(decisions, max_steps=max(max_steps - screen.rounds, 0))
+    screen.answer(stream.result)
+    return stream.result
+
+
+def exit_status(reply: Reply) -> int:
+    if reply.finish_reason in _UNFINISHED:
+        note(_UNFINISHED[reply.finish_reason], "yellow")
+        return 1
+    return PAUSED if reply.finish_reason == "paused" else 0
+
+
+def _question(call: Call) -> str:
+    """Every argument in full, since this is what the person agrees to."""
+    lines = [f"{call.name} needs your approval."]
+    for name, value in call.arguments.items():
+        try:
+            text = to_json(value)
+        except NoJsonForm:
+            text = preview(value).replace("\n", "\n    ")
+        lines.append(f"  {name if name.isidentifier() else to_json(name)}: {text}")
+    return "\n".join([*lines, "Run it?"])
+
+
+class _Screen:
+    """On a terminal, text shows as it is written. A pipe gets the final answer alone."""
+
+    def __init__(self) -> None:
+        self.rounds = 0
+        self._out = sys.stdout
+        if isinstance(self._out, io.TextIOWrapper):
+            self._out.reconfigure(errors="backslashreplace")
+        self._live = self._out.isatty()
+        self._line_is_open = False
+
+    def show(self, stream: Iterable[events.Event]) -> None:
+        try:
+            for event in stream:
+                self._show(event)
+        finally:
+            self._end_line()
+
+    def _show(self, event: events.Event) -> None:
+        match event:
+            case events.TextDelta() if self._live:
+                self._write(event.text)
+            case events.ReplyFinished():
+                self._end_line()
+                self.rounds += event.reply.has_tool_calls
+                if event.reply.has_tool_calls and event.text.strip() and not self._live:
+                    note(event.text.strip())
+            case events.CallStarted():
+                show_call(event.call, event.ref)
+            case events.CallFinished():
+                if event.started_at is None:
+                    show_call(event.call, event.ref)
+                note(
+                    f"<- {event.ref or event.name}: {one_line(event.text)}",
+                    "red" if event.is_error else "green",
+                )
+
+    def answer(self, reply: Reply) -> None:
+        if not self._live or reply.finish_reason == "stopped":
+            self._write(reply.text)
+            self._end_line()
+
+    def _write(self, text: str) -> None:
+        if text:
+            self._out.write(safe(text))
+            self._out.flush()
+            self._line_is_open = not text.endswith("\n")
+
+    def _end_line(self) -> None:
+        if self._line_is_open:
+            self._write("\n")

@@ -1,0 +1,1 @@
+"""Where tools and texts come from: Python files, tool files, MCP servers and contexts."""

@@ -1,0 +1,18 @@
+"""What a tool file needs from the chat that uses it."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from byref.models.model import Model
+    from byref.sources.context import Context
+
+
+@dataclass(frozen=True)
+class Host:
+    context: "Context"
+    model: "Callable[[], Model] | None" = None  # writes a missing schema; made only if that is needed
+    run_chat: Callable[[Path, dict[str, Any]], Awaitable[str]] | None = None  # runs a `.tool.chat`
+    notify: Callable[[str], None] = lambda text: None

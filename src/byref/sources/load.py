@@ -1,0 +1,47 @@
+"""The tools at a path, whatever its kind. Every `--tools` option and every mention of a file comes here."""
+
+import os
+from pathlib import Path
+
+from byref.errors import UsageError
+from byref.sources.files import TOOL_FILE, read_bytes, shown
+from byref.sources.host import Host
+from byref.tools.tool import Tool, as_tools
+
+
+def is_tool_source(file: Path) -> bool:
+    """Whether a mention of this file offers tools, where a mention of any other includes its text."""
+    return TOOL_FILE.fullmatch(file.name) is not None or f".{file.name.lower()}".endswith(".mcp.json")
+
+
+def tool_files_in(folder: Path) -> list[Path]:
+    return [
+        file for file in sorted(folder.iterdir()) if TOOL_FILE.fullmatch(file.name) and file.name[0] != "."
+    ]
+
+
+def tools_from(path: str | os.PathLike[str], host: Host | None = None) -> tuple[Tool, ...]:
+    """The tools of a Python file, a tool file, a folder of tool files, or an `mcpServers` JSON file."""
+    file = Path(path).absolute()
+    if file.is_dir():
+        if not (found := tool_files_in(file)):
+            raise UsageError(f"The folder {path} holds no file such as NAME.tool.py or NAME.tool.mjs.")
+        return as_tools([tools_from(each, host) for each in found])
+    if TOOL_FILE.fullmatch(file.name):
+        from byref.sources.context import Context
+        from byref.sources.tool_files import load_tool_file
+
+        return (load_tool_file(file, host or Host(Context())),)
+    if file.suffix.lower() == ".py":
+        from byref.sources.python import load_tools
+
+        return load_tools(file)
+    if file.suffix.lower() == ".json" and not file.name.endswith(".schema.json"):
+        from byref.sources.mcp import tools_from_config
+
+        return tuple(tools_from_config(file))
+    read_bytes(file)  # a misspelt name is the likelier fault
+    raise UsageError(
+        f"{shown(file)} is no source of tools. "
+        "Give FILE.py, NAME.tool.EXT, a folder of tool files, or an mcpServers JSON file."
+    )
