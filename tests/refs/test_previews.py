@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from pydantic import BaseModel, Field, SecretStr, field_serializer
 
 from byref.errors import UsageError
+from byref.refs.paths import select
 from byref.refs.previews import preview, register_preview
+from byref.refs.syntax import REFERENCE, parse_path
 
 ORDERS = {
     "total": 5000,
@@ -186,3 +187,25 @@ def test_any_value_fits_the_limit(value, limit):
     text = preview(value, limit)
     assert len(text.encode().decode()) <= limit
     assert "no preview" not in text
+
+
+def test_numbered_columns_are_not_shown_as_rows():
+    assert 'columns: ["0"] (float64), ["1"] (float64)' in preview(pd.DataFrame(np.ones((3, 2))))
+
+
+keys = st.text('a_é .`"\\]0\n', max_size=4) | st.integers(-2, 2)
+trees = st.recursive(
+    st.integers(),
+    lambda inner: (
+        st.dictionaries(keys, inner, max_size=4) | st.tuples(inner, inner) | inner.map(lambda v: [v, v])
+    ),
+    max_leaves=12,
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(trees)
+def test_every_path_that_is_shown_can_be_followed(value):
+    for line in preview(value, 100_000).splitlines()[1:]:
+        reference = REFERENCE.fullmatch(f"$`r1{line.rpartition(': ')[0]}`")
+        select(value, parse_path(reference[2][2:]), "r1")

@@ -109,3 +109,8 @@ def test_an_iterator_is_refused_and_kept():
 @pytest.mark.parametrize("value", ["", [], {}, b"", pd.DataFrame()])
 def test_an_empty_value_says_so(value):
     assert read(value) == "[This result is empty.]"
+
+
+def test_a_time_is_found_as_it_is_shown():
+    frame = pd.DataFrame({"at": pd.date_range("2026-01-01", periods=3, freq="h")})
+    assert lines(frame, search="01T02") == ['[2] ["2026-01-01T02:00:00"]']

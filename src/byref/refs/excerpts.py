@@ -73,7 +73,7 @@ def column_list(table: Table, room: int) -> str:
     """Each column as the path that selects it, with its type."""
     names: list[str] = []
     for name, kind in table.columns:
-        names.append(f"{step(name)} ({clip(kind, 60)})")
+        names.append(f"{step(str(name))} ({clip(kind, 60)})")  # as text, since [0] would select a row
         room -= len(names[-1]) + 2
         if room < 0 and len(names) > 1:
             names.pop()

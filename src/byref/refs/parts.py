@@ -1,16 +1,14 @@
 """What previews, sizes and pages share: the parts of a value, and the path to each."""
 
-import json
-import re
 from collections import deque
 from collections.abc import Collection, Mapping, Set, ValuesView
 from typing import Any
 
 from byref.jsonform import SCALARS, is_a, public_fields, simplify
+from byref.refs.syntax import format_step
 
 BINARY = (bytes, bytearray, memoryview)
 _COLLECTIONS = (list, tuple, deque, range, Set, ValuesView)
-_PLAIN_KEY = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 
 
 def parts(value: Any) -> Mapping[Any, Any] | Collection[Any] | None:
@@ -41,12 +39,8 @@ def _has_serialisers(model: Any) -> bool:
 
 def step(key: Any) -> str:
     """The piece of a path that selects `key`."""
-    if type(key) is int:
-        return f"[{key}]"
-    text = (key if isinstance(key, str) else str(key))[:200]
-    if _PLAIN_KEY.fullmatch(text):
-        return f".{text}"
-    return "[" + json.dumps(text, ensure_ascii=False).replace("`", "\\u0060") + "]"
+    piece = format_step(key if type(key) is int else (key if isinstance(key, str) else str(key))[:200])
+    return piece.replace("`", "\\u0060")  # a backtick would end the reference
 
 
 def clip(text: str, limit: int) -> str:

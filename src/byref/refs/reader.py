@@ -6,6 +6,7 @@ value it counts matches. A page costs its own size, not the value's.
 
 import re
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
+from datetime import datetime
 from itertools import islice
 from typing import Any
 
@@ -129,8 +130,9 @@ def _rows(table: Table, offset: int, pattern: re.Pattern[str] | None, room: int)
 
 def _cells(label: Any, row: Any) -> str:
     cells = row.ravel() if is_a(row, "numpy", "ndarray") else row if type(row) in (list, tuple) else [row]
-    text = "\0".join(map(str, cells))
-    return text if label is None else f"{label}\0{text}"
+    if label is not None:
+        cells = [label, *cells]
+    return "\0".join([cell.isoformat() if isinstance(cell, datetime) else str(cell) for cell in cells])
 
 
 def _entries(inner: Collection[Any], offset: int, limit: int) -> Iterator[Line]:

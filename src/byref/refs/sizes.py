@@ -1,7 +1,6 @@
 """How large a value is, without writing it out."""
 
 import sys
-from collections import Counter
 from collections.abc import Collection, Mapping
 from itertools import islice
 from types import ModuleType
@@ -16,6 +15,7 @@ _MAX_DEPTH = 24
 _MAX_NESTING = 200  # anything deeper is taken for a cycle
 _WHOLE = 256  # a collection up to this size is read in full, since one of its parts may be all its weight
 _SAMPLE = 64
+_FLAT = SCALARS | {str}
 _UNKNOWN = 24  # characters, for a value that shows as little more than its type
 
 
@@ -95,9 +95,10 @@ def _estimate_parts(inner: Collection[Any], budget: int, above: tuple[int, ...])
     memory = text = 0.0
     if isinstance(inner, Mapping):
         keys, sample = zip(*islice(inner.items(), count), strict=True)
-        memory, text = _add_up(keys, total, 0, above)
-        if total <= _SAMPLE:
-            memory = 0  # few keys are field names, which all records share
+        if total > _SAMPLE:
+            memory, text = _add_up(keys, total, 0, above)
+        else:  # so few keys are field names, which all records share
+            text = sum([len(key) + 4 if type(key) is str else 8 for key in keys])
     elif isinstance(inner, list | tuple | range):
         sample = tuple(inner[index * total // count] for index in range(count))
     else:
@@ -108,15 +109,14 @@ def _estimate_parts(inner: Collection[Any], budget: int, above: tuple[int, ...])
 
 def _add_up(sample: Collection[Any], total: int, budget: int, above: tuple[int, ...]) -> tuple[float, float]:
     scale = total / len(sample)
-    repeats = Counter(map(id, sample))
-    nested = sum(type(item) is not str and type(item) not in SCALARS for item in sample)
-    memory = text = 0.0
+    share = budget // (sum([type(item) not in _FLAT for item in sample]) or 1)
+    held_by_id: dict[int, float] = {}
+    text = 0.0
     for item in sample:
-        held, written = _estimate(item, budget // max(nested, 1), above)
-        times = repeats[id(item)]
-        memory += held * scale if times == 1 else held / times  # an object met twice is held once
-        text += (written + 2) * scale
-    return memory, text
+        held, written = _estimate(item, share, above)
+        held_by_id[id(item)] = held if id(item) in held_by_id else held * scale  # met twice, so shared
+        text += written + 2
+    return sum(held_by_id.values()), text * scale
 
 
 def _estimate_leaf(value: Any, budget: int, above: tuple[int, ...]) -> tuple[float, float]:
