@@ -6,10 +6,11 @@ message of the history or a right result is refused, and the benchmark stops.
 
 import json
 import re
+from collections import Counter
 from dataclasses import astuple, dataclass
 from functools import cache
 
-from benchmarks.tools import document, fingerprint, mark
+from benchmarks.tools import document, fingerprint, mark, toolbox
 
 DELTA_SIZE = 4  # characters, about one token
 SLOW_CALLS = (1.6, 1.1, 0.6, 0.1)
@@ -81,8 +82,8 @@ class Script:
 
     def reply(self, body):
         """The turn that answers this request."""
-        used = {"long": 2, "chain": 3}.get(self.kind, 1)
-        _expect("tools", body.count(b"Look up the stock") + used, max(self.tools, used))
+        for summary, count in _summaries(self.kind, self.tools).items():
+            _expect(f"tools described as {summary!r}", body.count(summary), count)
         _expect("earlier messages", body.count(b"An earlier message"), self.history)
         return getattr(self, f"_{self.kind}")(body, _last_mark(body))
 
@@ -139,6 +140,11 @@ class Script:
 def _expect(what, found, expected):
     if found != expected:
         raise WrongWork(f"{what}: expected {expected}, found {found}")
+
+
+@cache
+def _summaries(kind, count):
+    return Counter(function.__doc__.splitlines()[0].encode() for function in toolbox(kind, count))
 
 
 def _last_mark(body):

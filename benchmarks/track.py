@@ -80,8 +80,14 @@ class Track(contextlib.ExitStack):
         if entrant.label not in self.workers:
             self.workers[entrant.label] = start()
         worker = self.workers[entrant.label]
+        recorded = self.recorded_steps(python) if entrant.options.get("record") else None
         exchange(worker, job, entrant)
+        if recorded is not None and self.recorded_steps(python) == recorded:
+            raise WrongWork(f"{entrant.label}: recording is on, but the store has no new step")
         return lambda: self.counted(lambda: exchange(worker, {}, entrant), requests)
+
+    def recorded_steps(self, python):
+        return json.load(self.spawn(python, "-m", "byref", "stats", "--json").stdout)["steps"]
 
     def counted(self, run, requests):
         self.traffic()
@@ -109,10 +115,10 @@ class Track(contextlib.ExitStack):
         (self.home / "plan.py").write_text("from benchmarks.tools import advance\n\n__all__ = ['advance']\n")
 
         def run_file():
-            (self.home / "plan.chat").write_text(f"system: @plan.py\nuser: {script.prompt}\n")
-            model = ("--model", "scripted", "--base-url", f"{self.url}/v1")
+            (self.home / "plan.chat").write_text(f"user: {script.prompt}\n")
+            flags = ("--tools", "plan.py", "--model", "scripted", "--base-url", f"{self.url}/v1")
             return self.counted(
-                lambda: self.until(answer, *byref, "run", "plan.chat", *model), script.requests
+                lambda: self.until(answer, *byref, "run", "plan.chat", *flags), script.requests
             )
 
         if mode == "run":
