@@ -23,7 +23,7 @@ from byref.observatory.otlp_spans import (
     read_protobuf,
 )
 from byref.record import wire
-from byref.record.values import as_text, cut
+from byref.record.values import as_text, excerpt
 from byref.record.wire import Record, format_time
 
 __all__ = ["Translation", "error_reply", "reply", "translate"]
@@ -74,7 +74,6 @@ _CONVENTIONS = (
 )
 _TRACE_AND_SPAN_ID = re.compile(r"[\da-f]{32} [\da-f]{16}")
 _LATEST_TIME = 2**64 / 1e9
-_STEP_PROMPT_LENGTH = 2000  # the whole of it is in the step's history
 
 
 class Translation(NamedTuple):
@@ -267,7 +266,7 @@ class _Trace:
         link = {"run_id": record["run_id"], "step_id": span.span_id}
         messages, replies = content.input_messages(attributes), content.output_messages(attributes)
         call_ids = [call["id"] for message in replies for call in message.get("tool_calls", ())]
-        prompt = cut(text_of(messages[-1]["content"]), _STEP_PROMPT_LENGTH) if messages else None
+        prompt = excerpt(text_of(messages[-1]["content"])) if messages else None
         record |= {
             "step_id": span.span_id,
             "prompt": prompt or _text(attributes, *_INPUT) or "",

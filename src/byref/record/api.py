@@ -17,13 +17,12 @@ from byref.record import wire
 from byref.record.masking import Masker
 from byref.record.outbox import Outbox, flush, outbox_for, warn_once
 from byref.record.scope import active_run
-from byref.record.values import as_text, cut, describe, prepare
+from byref.record.values import as_text, describe, excerpt, prepare
 from byref.record.wire import Record, format_time
 
 __all__ = ["Call", "Run", "Step", "flush", "run", "step", "submit_feedback", "tool_call"]
 
 Score = Literal["thumbs_up", "thumbs_down"]
-HEARTBEAT_PROMPT_LENGTH = 2000
 
 enclosing_call: ContextVar[Callable[[], str | None] | None] = ContextVar("enclosing_call", default=None)
 """Set inside a call or a chat of the active run. It gives the id of the call, if there is one."""
@@ -298,7 +297,7 @@ class Run(_Recorded):
             _heartbeat.watch(self)
         # It is repeated for as long as the run lasts, so it is kept small.
         prompt = self.fields.get("prompt", {})
-        prompt = {name: cut(text, HEARTBEAT_PROMPT_LENGTH) for name, text in list(prompt.items())}
+        prompt = {name: excerpt(text) for name, text in list(prompt.items())}
         self._commit(time.time(), running=True, prompt=prompt or None, response=None, history=None)
 
     def _enter(self) -> None:

@@ -8,15 +8,17 @@ from typing import Any
 from byref import events
 from byref.jsonform import to_json
 from byref.messages import Content, Message, ToolCall, text_of
+from byref.models.providers import PROVIDERS
 from byref.record import wire
 from byref.record.api import Call, Run, Step, enclosing_call, new_id
 from byref.record.masking import Masker
 from byref.record.outbox import Outbox, warn_once
 from byref.record.scope import active_run
-from byref.record.values import as_text, cut
+from byref.record.values import as_text, excerpt
 from byref.record.wire import Record, format_time
+from byref.refs.labels import NOTE
+from byref.tools.tool import Tool
 
-STEP_PROMPT_LENGTH = 2000  # the whole of it is in the step's history
 _UNFINISHED = ("max_steps", "budget", "length", "refusal", "paused")
 
 
@@ -30,37 +32,50 @@ class _Place:
 
 
 @dataclass
-class _Recorded:
+class _ChatSoFar:
     """What has been recorded of one chat, so that nothing has to be recorded again."""
 
     outbox: Outbox
     session_id: str
     masker: Masker = field(default_factory=Masker)
-    messages: list[Message] = field(default_factory=list)  # copies of those of the last request
-    step: Record | None = None  # a link to that request's step
-    later: list[Message] = field(default_factory=list)  # what has entered the history since
-    tools: Sequence[Any] = ()
+    messages: list[Message] = field(default_factory=list)  # a copy of the last step's conversation
+    step: Record | None = None  # a link to that step
+    tools: Sequence[Tool] = ()
     tools_step: Record | None = None
     calls: dict[str, _Place] = field(default_factory=dict)
 
-    def advance(self, messages: list[Message], compacted: bool) -> Record:
-        """Take a request's messages, and return its history: what it adds to the last one's."""
+    def history(self, messages: list[Message]) -> Record:
+        """A conversation, as what it adds to that of the last step."""
         keep = len(self.messages)
         if messages[:keep] != self.messages:  # quick, since the copies share their strings
-            keep = 0
-            for old, new in zip(self.messages, messages, strict=False):
-                is_stub = (
-                    compacted and "tool_call_id" in old and old["tool_call_id"] == new.get("tool_call_id")
-                )
-                if not (is_stub or old == new):
-                    break
-                keep += 1
-        self.messages[keep:] = added = _copy(messages[keep:])
-        self.later = []
-        return self.history(keep, added)
-
-    def history(self, keep: int, added: list[Message]) -> Record:
+            pairs = enumerate(zip(self.messages, messages, strict=False))
+            keep = next((position for position, (old, new) in pairs if old != new), len(messages))
+        added = _copy(messages[keep:])
         return {"messages": added, "base": self.step, "keep": keep} if keep else {"messages": added}
+
+    def advance(self, messages: list[Message], step: Record) -> Record:
+        """The `history` for a new step."""
+        history = self.history(messages)
+        self.messages[history.get("keep", 0) :] = history["messages"]
+        self.step = step
+        return history
+
+    def describe_tools(self, tools: Sequence[Tool], step: Record) -> Record:
+        """The fields that give a step's tool definitions."""
+        if tools == self.tools or not tools:
+            return {"tools_from": self.tools_step if tools else None}
+        self.tools, self.tools_step = tools, step
+        definitions = [
+            {"name": t.name, "description": t.description, "parameters": t.parameters} for t in tools
+        ]
+        return {"tool_definitions": to_json(definitions)}
+
+
+def _free_provider(model: str) -> str | None:
+    """Who serves a model on the user's own machine. Without that, it would be priced by its name."""
+    prefix = model.partition("/")[0]
+    is_free = prefix == "local" or (prefix in PROVIDERS and not PROVIDERS[prefix].key_required)
+    return prefix if is_free else None
 
 
 def _copy(value: Any) -> Any:
@@ -77,18 +92,28 @@ def _images(content: Content) -> list[str] | None:
     return [block["image_url"]["url"] for block in blocks if block.get("type") == "image_url"] or None
 
 
+@contextmanager
+def _never_raising() -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        warn_once("chat", "a part of a chat could not be recorded.", with_traceback=True)
+
+
 class _Turn:
     """Turns one turn's events into records of `run`."""
 
-    def __init__(self, run: Run, chat: _Recorded, owns_run: bool) -> None:
+    def __init__(self, run: Run, chat: _ChatSoFar, hist: list[Message], owns_run: bool) -> None:
         self._run = run
         self._chat = chat
+        self._hist = hist
+        self._system: list[Message] = []
         self._owns_run = owns_run
         self._step: Step | None = None
         self._calls: dict[str, Call] = {}  # those that have no result yet
 
     def observe(self, event: events.Event) -> None:
-        try:
+        with _never_raising():
             match event:
                 case events.TurnStarted():
                     self._start_turn(event)
@@ -102,16 +127,14 @@ class _Turn:
                     self._start_call(event)
                 case events.CallFinished():
                     self._finish_call(event)
-                case events.RoundFinished():
-                    self._chat.later += _copy(event.messages)
                 case events.TurnFinished():
                     self._finish_turn(event)
-        except Exception:
-            warn_once("observe", "a part of a chat could not be recorded.", with_traceback=True)
 
     def _start_turn(self, event: events.TurnStarted) -> None:
+        self._system = [{"role": "system", "content": event.system}] if event.system else []
         if "prompt" not in self._run.fields:
-            self._run.prompt(text_of(event.prompt), event.system)
+            users_own = (event.system or "").removesuffix(NOTE).removesuffix("\n\n")
+            self._run.prompt(text_of(event.prompt), users_own or None)
 
     def _start_step(self, event: events.RequestStarted) -> None:
         if self._step is not None and not self._step.has_ended:
@@ -119,22 +142,14 @@ class _Turn:
         chat, request = self._chat, event.request
         step = self._step = Step(self._run.run_id, None, chat.outbox, chat.masker)
         link = {"run_id": step.run_id, "step_id": step.step_id}
-        history = chat.advance(request.messages, request.compacted)
-        chat.step = link
-        if request.tools != chat.tools:
-            chat.tools, chat.tools_step = request.tools, link if request.tools else None
-        if chat.tools_step is link:
-            step.fields["tool_definitions"] = to_json(
-                [
-                    {"name": t.name, "description": t.description, "parameters": t.parameters}
-                    for t in chat.tools
-                ]
-            )
-        else:
-            step.fields["tools_from"] = chat.tools_step
+        step.fields |= chat.describe_tools(request.tools, link) | {
+            "start_time": format_time(event.at),
+            "provider": _free_provider(event.model),
+            "history": chat.advance([*self._system, *self._hist], link),
+            "compacted": request.compacted or None,
+        }
         last = request.messages[-1].get("content") if request.messages else None
-        step.prompt(cut(text_of(last), STEP_PROMPT_LENGTH)).model(event.model)
-        step.fields |= {"start_time": format_time(event.at), "history": history}
+        step.prompt(excerpt(text_of(last))).model(event.model)
         self._step_started_at = event.at
         self._run.fields["references"] = request.references is not None
         step.announce()
@@ -202,7 +217,7 @@ class _Turn:
             "images": _images(event.content),
         }
         if event.failure:
-            record.status(wire.ERROR, cut(event.text, STEP_PROMPT_LENGTH))
+            record.status(wire.ERROR, excerpt(event.text))
         record.finish(event.at)
 
     def _source(self, source: events.Source) -> Record:
@@ -230,16 +245,17 @@ class _Turn:
                 record.fields["failure"] = "unknown"
                 record.status(wire.ERROR, "The turn ended while the tool ran.").finish(error=error)
         chat = self._chat
-        if chat.step or chat.later:
-            self._run.fields["history"] = chat.history(len(chat.messages), list(chat.later))
-        self._run.masker.remembered |= chat.masker.remembered
+        with _never_raising():
+            self._run.fields["history"] = chat.history([*self._system, *self._hist])
+        for secret in list(chat.masker.remembered):
+            self._run.masker.remember(secret)
         if self._owns_run:
             self._run.finish(error=error)
 
 
 @contextmanager
 def recording(memo: dict[Any, Any], explicit: bool) -> Iterator[Callable[[events.Event], None]]:
-    """Record one turn. `memo` lives as long as the chat; `memo["run_id"]` names the turn's run.
+    """Record one turn. `memo` lives as long as the chat. It brings the live "hist", and gets the "run_id".
 
     Outside a run, the turn is recorded only if that was asked for (`explicit`).
     """
@@ -250,11 +266,11 @@ def recording(memo: dict[Any, Any], explicit: bool) -> Iterator[Callable[[events
     run = outer if outer is not None and outer_call is None else Run(conversational=True)
     chat = memo.get("recorded")
     if chat is None or chat.outbox is not run.outbox:
-        chat = memo["recorded"] = _Recorded(run.outbox, new_id())
+        chat = memo["recorded"] = _ChatSoFar(run.outbox, new_id())
     if run is not outer:
         run.fields["session_id"] = chat.session_id
     memo["run_id"] = run.run_id
-    turn = _Turn(run, chat, owns_run=run is not outer)
+    turn = _Turn(run, chat, memo["hist"], owns_run=run is not outer)
     active_run.set(run)
     enclosing_call.set(turn.running_call_id)
     try:

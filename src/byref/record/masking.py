@@ -7,6 +7,7 @@ finds ten times as fast as a choice of words, and looks behind only once it is t
 import json
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -101,14 +102,18 @@ _SPOKEN = re.compile(rb" (?:is|was):? ")
 _SEPARATOR = re.compile(
     r"""\\*["']?\]?[ \t]*(=>|:=|:(?: ?str =)?|=(?!=)|>(?=[^<\n]{1,500}</))[ \t]*| (is|was):? | """
 )
-_QUOTED = re.compile(r"""b?(\\*["'`])((?:(?!\1)(?:\\.|[^\n]))*+)""")
+# Not the quote that closes a text, as in `input("Password: ")`.
+_QUOTED = re.compile(r"""b?(\\*["'`])(?!, | [+|]|\)(?:\s|$))((?:(?!\1)(?:\\.|[^\n]))*+)""")
 _BARE = re.compile(r"""[^\s"'`<\\]+""")
-_BARE_END = re.compile(r"[&;,](?=[\w.-]{1,40}=)|[,;.)}\]]{1,8}$")
+_BARE_END = re.compile(r"[&;,](?=[\w.-]{1,40}=)|(?:[,;.)}\]]|(?<=\)):){1,8}$")
+_NESTED = re.compile(
+    r"""[\[{(]\s*\\*["'](?!type\b|\$ref|anyOf|description|title)[^\[\]{}()]{0,4000}[\]})]?"""
+)
 _HEADER = re.compile(
     r"""(?i)(?:(?:bearer|basic|token|digest|bot|api-?key|negotiate|aws4\S*) |[\w.-]{1,80}=)[^\r\n"'\\]+"""
 )
 _NO_SECRET = re.compile(  # nothing, a reference, a variable or a placeholder
-    r"|\$`[^`]*`|\$\{?[A-Z_]+\}?|\{\{? ?\w+ ?\}\}?|<[\w -]+>|\*+|\.\.\.|(?:\w+ )?\[REDACTED\]?"
+    r"|(?:Bearer )?(?:\$`[^`]*`|\$[A-Z_]+|\$\{\w+\})|\{\{? ?\w+ ?\}\}?|<[\w -]+>|\*+|\.\.\.|(?:\w+ )?\[REDACTED\]?"
 )
 _CODE = re.compile(
     r"(?i)(?:str|string|int|bool|none|null|true|false|required|optional|await)$"
@@ -163,13 +168,16 @@ def _follows(lower: bytes, end: int) -> bool:
 
 def _value_after(text: str, end: int, name: str) -> Span | None:
     """The secret that follows its name in free text: a header, a setting, source code or a sentence."""
-    if not (separator := _SEPARATOR.match(text, end)):
+    separator = _SEPARATOR.match(text, end)
+    if not (separator and (separator[1] or separator[2] or name.startswith("--"))):
         return None
     start = separator.end()
     if quoted := _QUOTED.match(text, start):
         return quoted.span(2) if _is_secret(name, quoted[2]) else None
     if name.lower().endswith(("authorization", "cookie")) and (header := _HEADER.match(text, start)):
         return header.span() if _is_secret(name, header[0]) else None
+    if nested := _NESTED.match(text, start):
+        return nested.span() if separator[1] and (_secrecy(name) == 2 or text[start] != "{") else None
     if not (bare := _BARE.match(text, start, start + 8192)):
         return None
     value = _BARE_END.split(bare[0], maxsplit=1)[0]
@@ -179,6 +187,12 @@ def _value_after(text: str, end: int, name: str) -> Span | None:
     if separator[2] and not re.search(r"[\d@#$%*_]", value):  # "the password is case-sensitive"
         return None
     return (start, start + len(value)) if _is_secret(name, value) else None
+
+
+def _findings(text: str) -> tuple[list[Span], list[tuple[int, str]]]:
+    data = text.encode("ascii", "replace")  # one byte a character, so that positions carry over
+    lower = data.lower()
+    return list(_shaped(data, lower)), sorted(_named(data, lower))
 
 
 def _is_suspect(data: bytes) -> bool:
@@ -203,15 +217,14 @@ class Masker:
 
     def _field(self, name: str, value: Any) -> Any:
         if name == "tool_definitions" and isinstance(value, str):  # it names parameters, but has no values
-            data = value.encode("ascii", "replace")
-            return self._replace(value, list(_shaped(data, data.lower())))
+            return self._replace(value, _findings(value)[0])
         return self._named_value(name, value)
 
     def _named_value(self, name: Any, value: Any) -> Any:
         if not _is_secret(name, value):
             return self.value(value)
         if isinstance(value, str):
-            self._remember(value)
+            self.remember(value)
         return MASK
 
     def value(self, value: Any) -> Any:
@@ -234,15 +247,18 @@ class Masker:
         """A text without credentials. JSON stays JSON."""
         if len(text) < 6 or is_image(text):
             return text
-        data = text.encode("ascii", "replace")  # one byte a character, so that positions carry over
-        lower = data.lower()
-        spans, names = list(_shaped(data, lower)), sorted(_named(data, lower))
-        if (spans or names) and text.lstrip().startswith(("{", "[", '"')):
-            try:
-                masked = self.value(parsed := json.loads(text))
-                return text if masked == parsed else encodable(json.dumps(masked, ensure_ascii=False))
-            except (ValueError, RecursionError):
-                pass
+        spans, names = _findings(text)
+        if spans or names:
+            for start in 0, text.find("\n") + 1:  # a result's first line may be its label
+                with suppress(ValueError, RecursionError):
+                    if _JSON_START.match(text, start):
+                        masked = self.value(parsed := json.loads(rest := text[start:]))
+                        rest = rest if masked == parsed else json.dumps(masked, ensure_ascii=False)
+                        head = text[:start]
+                        return self._text(head, *_findings(head)) + rest
+        return self._text(text, spans, names)
+
+    def _text(self, text: str, spans: list[Span], names: list[tuple[int, str]]) -> str:
         reached = 0
         for end, name in names:
             if end >= reached and (span := _value_after(text, end, name)):
@@ -255,23 +271,24 @@ class Masker:
         for start, end in sorted(spans):
             if start >= reached:
                 parts += [text[reached:start], MASK]
-                self._remember(text[start:end])
+                self.remember(text[start:end])
             reached = max(reached, end)
         text = "".join(parts) + text[reached:]
-        for secret in self.remembered:
+        for secret in list(self.remembered):  # another thread may add one
             text = text.replace(secret, MASK)
         return text
 
-    def _remember(self, secret: str) -> None:
+    def remember(self, secret: str) -> None:
         secret = secret.removeprefix("Bearer ")
         # A short or wordlike one would be found in ordinary text too, and a number would be in JSON.
         if 6 <= len(secret) <= 500 and not _WORDLIKE.fullmatch(secret) and secret not in self.remembered:
             self.remembered[secret] = None
             self._learned += 1
-            if len(self.remembered) > MAX_REMEMBERED:
-                del self.remembered[next(iter(self.remembered))]
+            for oldest in list(self.remembered)[:-MAX_REMEMBERED]:
+                self.remembered.pop(oldest, None)
 
 
+_JSON_START = re.compile(r'\s*[{\["]')
 _WORDLIKE = re.compile(r"[A-Za-z_ ]{0,15}|[\d.]+|.*REDACTED.*")
 
 

@@ -63,7 +63,9 @@ class Outbox:
         self._spool = Spool(path, LOCK_WAIT)
         self._spool_for_callers = Spool(path, LOCK_WAIT)
         self._spool_for_loops = Spool(path, LOCK_WAIT_ON_A_LOOP)
+        self._folder = str(path.parent)
         self._endpoint = endpoint
+        self._sent_through = 0  # the id of a row that was sent but is still in the spool
         self.reset()
 
     def reset(self) -> None:
@@ -89,13 +91,15 @@ class Outbox:
         try:
             spool.append(entry)
         except _DISK_ERRORS as error:
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY:
-                return False
-            fate = "shipped from" if self._endpoint else "held in"
-            message = "cannot write records to %s (%s). They are %s memory. BYREF_HOME names the folder."
-            warn_once(str(self._spool.path.parent), message, self._spool.path.parent, error, fate)
+            self._report(error)
             return False
         return True
+
+    def _report(self, error: Exception) -> None:
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY:
+            fate = "shipped from" if self._endpoint else "held in"
+            message = "cannot write records to %s (%s). They are %s memory. BYREF_HOME names the folder."
+            warn_once(self._folder, message, self._folder, error, fate)
 
     def _hold(self, entry: bytes) -> None:
         with self._changed:
@@ -149,33 +153,41 @@ class Outbox:
                     self._changed.wait_for(lambda: self._has_news, IDLE_CHECK)
             pause = max(retry * random.uniform(0.5, 1), least_pause) if failed else LINGER
             retry = min(retry * 2, LAST_RETRY) if failed else FIRST_RETRY
-            if self._memory and self._endpoint is None:
+            if self._folder in _warned and not least_pause:  # what is in memory should not wait long
                 pause = min(pause, 1.0)
 
     def _move(self) -> bool:
-        """One pass over what waits. False if some of it is stuck in memory."""
+        """One pass over what waits. False if some of it is stuck."""
         while self._memory and self._commit(self._memory[0], self._spool):
             self._release(1)
         if self._endpoint is None:
             return not self._memory
-        try:
-            self._ship_spool(self._endpoint)
-        except _DISK_ERRORS:  # `_commit` warns of it
-            if not self._memory:
-                return False
         while batch := self._batch_from_memory():
             self._release(self._endpoint.send(batch))
+        try:
+            self._ship_spool(self._endpoint)
+        except _DISK_ERRORS as error:
+            self._report(error)
+            return False
         return True
 
     def _ship_spool(self, endpoint: Endpoint) -> None:
+        self._remove_sent()
         if not (last := self._last_id()):
             return
         with _turn_to_ship(self._spool.path.with_suffix(".lock")) as is_our_turn:
             while is_our_turn and (rows := self._spool.read(BATCH_COUNT, BATCH_BYTES)) and rows[0][0] <= last:
                 while rows:
                     if done := endpoint.send([entry for _, entry in rows]):
-                        self._spool.remove(rows[done - 1][0])
+                        self._sent_through = rows[done - 1][0]
+                        self._remove_sent()
                         del rows[:done]
+
+    def _remove_sent(self) -> None:
+        """On a full disk this fails too, and what was sent must not be sent again and again."""
+        if self._sent_through:
+            self._spool.remove(self._sent_through)
+            self._sent_through = 0
 
     def _batch_from_memory(self) -> list[bytes]:
         batch: list[bytes] = []
@@ -192,7 +204,7 @@ class Outbox:
         return self._spool.last_id() if self._endpoint else 0
 
     def flush(self, deadline: float, retry: bool) -> bool:
-        """Wait until what was put so far has arrived. Without `retry`, the first failure ends the wait."""
+        """Wait until what was put so far has arrived. Without `retry`, a real failure ends the wait."""
         held, last = self._held, None
         while True:
             try:
@@ -208,11 +220,17 @@ class Outbox:
                 while self._thread and self._passes_ended < awaited and time.monotonic() < deadline:
                     self._changed.wait(min(deadline - time.monotonic(), 60))
                 failed = self._last_failed_pass >= awaited
-                if self._passes_ended < awaited or (failed and not retry):
+                is_only_locked = self._memory and self._folder not in _warned
+                if self._passes_ended < awaited or (failed and not (retry or is_only_locked)):
                     return False
             if time.monotonic() >= deadline:
                 return False
             time.sleep(max(min(FIRST_RETRY if failed else 0.002, deadline - time.monotonic()), 0))
+
+    def report_losses(self) -> None:
+        if self._memory:
+            message = "%d records are lost, since %s stayed locked until the program ended."
+            warn_once(self._folder, message, len(self._memory), self._spool.path)
 
 
 @contextmanager
@@ -305,6 +323,8 @@ def _flush_all(timeout: float, retry: bool) -> bool:
 @atexit.register
 def _flush_at_exit() -> None:
     _flush_all(EXIT_WAIT, retry=False)
+    for outbox in list(_outboxes.values()):
+        outbox.report_losses()
 
 
 def _flush_when_a_worker_process_ends() -> None:

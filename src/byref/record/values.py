@@ -1,6 +1,5 @@
 """Makes any value fit for a record: as text, valid, without credentials and within the size limit. No I/O."""
 
-import json
 import reprlib
 import traceback
 from typing import Any
@@ -12,6 +11,7 @@ from byref.record.masking import Masker, encode, is_image, map_texts, rewrite
 from byref.record.wire import Record
 
 MAX_RECORD_BYTES = 15_000_000
+EXCERPT_LENGTH = 2000
 
 _outline = reprlib.Repr()
 _outline.maxstring = _outline.maxother = 8000
@@ -19,31 +19,29 @@ _outline.maxdict = _outline.maxlist = _outline.maxtuple = _outline.maxset = 20
 _outline.maxlevel = 3
 
 
-def _json_or_outline(value: Any) -> Any:
+def _with_outlines(value: Any) -> Any:
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, dict):
+        return {as_text(key): _with_outlines(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_outlines(item) for item in value]
     try:
-        return simplify(value)
+        return _with_outlines(simplify(value))
     except NoJsonForm:
         return "..." if value is ... else _outline.repr(value)
-
-
-_encode_leniently = json.JSONEncoder(ensure_ascii=False, default=_json_or_outline).encode
 
 
 def as_text(value: Any) -> str:
     """A string as it is, else JSON, with `repr` for the parts that have no JSON form. Never raises."""
     if type(value) is str:
         return value
-    for attempt in (to_text, _partly_json, _outline.repr):
+    for attempt in (to_text, lambda value: to_text(_with_outlines(value)), _outline.repr):
         try:
             return attempt(value)
         except Exception:  # a value's own methods can raise anything
             continue
     return f"<{type(value).__name__}>"
-
-
-def _partly_json(value: Any) -> str:
-    text = _encode_leniently(value)
-    return str(json.loads(text)) if text[0] == '"' else text
 
 
 def describe(error: BaseException) -> Record:
@@ -93,3 +91,8 @@ def cut(text: str, length: int) -> str:
     if is_image(text):
         return f"[an image of {len(text):,} characters was not recorded]"
     return f"{text[:length]}\n[{len(text) - length:,} more characters were not recorded]"
+
+
+def excerpt(text: str) -> str:
+    """The start of a text that is recorded whole elsewhere. Masked first, since a cut can hide a secret."""
+    return text if len(text) <= EXCERPT_LENGTH else cut(Masker().text(text), EXCERPT_LENGTH)

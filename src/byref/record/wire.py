@@ -110,7 +110,8 @@ class StepRecord(_Timed, kw_only=True):
     reasoning_tokens: Count | None = None  # part of completion_tokens
     reasoning: str | None = None
     tool_call_ids: list[str] | None = None  # the calls that the reply asked for
-    history: History | None = None  # what the request held
+    history: History | None = None  # the conversation when the request was made
+    compacted: bool = False  # the request showed the older part of it in short
     tools_from: StepLink | None = None  # the step that holds the same `tool_definitions`
 
 
