@@ -113,7 +113,8 @@ _HEADER = re.compile(
     r"""(?i)(?:(?:bearer|basic|token|digest|bot|api-?key|negotiate|aws4\S*) |[\w.-]{1,80}=)[^\r\n"'\\]+"""
 )
 _NO_SECRET = re.compile(  # nothing, a reference, a variable or a placeholder
-    r"|(?:Bearer )?(?:\$`[^`]*`|\$[A-Z_]+|\$\{\w+\})|\{\{? ?\w+ ?\}\}?|<[\w -]+>|\*+|\.\.\.|(?:\w+ )?\[REDACTED\]?"
+    r"|(?:Bearer )?(?:\$`[^`]*`|\$[A-Z_]+|\$\{\w+\})|\{\{? ?\w+ ?\}\}?"
+    r"|<[\w -]+>|\*+|\.\.\.|(?:\w+ )?\[REDACTED\]?"
 )
 _CODE = re.compile(
     r"(?i)(?:str|string|int|bool|none|null|true|false|required|optional|await)$"
