@@ -1,0 +1,148 @@
+"""A run as the text of a chat file. No I/O but `find_step`.
+
+The file must be safe to continue and to replay. So every call in it has a result, which keeps `byref run`
+from running one again, and only a result that was recorded whole is marked as the value of its name.
+"""
+
+from typing import Any
+
+from byref.chatfile import writer
+from byref.chatfile.syntax import escape_mentions
+from byref.messages import EXTRA, Message, ToolCall
+from byref.observatory.pages.formats import clip, iso, plural
+from byref.observatory.pages.messages import Said, field, read_message
+from byref.observatory.pages.story import Call, Step, calls_by_step
+from byref.record import wire
+from byref.record.masking import MASK
+from byref.record.store.results import RunDetail
+from byref.refs.labels import NOTE, unlabelled
+
+_HELD = "This call was held for approval and did not run."
+_UNKNOWN = "The run ended before this call had a result. Its outcome is unknown."
+_NOTED = {"ref": str, "tool": str, "failure": str, "error": bool, "masked": bool | list, "native": dict}
+
+
+def holder_of_history(run: RunDetail) -> wire.Record | None:
+    """The record with the latest conversation. A run has one only once it has ended."""
+    records = (run.record, *reversed(run.steps))
+    return next((record for record in records if record and record.get("history")), None)
+
+
+def chat_text(run: RunDetail, find_step: wire.FindStep) -> str | None:
+    """None if the run's sender recorded no conversation."""
+    if (holder := holder_of_history(run)) is None:
+        return None
+    recorded, missing = wire.conversation(holder, find_step)
+    messages = [message for each in recorded if (message := _plain(each))]
+    if missing and (system := field(run.record, "prompt", "system_prompt")):
+        messages.insert(0, {"role": "system", "content": system})
+    messages += _last_round(run, holder)
+    body = writer.write(_whole_rounds(messages))
+
+    models = ", ".join(clip(name, 80) for name in run.summary.models) or "not recorded"
+    lines = [
+        f"Run {clip(run.summary.run_id, 200)}, recorded {iso(run.summary.start_time)}. Model: {models}.",
+        "Continue it: byref run FILE.chat --model MODEL --tools TOOLS.py",
+        "Replay it as a test: byref test FILE.chat --tools TOOLS.py",
+        "A large result is here as its preview, so a reference to it needs the tool to be called again.",
+    ]
+    if missing:
+        lines.append(f"The store no longer has the {plural(missing, 'message')} that came first.")
+    if MASK in body:
+        lines.append(f"{MASK} stands where a credential was masked.")
+    return writer.Writer().block("comment", escape_mentions("\n".join(lines))) + body
+
+
+def _plain(recorded: dict[str, Any]) -> Message | None:
+    """The message as a chat would be given it: well-formed, and without what references add to a request."""
+    said = read_message(recorded, ())
+    message: Message = {"role": said.role, "content": _content(said)}
+    extra = {
+        name: value
+        for name, kind in _NOTED.items()
+        if isinstance(value := field(recorded, EXTRA, name), kind)
+    }  # type: ignore[arg-type]
+    if said.role == "system":
+        text = said.text.removesuffix(NOTE).rstrip() if said.text.endswith(NOTE) else said.text
+        return {"role": "system", "content": text} if text else None
+    if said.role == "tool":
+        if (form := field(recorded, EXTRA, "form")) in ("text", "json") and not extra.get("masked"):
+            extra["form"] = form
+        message |= {"tool_call_id": said.answers, "content": unlabelled(message | {EXTRA: extra})}
+    elif said.role == "assistant" and said.calls:
+        calls = [ToolCall(call.id, call.name, call.arguments.text or "{}") for call in said.calls]
+        message |= {"content": message["content"] or None, "tool_calls": [call.to_dict() for call in calls]}
+        if extra.get("masked") is True:
+            extra["masked"] = [call.id for call in calls]
+    if extra.get("masked") is False:
+        del extra["masked"]
+    return message | {EXTRA: extra} if extra else message
+
+
+def _content(said: Said) -> str | list[dict[str, Any]]:
+    if len(said.pieces) <= 1 and not any(piece.is_image for piece in said.pieces):
+        return said.text
+    return [
+        {"type": "image_url", "image_url": {"url": text}}
+        if is_image and text.startswith(("data:", "http:", "https:"))  # else it was too large to record
+        else {"type": "text", "text": text}
+        for text, _, is_image in said.pieces
+    ]
+
+
+def _last_round(run: RunDetail, holder: wire.Record) -> list[Message]:
+    """The reply and the calls that never entered the history, since the run paused, failed or crashed."""
+    if not run.steps or (holder["type"] == "run" and _ends_in_reply_to(run.steps[-1], holder)):
+        return []
+    steps = [Step(record, None) for record in run.steps]
+    calls = calls_by_step(steps, [Call(record, None) for record in run.tool_calls])[steps[-1].id]
+    text = steps[-1].record.get("response")
+    if not calls:
+        is_reply = holder["type"] == "step" and steps[-1].state == "ok"
+        return [{"role": "assistant", "content": text}] if text and is_reply else []
+    ids = [call.record.get("model_call_id") or call.id for call in calls]
+    reply: Message = {"role": "assistant", "content": text or None, "tool_calls": []}
+    for call_id, call in zip(ids, calls, strict=True):
+        reply["tool_calls"].append(ToolCall(call_id, call.name, call.record.get("args") or "{}").to_dict())
+        if call.record.get("args_masked"):
+            reply.setdefault(EXTRA, {"masked": []})["masked"].append(call_id)
+    return [reply, *map(_result, ids, calls)]
+
+
+def _ends_in_reply_to(step: wire.Record, run: wire.Record) -> bool:
+    """Whether the run's history goes on past the step's request."""
+    history, request = run["history"], step.get("history")
+    if not request:
+        return True
+    asked = request.get("keep", 0) + len(request["messages"])
+    added = history["messages"][max(asked - history.get("keep", 0), 0) :]
+    return any(message.get("role") == "assistant" for message in added)
+
+
+def _result(call_id: str, call: Call) -> Message:
+    """Never with a `form`: a call's record does not say whether its text is the whole value."""
+    failure, content = call.record.get("failure"), call.record.get("result")
+    if failure == "held":
+        failure, content = "denied", _HELD
+    elif call.record.get("running") or failure == "unknown":
+        failure, content = "unknown", content or _UNKNOWN
+    elif call.state == "error":
+        failure, content = failure or "error", content or call.record.get("status_message")
+    extra = {"tool": call.name, "ref": call.ref, "error": bool(failure), "failure": failure}
+    extra["masked"] = MASK in (content or "")
+    extra = {name: value for name, value in extra.items() if value}
+    return {"role": "tool", "tool_call_id": call_id, "content": content or "", EXTRA: extra}
+
+
+def _whole_rounds(messages: list[Message]) -> list[Message]:
+    """Without results whose call is gone, and with a result for each call that lacks one."""
+    whole: list[Message] = []
+    waiting: list[dict[str, Any]] = []
+    for message in messages:
+        if message["role"] != "tool":
+            whole += [*map(writer.unanswered, waiting), message]
+            waiting = list(message.get("tool_calls", ()))
+        elif call := next((call for call in waiting if call["id"] == message["tool_call_id"]), None):
+            waiting.remove(call)
+            whole.append(message)
+    return [*whole, *map(writer.unanswered, waiting)]

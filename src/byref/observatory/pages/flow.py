@@ -1,0 +1,164 @@
+"""The data-flow graph: which result fed which argument, laid out from left to right. No I/O.
+
+A call stands one column right of its last source. An edge that skips a column is given a lane through it,
+so that no edge runs under a node. Text is monospaced, which lets sizes be known without a browser.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+from byref.observatory.pages.formats import clip
+from byref.observatory.pages.story import Call, Feed
+
+CHARACTER = 7.25  # the width of one, in pixels
+HEAD, ROW, LANE = 28, 20, 2  # heights
+GAP_X, GAP_Y, MARGIN = 52, 12, 4
+MAX_PORTS = 8
+
+
+class Port(NamedTuple):
+    """An argument, with the reference that it was given."""
+
+    argument: str
+    reference: str
+    source: "Node | None"
+    href: str
+
+
+@dataclass(eq=False)
+class Node:
+    ref: str = ""
+    name: str = ""
+    state: str = "lane"  # a call's, or "outside" for a source that is no call of this page
+    href: str = ""
+    key: str = ""
+    ports: list[Port] = field(default_factory=list)
+    parents: list[tuple["Node", float]] = field(default_factory=list)  # with the height of the edge's end
+    is_source: bool = False
+    column: int = 0
+    x: float = 0
+    y: float = 0
+    width: float = 0
+
+    @property
+    def height(self) -> float:
+        return LANE if self.state == "lane" else HEAD + ROW * len(self.ports) + 6 * bool(self.ports)
+
+    @property
+    def outlet(self) -> float:
+        return self.y + min(HEAD, self.height) / 2
+
+
+class Edge(NamedTuple):
+    path: str
+    source: Node
+    target: Node
+
+
+class Graph(NamedTuple):
+    nodes: list[Node]
+    edges: list[Edge]
+    width: int
+    height: int
+
+
+def port_height(index: int) -> float:
+    return HEAD + ROW * (index + 0.5) + 3
+
+
+def lay_out(calls: list[Call], source_href: Callable[[Feed], str]) -> Graph | None:
+    """The graph of those calls that took or gave a reference, or None if none did."""
+    nodes = _nodes(calls, source_href)
+    if not any(node.ports for node in nodes):
+        return None
+    columns: defaultdict[int, list[Node]] = defaultdict(list)
+    for node in nodes:
+        columns[node.column].append(node)
+
+    lanes: dict[tuple[Node, int], Node] = {}
+    routes = []
+    for node in nodes:
+        for index, port in enumerate(node.ports):
+            if port.source is None:
+                continue
+            port.source.is_source = True
+            route = [port.source]
+            for column in range(port.source.column + 1, node.column):
+                if (port.source, column) not in lanes:
+                    lane = lanes[port.source, column] = Node(parents=[(route[-1], LANE / 2)])
+                    columns[column].append(lane)
+                route.append(lanes[port.source, column])
+            node.parents.append((route[-1], port_height(index)))
+            routes.append((route, node, port_height(index)))
+
+    x: float = MARGIN
+    for number in sorted(columns):
+        x += _place(columns[number], x) + GAP_X
+    edges = [Edge(_path(route, node, height), route[0], node) for route, node, height in routes]
+    bottom = max(node.y + node.height for column in columns.values() for node in column)
+    return Graph(nodes, edges, round(x - GAP_X + 2 * MARGIN), round(bottom + MARGIN))
+
+
+def _nodes(calls: list[Call], source_href: Callable[[Feed], str]) -> list[Node]:
+    nodes: dict[object, Node] = {}
+    for call in calls:
+        if not (call.feeds or call.users):
+            continue
+        node = Node(clip(call.ref, 12), clip(call.name, 28), call.state, f"#{call.anchor}", call.anchor)
+        shown = call.feeds if len(call.feeds) <= MAX_PORTS else call.feeds[: MAX_PORTS - 1]
+        for feed in shown:
+            href = source_href(feed)
+            source = nodes.get(feed.call) or nodes.setdefault(
+                (feed.name, href), _outside(feed, href, f"outside-{len(nodes)}")
+            )
+            node.ports.append(Port(clip(feed.argument, 18), clip(feed.reference, 24), source, href))
+            node.column = max(node.column, source.column + 1)
+        if hidden := len(call.feeds) - len(shown):
+            node.ports.append(Port(f"and {hidden:,} more", "", None, node.href))
+        nodes[call] = node
+
+    # What takes nothing moves right, next to its first user.
+    first_use: dict[Node, int] = {}
+    for node in nodes.values():
+        for port in node.ports:
+            if port.source and not port.source.ports:
+                first_use[port.source] = min(first_use.get(port.source, node.column), node.column)
+    for node, column in first_use.items():
+        node.column = column - 1
+    return list(nodes.values())
+
+
+def _outside(feed: Feed, href: str, key: str) -> Node:
+    name = feed.call.name if feed.call else "earlier result" if href else "given value"
+    return Node(clip(feed.name, 20), clip(name, 28), "outside", href, key)
+
+
+def _place(column: list[Node], x: float) -> float:
+    """Put each node as level with its sources as the nodes above it allow. Returns the column's width."""
+
+    def wish(node: Node) -> float:
+        return sum(parent.outlet - height for parent, height in node.parents) / len(node.parents)
+
+    lines = [len(node.ref) + len(node.name) + 4 for node in column]
+    lines += [len(port.argument) + len(port.reference) + 2 for node in column for port in node.ports]
+    width = round(max(*lines, 14) * CHARACTER) + 24
+    fed = sorted(filter(lambda node: node.parents, column), key=lambda node: wish(node) + node.height / 2)
+    free: float = MARGIN
+    for node in fed + [node for node in column if not node.parents]:
+        node.x, node.width = x, width
+        node.y = round(max(free, wish(node)) if node.parents else free)
+        free = node.y + node.height + GAP_Y
+    return width
+
+
+def _path(route: list[Node], target: Node, height: float) -> str:
+    stops = [(node.x, node.x + node.width, node.outlet) for node in route]
+    stops.append((target.x, target.x, target.y + height))
+    path = f"M{stops[0][1]:g} {stops[0][2]:g}"
+    for (_, left, y), (right, end, next_y) in pairwise(stops):
+        middle = (left + right) / 2
+        path += f"C{middle:g} {y:g} {middle:g} {next_y:g} {right:g} {next_y:g}H{end:g}"
+    return path

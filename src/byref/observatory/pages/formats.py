@@ -1,0 +1,74 @@
+"""Numbers, times and long texts as people read them."""
+
+import math
+import time
+from datetime import UTC, datetime
+
+
+def count(number: float) -> str:
+    """1,234 or 56.7k."""
+    for size, suffix in ((1e9, "B"), (1e6, "M")):
+        if number >= size * 0.9995:
+            return f"{number / size:.3g}{suffix}" if number < 999e9 else f"{number / size:,.0f}{suffix}"
+    return f"{number / 1000:.3g}k" if number >= 10_000 else f"{number:,.0f}"
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return "\N{EN DASH}"
+    if milliseconds < 0.95:
+        return "<1 ms"  # records have whole milliseconds
+    if milliseconds < 999.5:
+        return f"{milliseconds:.0f} ms"
+    if milliseconds < 59_950:
+        return f"{milliseconds / 1000:.3g} s"
+    minutes, seconds = divmod(round(milliseconds / 1000), 60)
+    if minutes < 60:
+        return f"{minutes} min {seconds} s" if seconds else f"{minutes} min"
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours:,} h {minutes} min" if minutes else f"{hours:,} h"
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return "\N{EN DASH}"
+    if 0 < amount < 0.00005:
+        return "<$0.0001"
+    return f"${amount:.4f}" if 0 < amount < 0.995 else f"${amount:,.2f}"
+
+
+def percent(share: float) -> str:
+    """Never 0% or 100% unless it is."""
+    if 0 < share < 0.0005:
+        return "<0.1%"
+    return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}".replace(".0%", "%")
+
+
+def ago(moment: datetime) -> str:
+    seconds = time.time() - moment.timestamp()
+    if not -60 < seconds < 7 * 86400:
+        return f"{moment:%Y-%m-%d}"
+    for size, unit in ((86400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= size:
+            return f"{seconds // size:.0f} {unit} ago"
+    return "just now"
+
+
+def iso(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
+
+
+def clip(text: str | None, length: int) -> str:
+    """The start of a text, on one line."""
+    line = " ".join((text or "")[: 4 * length].split())
+    return line if len(line) <= length and len(text or "") <= 4 * length else f"{line[: length - 1]}…"
+
+
+def round_up(value: float) -> float:
+    """The next of 1, 2, 5, 10, 20, ..., for an axis."""
+    power = 10.0 ** math.floor(math.log10(value))
+    return next(step * power for step in (1, 2, 5, 10) if step * power >= value * 0.999999)

@@ -1,0 +1,29 @@
+"""The pages' URLs. Ids can be any text, so they go into the query, never into the path."""
+
+from collections.abc import Mapping
+from hashlib import blake2b
+from typing import Any
+from urllib.parse import urlencode
+
+Place = tuple[str | int, ...]
+"""Where a value is stored: the run's id, the record's type and id, then keys and indexes."""
+
+
+def url(path: str, query: Mapping[str, Any] | None = None, /, **changes: Any) -> str:
+    """The path with this query, changed. A parameter that is None or empty is left out."""
+    kept = {name: value for name, value in {**(query or {}), **changes}.items() if value not in (None, "")}
+    return f"{path}?{urlencode(kept, doseq=True)}" if kept else path
+
+
+def anchor(kind: str, own_id: str) -> str:
+    """The id of a record's element. It stays the same while the run grows."""
+    return f"{kind}-{blake2b(own_id.encode(), digest_size=6).hexdigest()}"
+
+
+def call_url(run_id: str, call_id: str) -> str:
+    """The page of the run that holds this call, scrolled to it."""
+    return f"{url('/run', id=run_id, call=call_id)}#{anchor('call', call_id)}"
+
+
+def place_url(path: str, place: Place, **more: Any) -> str:
+    return url(path, id=place[0], at=place[1:], **more)

@@ -1,0 +1,80 @@
+"""Recorded messages made fit to show. Any sender can write a history, so no shape is taken for granted."""
+
+from typing import Any, NamedTuple
+
+from byref.observatory.pages.links import Place
+from byref.record.values import as_text
+
+
+class Piece(NamedTuple):
+    text: str  # for an image, its URL
+    place: Place
+    is_image: bool = False
+
+
+class Asked(NamedTuple):
+    """A call in an assistant's message."""
+
+    id: str
+    name: str
+    arguments: Piece
+
+
+class Said(NamedTuple):
+    role: str
+    place: Place
+    pieces: list[Piece]
+    calls: tuple[Asked, ...] = ()
+    answers: str = ""  # the id of the call whose result it is
+
+    @property
+    def text(self) -> str:
+        return "\n".join(piece.text for piece in self.pieces if not piece.is_image)
+
+
+def field(value: Any, *keys: str) -> Any:
+    """What lies under these keys, or None."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def text_or_empty(value: Any) -> str:
+    return "" if value is None else as_text(value)
+
+
+def read_message(message: dict[str, Any], place: Place) -> Said:
+    role = text_or_empty(message.get("role"))
+    listed = message.get("tool_calls")
+    calls = tuple(
+        Asked(
+            text_or_empty(field(call, "id")),
+            text_or_empty(field(call, "function", "name")) or "unknown",
+            Piece(
+                text_or_empty(field(call, "function", "arguments")),
+                (*place, "tool_calls", index, "function", "arguments"),
+            ),
+        )
+        for index, call in enumerate(listed if isinstance(listed, list) else ())
+    )
+    return Said(
+        "system" if role == "developer" else role if role in ("system", "assistant", "tool") else "user",
+        place,
+        _pieces(message.get("content"), (*place, "content")),
+        calls,
+        text_or_empty(message.get("tool_call_id")),
+    )
+
+
+def _pieces(content: Any, place: Place) -> list[Piece]:
+    if not isinstance(content, list):
+        return [Piece(text, place)] if (text := text_or_empty(content)) else []
+    pieces = []
+    for index, block in enumerate(content):
+        if isinstance(url := field(block, "image_url", "url"), str):
+            pieces.append(Piece(url, (*place, index, "image_url", "url"), is_image=True))
+        elif isinstance(text := field(block, "text"), str):
+            pieces.append(Piece(text, (*place, index, "text")))
+        else:
+            pieces.append(Piece(as_text(block), (*place, index)))
+    return pieces

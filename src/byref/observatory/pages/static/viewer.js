@@ -1,0 +1,235 @@
+// Pages work without this script. It adds live updates, keys, local times and the theme switch.
+// It never turns a string into markup, which the content security policy would refuse.
+"use strict";
+
+const root = document.documentElement;
+const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+const one = (selector) => document.querySelector(selector);
+
+if (localStorage.theme) root.dataset.theme = localStorage.theme; // before the first paint
+
+// Times
+
+const day = { month: "short", day: "numeric" };
+const minute = { ...day, hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+const TIME_FORMS = { day, minute, full: { ...minute, year: "numeric", second: "2-digit" } };
+const formatters = {};
+
+function localTime(iso, form) {
+  formatters[form] ??= new Intl.DateTimeFormat(undefined, TIME_FORMS[form]);
+  return formatters[form].format(new Date(iso));
+}
+
+function localiseTimes() {
+  for (const time of all("time:not([title])")) {
+    const isRelative = time.dataset.form === "ago";
+    time.title = isRelative ? localTime(time.dateTime, "full") : time.dateTime;
+    if (!isRelative) time.textContent = localTime(time.dateTime, time.dataset.form);
+  }
+}
+
+// Live updates. In each region, only the children that the server now renders differently are replaced,
+// so the rest keep their folds, focus and selection.
+
+const asServed = new WeakMap();
+const isRegion = (element) => element.hasAttribute("data-region");
+
+function remember(element) {
+  if (isRegion(element)) [...element.children].forEach(remember);
+  else asServed.set(element, element.outerHTML);
+}
+
+function isInUse(element) {
+  const selection = getSelection();
+  const isSelected = !selection.isCollapsed && selection.containsNode(element, true);
+  return isSelected || all("input[name=text]", element).some((note) => note.value);
+}
+
+function carryOver(old, fresh) {
+  const parts = (element, selector) => [element, ...all("*", element)].filter((e) => e.matches(selector));
+  const pair = (selector, act) => {
+    const freshParts = parts(fresh, selector);
+    parts(old, selector).forEach((part, index) => freshParts[index] && act(part, freshParts[index]));
+  };
+  const focused = document.activeElement;
+  const later = [];
+  pair("details", (from, to) => (to.open = from.open));
+  pair(".canvas", ({ scrollLeft, scrollTop }, to) => later.push(() => to.scrollTo(scrollLeft, scrollTop)));
+  pair("a, summary, button, [tabindex]", (from, to) => {
+    if (from === focused) later.push(() => to.focus({ preventScroll: true }));
+  });
+  old.replaceWith(fresh);
+  later.forEach((act) => act());
+}
+
+function merge(region, freshRegion) {
+  const keyed = (parent) => {
+    let unnamed = 0;
+    return new Map([...parent.children].map((child) => [child.id || unnamed++, child]));
+  };
+  const olds = keyed(region);
+  const freshOnes = keyed(freshRegion);
+  for (const [key, old] of olds) if (!freshOnes.has(key)) old.remove();
+  let previous = null;
+  for (const [key, fresh] of freshOnes) {
+    let child = olds.get(key);
+    if (child && isRegion(child)) {
+      merge(child, fresh);
+    } else if (!child || (asServed.get(child) !== fresh.outerHTML && !isInUse(child))) {
+      remember(fresh);
+      if (child) carryOver(child, fresh);
+      else fresh.classList.add("arrived");
+      child = fresh;
+    }
+    const place = previous ? previous.nextElementSibling : region.firstElementChild;
+    if (child !== place) region.insertBefore(child, place);
+    previous = child;
+  }
+}
+
+const outerRegions = () => all("[data-region]:not([data-region] *)");
+
+function showPulse(text, tone) {
+  const pulse = one("#pulse");
+  if (pulse.textContent !== text) Object.assign(pulse, { textContent: text, className: tone });
+}
+
+function poll(version) {
+  const main = one("main");
+  if (main.dataset.live === undefined) return showPulse("", "");
+  const ask = () => {
+    if (document.hidden) return poll(version);
+    const request = new XMLHttpRequest(); // unlike fetch, it parses HTML by itself
+    request.open("GET", location.pathname + location.search);
+    Object.assign(request, { responseType: "document", timeout: 30000 });
+    if (version) request.setRequestHeader("If-None-Match", version);
+    request.onloadend = () => {
+      const isAnswered = request.status === 200 || request.status === 304;
+      if (request.status === 200 && request.response) update(main, request.response);
+      showPulse(isAnswered ? "Live" : "Offline", isAnswered ? "ok" : "error");
+      poll(isAnswered ? request.getResponseHeader("ETag") : null);
+    };
+    request.send();
+  };
+  setTimeout(ask, 1000 * (main.dataset.live || 1.5));
+}
+
+function update(main, page) {
+  const fresh = page.querySelector("main");
+  if (fresh.dataset.view !== main.dataset.view) return location.reload(); // the first run has come
+  for (const region of outerRegions()) merge(region, page.getElementById(region.id));
+  if (fresh.dataset.live === undefined) delete main.dataset.live;
+  localiseTimes();
+}
+
+// Moving about
+
+function reveal() {
+  const target = document.getElementById(location.hash.slice(1));
+  if (target?.matches("details")) target.open = true;
+  target?.querySelector("[data-stop]")?.focus({ preventScroll: true });
+}
+
+function move(stops, step) {
+  const current = document.activeElement;
+  const hasPlace = current !== document.body && one("main").contains(current);
+  const way = step > 0 ? Node.DOCUMENT_POSITION_FOLLOWING : Node.DOCUMENT_POSITION_PRECEDING;
+  const ahead = stops.filter((stop) => !hasPlace || current.compareDocumentPosition(stop) & way);
+  const next = step > 0 || !hasPlace ? ahead[0] : ahead.at(-1);
+  next?.focus();
+  return next;
+}
+
+function nextFailure() {
+  const stops = all(".story > :is(.error, .crashed) > [data-stop]");
+  const stop = move(stops, 1) ?? stops[0];
+  if (!stop) return one("#failures a")?.click(); // it is on another page
+  location.replace(`#${stop.parentElement.id}`);
+  reveal();
+}
+
+let prefix = "";
+
+function onKey(event) {
+  if (event.metaKey || (event.ctrlKey && !event.altKey)) return; // Ctrl with Alt is AltGr, which types [ and ]
+  if (event.target.matches("input:not([type=checkbox]), select")) {
+    if (event.key === "Escape") event.target.blur();
+    return;
+  }
+  const key = prefix + event.key;
+  prefix = key === "g" ? "g " : "";
+  const control = all("[data-key]").find((element) => element.dataset.key === key);
+  if (key === "j" || key === "k") move(all("[data-stop]"), key === "j" ? 1 : -1);
+  else if (key === "e") nextFailure();
+  else if (control?.matches("input")) control.select();
+  else if (control) control.click();
+  else return;
+  event.preventDefault();
+}
+
+function onClick({ target }) {
+  if (target.closest("#theme")) {
+    const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+    root.dataset.theme = (root.dataset.theme ?? system) === "dark" ? "light" : "dark";
+    localStorage.theme = root.dataset.theme === system ? "" : root.dataset.theme;
+  } else if (target.closest("#fold-all")) {
+    const open = !one(".call:not([open])");
+    for (const call of all(".call")) call.open = !open;
+  } else if (target.closest("[data-copy]")) {
+    const code = target.closest(".card").querySelector("pre");
+    getSelection().selectAllChildren(code); // browsers have no clipboard for a page on plain HTTP
+    navigator.clipboard?.writeText(code.textContent).then(() => (target.textContent = "Copied"));
+  } else if (target.closest("a")?.getAttribute("href") === location.hash) {
+    reveal();
+  }
+}
+
+// Pointing at a call lights it up in the conversation, the timeline and the graph.
+function onPoint({ target }) {
+  const key = target.closest("[data-item]")?.dataset.item;
+  for (const element of all(".lit")) element.classList.remove("lit");
+  if (!key) return;
+  for (const element of all(`[data-item="${key}"], [data-from="${key}"], [data-to="${key}"]`)) {
+    element.classList.add("lit");
+  }
+}
+
+function showTip({ target, clientX, clientY }) {
+  const tip = one("#tip");
+  const { tip: text, time } = target.closest("[data-tip]")?.dataset ?? {};
+  tip.hidden = !text;
+  if (!text) return;
+  tip.textContent = time ? `${localTime(time, "minute")}\n${text}` : text;
+  tip.style.left = `${Math.max(Math.min(clientX + 12, root.clientWidth - tip.offsetWidth - 8), 0)}px`;
+  tip.style.top = `${clientY - tip.offsetHeight - 10}px`;
+}
+
+function applyFilters(form) {
+  const query = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
+  if (!query.has("tool")) ["cause", "bad_argument"].forEach((name) => query.delete(name)); // they are a tool's
+  location.assign(form.getAttribute("action") + (query.size ? `?${query}` : ""));
+}
+
+addEventListener("DOMContentLoaded", () => {
+  outerRegions().forEach(remember);
+  localiseTimes();
+  reveal();
+  if (location.pathname === "/") sessionStorage.list = location.search;
+  for (const link of all("[data-list]")) link.search = sessionStorage.list ?? ""; // back to the same filters
+  if (one("main").dataset.live !== undefined) showPulse("Live", "ok");
+  poll(null);
+
+  addEventListener("hashchange", reveal);
+  document.addEventListener("keydown", onKey);
+  document.addEventListener("click", onClick);
+  document.addEventListener("pointerover", onPoint);
+  document.addEventListener("focusin", onPoint);
+  document.addEventListener("pointermove", showTip);
+  for (const form of all("form.filters")) {
+    form.addEventListener("change", ({ target }) => target.type === "search" || applyFilters(form));
+    form.addEventListener("submit", (event) => {
+      event.preventDefault();
+      applyFilters(form);
+    });
+  }
+});

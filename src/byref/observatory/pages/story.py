@@ -1,0 +1,240 @@
+"""A run's records in the order of its conversation. No I/O.
+
+The story follows the steps, not the history, so that it is the same for a run that has not ended, one with
+several chats, and one whose sender records no history.
+"""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import ClassVar
+
+from byref.observatory.pages import links
+from byref.observatory.pages.messages import Piece, Said, read_message
+from byref.record import wire
+from byref.record.store.results import RunDetail
+from byref.refs.syntax import REFERENCE, splits
+
+
+@dataclass(eq=False)
+class Message:
+    kind: ClassVar[str] = "message"
+    state: ClassVar[str] = "ok"
+    said: Said
+
+    @property
+    def anchor(self) -> str:
+        return links.anchor("message", repr(self.said.place))
+
+    def texts(self) -> list[str]:
+        return [self.said.text]
+
+
+@dataclass(eq=False)
+class Timed:
+    """A step or a call."""
+
+    kind: ClassVar[str]
+    record: wire.Record
+    alive_at: float | None  # the time now, if the run goes on
+
+    @property
+    def id(self) -> str:
+        return wire.key(self.record)[2]
+
+    @property
+    def run_id(self) -> str:
+        return wire.key(self.record)[1]
+
+    @cached_property
+    def anchor(self) -> str:
+        return links.anchor(self.kind, self.id)
+
+    @cached_property
+    def start(self) -> float:
+        return wire.parse_time(self.record["start_time"])
+
+    @property
+    def milliseconds(self) -> float:
+        end = self.alive_at if self.state == "running" else None
+        return max((end or wire.parse_time(self.record["end_time"])) - self.start, 0) * 1000
+
+    @property
+    def state(self) -> str:
+        if self.record.get("running"):
+            return "running" if self.alive_at else "crashed"
+        return {wire.OK: "ok", wire.ERROR: "error"}.get(self.record["status_code"], "partial")
+
+    def piece(self, name: str) -> Piece:
+        kind, run_id, own_id = wire.key(self.record)
+        return Piece(self.record.get(name) or "", (run_id, kind, own_id, name))
+
+    def texts(self) -> list[str]:
+        names = ("tool_name", "args", "result", "response", "status_message")
+        return [text for name in names if isinstance(text := self.record.get(name), str)]
+
+
+@dataclass(eq=False)
+class Step(Timed):
+    kind: ClassVar[str] = "step"
+    number: int = 0
+    cost: float | None = None
+    shows_prompt: bool = False
+    shows_response: bool = True
+    continues: bool = False  # whether its request held messages from before this run
+
+    @property
+    def name(self) -> str:
+        return str(self.record.get("model_used") or self.record.get("model_requested") or "Model")
+
+
+@dataclass
+class Feed:
+    """A result, or one of the caller's values, that went into an argument."""
+
+    argument: str
+    reference: str
+    name: str
+    run_id: str | None = None
+    call_id: str | None = None
+    call: "Call | None" = None  # if it is in this run
+
+
+@dataclass(eq=False)
+class Call(Timed):
+    kind: ClassVar[str] = "call"
+    feeds: list[Feed] = field(default_factory=list)
+    users: list["Call"] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return str(self.record["tool_name"])
+
+    @property
+    def ref(self) -> str | None:
+        return self.record.get("ref")
+
+    @property
+    def complaint(self) -> str:
+        text = self.record.get("status_message") or self.record.get("result") or ""
+        if self.state == "crashed":
+            return "The run stopped while this call ran."
+        return text.removeprefix(f"Error executing {self.name}: ")
+
+    @property
+    def has_run(self) -> bool:
+        return self.record.get("failure") not in ("invalid", "denied", "skipped", "held")
+
+
+Item = Message | Step | Call
+
+
+def tell(run: RunDetail, now: float) -> list[Item]:
+    alive_at = now if run.summary.status == "running" else None
+    if run.summary.status == "incomplete" and now - run.summary.end_time.timestamp() < wire.LEASE:
+        alive_at = now
+    steps = [
+        Step(record, alive_at, number, run.step_costs.get(record["step_id"]))
+        for number, record in enumerate(run.steps, 1)
+    ]
+    calls = calls_by_step(steps, [Call(record, alive_at) for record in run.tool_calls])
+    answered = {call.get("model_call_id") or call["tool_call_id"] for call in run.tool_calls}
+
+    items: list[Item] = [*calls[None]]
+    system, asked = "", _own_text(run, "user", "prompt", "user_prompt")
+    for step in steps:
+        for said in _news(step, answered):
+            if said.role != "system" or said.text != system:
+                items.append(Message(said))
+            system = said.text if said.role == "system" else system
+        if not step.record.get("history"):
+            step.shows_prompt = step.record.get("prompt") not in (None, "", asked and asked.text)
+        # For a reply without text, OTLP's translation has the calls as the response.
+        response = step.record.get("response") or ""
+        step.shows_response = not any(response.startswith(f"{call.name}(") for call in calls[step.id])
+        items += [step, *calls[step.id]]
+    _connect([item for item in items if isinstance(item, Call)], run.summary.run_id)
+    return _with_own_texts(run, items, asked, has_system=bool(system))
+
+
+def _with_own_texts(run: RunDetail, items: list[Item], asked: Said | None, has_system: bool) -> list[Item]:
+    """Add the run's prompts and response, unless the steps have told them."""
+    users = [item.said for item in items if isinstance(item, Message) and item.said.role == "user"]
+    if asked and not any(asked.text in said.text for said in users):
+        items.insert(0, Message(asked))
+    if not has_system and (system := _own_text(run, "system", "prompt", "system_prompt")):
+        items.insert(0, Message(system))
+    answer = _own_text(run, "assistant", "response")
+    if answer and not (run.steps and run.steps[-1].get("response") == answer.text):
+        items.append(Message(answer))
+    return items
+
+
+def _own_text(run: RunDetail, role: str, *keys: str) -> Said | None:
+    value = run.record
+    for key in keys:
+        value = (value or {}).get(key)
+    place = (run.summary.run_id, "run", run.summary.run_id, *keys)
+    return Said(role, place, [Piece(str(value), place)]) if value else None
+
+
+def calls_by_step(steps: list[Step], calls: list[Call]) -> defaultdict[str | None, list[Call]]:
+    """Each step's calls, as the model wrote them. A call that names no step goes with the last before it."""
+    known, starts = {step.id for step in steps}, [step.start for step in steps]
+    written = {
+        call_id: position
+        for step in steps
+        for position, call_id in enumerate(step.record.get("tool_call_ids") or ())
+    }
+    grouped: defaultdict[str | None, list[Call]] = defaultdict(list)
+    for call in sorted(calls, key=lambda call: written.get(call.id, len(calls))):
+        step_id = call.record.get("step_id")
+        if step_id not in known:
+            before = bisect_right(starts, call.start)
+            # Times are whole milliseconds, and a step that starts with a call is more likely its sequel.
+            if before and starts[before - 1] == call.start and steps[before - 1].milliseconds:
+                before -= 1
+            step_id = steps[before - 1].id if before else None
+        grouped[step_id].append(call)
+    return grouped
+
+
+def _news(step: Step, answered: set[str]) -> Iterator[Said]:
+    """What the step's request added since the model last spoke, less the results that have a record."""
+    history = step.record.get("history") or {"messages": []}
+    place = (step.record["run_id"], "step", step.id, "history", "messages")
+    messages = [read_message(each, (*place, index)) for index, each in enumerate(history["messages"])]
+    spoke = max((index for index, said in enumerate(messages) if said.role == "assistant"), default=-1)
+    if step.number == 1:
+        step.continues = spoke >= 0 or history.get("keep", 0) > 0
+    for index, said in enumerate(messages):
+        if said.role == "system" or (index > spoke and (said.role != "tool" or said.answers not in answered)):
+            yield said
+
+
+def _connect(calls: list[Call], run_id: str) -> None:
+    by_id = {call.id: call for call in calls}
+    named: dict[str, Call] = {}
+    for call in calls:
+        for source in call.record.get("sources") or ():
+            call_id = source.get("tool_call_id")
+            run_of_source = source.get("run_id") or run_id
+            feed = Feed(source["argument"], source["reference"], source["name"], run_of_source, call_id)
+            feed.call = by_id.get(call_id) if run_of_source == run_id else None
+            call.feeds.append(feed)
+        if not call.feeds and call.state != "ok":
+            call.feeds = list(_written_feeds(call, named, run_id))
+        for source_call in {feed.call for feed in call.feeds if feed.call}:
+            source_call.users.append(call)
+        if call.ref:
+            named[call.ref] = call
+
+
+def _written_feeds(call: Call, named: dict[str, Call], run_id: str) -> Iterator[Feed]:
+    """The sources of a call that has none on record, since it still runs or is held."""
+    for escaped, target in dict.fromkeys(REFERENCE.findall(call.record.get("args") or "")):
+        name = splits(target)[0][0]
+        if not escaped and (source := named.get(name)):
+            yield Feed("", target, name, run_id, source.id, source)

@@ -1,0 +1,132 @@
+"""Recorded text as HTML: JSON as a tree that folds, references as links, the rest as it is."""
+
+import json
+import re
+from collections.abc import Callable, Collection
+from html import escape
+from typing import Any
+
+from markupsafe import Markup
+
+from byref.observatory.pages.links import Place, place_url
+from byref.refs.syntax import REFERENCE
+
+MAX_DEPTH = 40
+LINE = 72  # a list or an object that is no longer than this stays on one line
+OPEN_LINES = 24  # about so many lines of a tree are unfolded at first
+
+Linker = Callable[[str], str | None]
+"""Gives the URL for what stands between a reference's backticks: "" if it has none, None if it is text."""
+
+_IMAGE = re.compile(r"data:(image/(?:png|jpeg|gif|webp));base64,")  # not SVG, which can hold scripts
+
+
+class _Number(str):
+    """As it was written: a float would lose digits."""
+
+
+class _Object(list[tuple[str, Any]]):
+    """The pairs as they were written, a repeated key too."""
+
+
+_decode = json.JSONDecoder(
+    object_pairs_hook=_Object, parse_int=_Number, parse_float=_Number, parse_constant=_Number, strict=False
+).decode
+
+
+def image_type(url: str) -> str | None:
+    """The media type, if the URL holds an image that a page may show."""
+    return found[1] if (found := _IMAGE.match(url)) else None
+
+
+def render(
+    text: str, place: Place, limit: int, link: Linker | None = None, wrong: Collection[str] | None = None
+) -> Markup:
+    """At most `limit` characters of a value. With `wrong`, it is a call's arguments, and those are marked."""
+    if len(text) > limit:
+        return Markup('<pre class="code">{}…</pre>{}').format(
+            Markup(_linked(text[:limit], link)), more(text, place)
+        )
+    if text.lstrip().startswith(("{", "[")):
+        try:
+            value, tree = _decode(text), _Tree(link)
+            if wrong is not None and isinstance(value, _Object) and value:
+                return Markup(tree.arguments(value, wrong))
+            return Markup(f'<div class="code json">{tree.html(value, 0)}</div>')
+        except (ValueError, RecursionError):
+            pass
+    return Markup(f'<pre class="code">\n{_linked(text, link)}</pre>')  # HTML drops a first line break
+
+
+def more(text: str, place: Place) -> Markup:
+    return Markup('<a class="more" href="{}">Show all {:,} characters</a>').format(
+        place_url("/run/value", place), len(text)
+    )
+
+
+def _linked(text: str, link: Linker | None) -> str:
+    if link is None or "$`" not in text:
+        return escape(text)
+    parts, position = [], 0
+    for found in REFERENCE.finditer(text):
+        if not found[1] and (href := link(found[2])) is not None:
+            target = f' href="{escape(href)}"' if href else ""
+            parts += [
+                escape(text[position : found.start()]),
+                f'<a class="reference"{target}>{escape(found[0])}</a>',
+            ]
+            position = found.end()
+    return "".join(parts) + escape(text[position:])
+
+
+def _fits(value: Any, room: int) -> int:
+    """The room that is left after the value is written on one line, or less than 0."""
+    if isinstance(value, str):
+        return -1 if "\n" in value else room - len(value) - 2
+    if not isinstance(value, list | tuple):
+        return room - 5
+    for item in value:
+        if (room := _fits(item, room - 2)) < 0:
+            break
+    return room
+
+
+class _Tree:
+    def __init__(self, link: Linker | None) -> None:
+        self._link = link
+        self._open_lines = 0
+
+    def arguments(self, pairs: _Object, wrong: Collection[str]) -> str:
+        rows = []
+        for name, value in pairs:
+            mark = ' class="wrong" title="This argument failed validation"' if name in wrong else ""
+            rows.append(f"<dt{mark}>{escape(name)}</dt><dd>{self.html(value, 1)}</dd>")
+        return f'<dl class="code json arguments">{"".join(rows)}</dl>'
+
+    def html(self, value: Any, depth: int, key: str = "") -> str:
+        if isinstance(value, _Number):
+            return f'{key}<span class="n">{value}</span>'
+        if isinstance(value, str):
+            body = _linked(value, self._link)
+            whole = body.startswith("<a ") and REFERENCE.fullmatch(value)
+            return key + (body if whole else f'<span class="s">"{body}"</span>')
+        if not isinstance(value, list):
+            return f'{key}<span class="b">{json.dumps(value)}</span>'
+        if depth > MAX_DEPTH:
+            raise RecursionError
+        inline = _fits(value, LINE) >= 0
+        is_open = depth == 0 or self._open_lines + len(value) <= OPEN_LINES
+        self._open_lines += len(value) if is_open and not inline else 0
+        if isinstance(value, _Object):
+            start, end, noun = "{", "}", "key"
+            items = [self.html(v, depth + 1, f'<span class="k">{escape(k)}</span>: ') for k, v in value]
+        else:
+            start, end, noun = "[", "]", "item"
+            items = [self.html(item, depth + 1) for item in value]
+        if inline:
+            return f"{key}{start}{', '.join(items)}{end}"
+        size = f"{len(value):,} {noun}{'s' * (len(value) != 1)}"
+        return (
+            f'<details{" open" * is_open}><summary data-folded="{size}" data-end="{end}">{key}{start}</summary>'
+            f"<ul><li>{'</li><li>'.join(items)}</li></ul>{end}</details>"
+        )
