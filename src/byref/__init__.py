@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "chat": "AsyncChat Chat",
+    "chat.files": "run_chat",
     "errors": "Abort AuthError ByrefError CallError ContextOverflowError ModelError ProviderError "
     "RateLimitError ReplyError RequestError UsageError",
     "events": "Event",
@@ -19,8 +20,10 @@ _EXPORTS = {
     "loop.storage": "register_type",
     "messages": "Chunk HumanMessage Reply SystemMessage ToolCall ToolChoice ToolMessage ToolResponse Usage",
     "models.model": "Model",
-    "models.request": "Request",
+    "models.providers": "Provider add_provider",
+    "models.request": "Listener Request",
     "record.api": "flush run step submit_feedback tool_call",
+    "sources.context": "make_context",
     "sources.mcp": "mcp_tools",
     "tools.signature": "CallContext",
     "tools.tool": "FunctionTool Tool tool",
@@ -30,6 +33,7 @@ __all__ = list(_MODULE_OF)
 
 if TYPE_CHECKING:
     from byref.chat import AsyncChat as AsyncChat, Chat as Chat
+    from byref.chat.files import run_chat as run_chat
     from byref.errors import (
         Abort as Abort,
         AuthError as AuthError,
@@ -65,7 +69,8 @@ if TYPE_CHECKING:
         Usage as Usage,
     )
     from byref.models.model import Model as Model
-    from byref.models.request import Request as Request
+    from byref.models.providers import Provider as Provider, add_provider as add_provider
+    from byref.models.request import Listener as Listener, Request as Request
     from byref.record.api import (
         flush as flush,
         run as run,
@@ -73,6 +78,7 @@ if TYPE_CHECKING:
         submit_feedback as submit_feedback,
         tool_call as tool_call,
     )
+    from byref.sources.context import make_context as make_context
     from byref.sources.mcp import mcp_tools as mcp_tools
     from byref.tools.signature import CallContext as CallContext
     from byref.tools.tool import FunctionTool as FunctionTool, Tool as Tool, tool as tool

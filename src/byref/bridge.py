@@ -154,7 +154,7 @@ def in_worker(function: Callable[..., Result], *args: Any) -> Awaitable[Result]:
 
 def in_caller(function: Callable[..., Result], *args: Any) -> Awaitable[Result]:
     """Run a plain function on the thread that is waiting for this work."""
-    return _on_thread(_waiting.get().queue.put, lambda: function(*args))
+    return _on_thread(_waiting.get().put, lambda: function(*args))
 
 
 def is_async(function: Any) -> bool:
@@ -222,7 +222,7 @@ class _Mailbox:
             self.task.result()
 
     def _start(self, work: Work[Any]) -> None:
-        _waiting.set(self)
+        _waiting.set(self.queue)
         self.task = self.loop.create_task(work(self))
         self.task.add_done_callback(self._finish)
 
@@ -248,7 +248,7 @@ class _Mailbox:
                 self.queue.get(timeout=INTERRUPT_CHECK_SECONDS)
 
 
-_waiting: ContextVar[_Mailbox] = ContextVar("waiting")
+_waiting: ContextVar[SimpleQueue[Any]] = ContextVar("waiting")
 
 
 def run(coroutine: Coroutine[Any, Any, Result], loop: asyncio.AbstractEventLoop | None = None) -> Result:

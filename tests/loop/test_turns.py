@@ -1,8 +1,10 @@
 import dataclasses
 import datetime
+import gc
 import json
 import logging
 import os
+import weakref
 
 import pytest
 
@@ -178,3 +180,21 @@ def test_forks_go_their_own_ways():
     fork("five more")
     assert (dict(chat.results), dict(fork.results)) == ({"r1": 2, "r2": 3}, {"r1": 2, "r2": 7})
     assert chat.hist[0]["content"] == "start"
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_dropped_chat_frees_its_results_at_once(streamed):
+    class Large:
+        pass
+
+    gc.disable()
+    try:
+        chat = Chat(ScriptedModel([call("make"), "done"]), [tool(lambda: Large(), name="make")], tc_refs=True)
+        list(chat.stream("go")) if streamed else chat("go")
+        result = weakref.ref(chat.results["r1"])
+        chat.model.requests.clear()
+        del chat
+        Chat(ScriptedModel(["The loop has let go of the last turn."]))("go")
+        assert result() is None
+    finally:
+        gc.enable()

@@ -5,13 +5,14 @@ import sqlite3
 import tracemalloc
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from hypothesis import given, settings, strategies as st
-from pydantic import BaseModel
+from pydantic import BaseModel, PlainSerializer
 
 from byref import Chat, FunctionTool, ReplyError, ToolCall, UsageError, tool
 from byref.testing import ScriptedModel, call
@@ -33,6 +34,10 @@ class Person:
 
 class Account(BaseModel):
     owner: str
+
+
+class Card(BaseModel):
+    number: Annotated[str, PlainSerializer(lambda _: "****")]
 
 
 def text(body: str) -> str:
@@ -57,6 +62,8 @@ def result_of(argument, function=echo, **values):
         (DATA, ".rows[*].tags[*]", [1, 2, 3]),
         (DATA, ".rows[1:][0].name", "b"),
         (json.dumps(DATA), ".rows[0].tags[:1]", [1]),
+        ({3, 1}, "[*]", [1, 3]),
+        (Card(number="4242 4242"), ".number", "****"),
         ("abcdef", "[2:5]", "cde"),
         ({7: "seven"}, "[7]", "seven"),
         ({7: "seven"}, '["7"]', "seven"),

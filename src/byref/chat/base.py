@@ -22,6 +22,7 @@ from byref.loop.setup import MAX_CONCURRENCY, Executor, Setup
 from byref.loop.turn import MAX_STEPS, Plan, Turn
 from byref.messages import EXTRA, Message, Reply, ToolChoice, Usage, to_messages
 from byref.models.model import Model
+from byref.models.settings import check_settings
 from byref.record.scope import active_run
 from byref.refs.labels import NOTE
 from byref.refs.results import MAX_RESULT_BYTES, Results
@@ -271,7 +272,7 @@ class BaseChat:
             tool_choice=choice,
             parallel_tool_calls=parallel_tool_calls,
             output=wanted,
-            settings=settings,
+            settings=check_settings(settings),
         )
         if prompt is None and values:
             raise UsageError("values= goes with a message.")

@@ -98,9 +98,11 @@ class Turn:
         finally:
             saved = Usage(saved_tokens=self._saved_tokens)
             conversation.usage += saved
+            usage = self._steps.usage + saved
+            del self._steps  # it points back at us, and would keep large results until the next collection
             if conversation.round is not None:
                 conversation.round.emit, conversation.round.gate = ignore, None
-        reply = reply.replace(usage=self._steps.usage + saved)
+        reply = reply.replace(usage=usage)
         self._emit(TurnFinished(reply))
         return reply
 

@@ -1,12 +1,13 @@
 """Follows a path into a value. It reads keys, items and declared public fields, and calls nothing."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set, ValuesView
 from itertools import islice
 from typing import Any
 
 from byref.errors import CallError
-from byref.jsonform import is_a, public_fields
+from byref.jsonform import is_a, simplify
+from byref.refs.parts import parts
 from byref.refs.syntax import EVERY, Step, format_step
 
 NAMES_SHOWN = 30
@@ -61,8 +62,8 @@ def _keyed(value: Any) -> tuple[Collection[Any], Any] | None:
         return value.index, value.loc
     if is_a(value, "sqlite3", "Row"):
         return value.keys(), value
-    fields = public_fields(value)
-    return None if fields is None else (fields, fields)
+    fields = parts(value)
+    return (fields, fields) if isinstance(fields, Mapping) else None
 
 
 def _by_key(value: Any, key: str, where: str) -> Any:
@@ -102,6 +103,8 @@ def _items(value: Any, where: str) -> Any:
         return value.to_dict("records")
     if is_a(value, "polars", "DataFrame"):
         return value.to_dicts()
+    if isinstance(value, Set | ValuesView):
+        return simplify(value)
     if (_is_list(value) and not isinstance(value, str | bytes)) or is_a(value, "pandas", "Series"):
         return value
     raise CallError(f"{where} has no items for [*]. {_what_is_there(value, where)}")

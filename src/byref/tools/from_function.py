@@ -10,13 +10,13 @@ from inspect import Parameter
 from typing import Annotated, Any, NotRequired
 
 import msgspec
-from pydantic import Field, ValidationError
-from pydantic.fields import FieldInfo
+from pydantic import ValidationError
 
 from byref.errors import UsageError
-from byref.jsonform import SCALARS, NoJsonForm, to_plain
+from byref.jsonform import SCALARS, NoJsonForm, is_a, to_plain
 from byref.tools.annotations import compile_fields
 from byref.tools.signature import BadArguments, CallContext
+from byref.tools.slots import Schema
 
 
 class FunctionSignature:
@@ -27,6 +27,7 @@ class FunctionSignature:
         self._contexts: list[str] = []
         self._positional: dict[str, Any] = {}  # positional-only parameters, with their defaults
         fields: dict[str, Any] = {}
+        extras: dict[str, Schema] = {}
         open_ended = False
         for parameter in _parameters(name, function):
             if parameter.kind is Parameter.VAR_KEYWORD:
@@ -37,9 +38,14 @@ class FunctionSignature:
             if _is_context(parameter.annotation):
                 self._contexts.append(parameter.name)
             else:
-                fields[parameter.name] = _field(parameter, notes.get(parameter.name))
+                fields[parameter.name], extras[parameter.name] = _field(parameter, notes.get(parameter.name))
         self.portable = not self._contexts
         self._compile(name, fields, open_ended)
+        for parameter_name, schema in self.parameters["properties"].items():
+            extra = extras.get(parameter_name, {})
+            if parameter_name in self.reference_only and "pattern" in schema and "description" in extra:
+                schema["description"] = f"{extra['description'].rstrip('.')}. {schema['description']}"
+            schema.update(extra | schema)  # a Field of the user's wins
 
     def _compile(self, name: str, fields: dict[str, Any], open_ended: bool) -> None:
         try:
@@ -54,10 +60,6 @@ class FunctionSignature:
             for parameter, field in fields.items()
             if classes and (found := _classes_of(name, parameter, field))
         }
-        for parameter, found in self.reference_only.items():
-            schema = self.parameters["properties"][parameter]
-            if "pattern" in schema and found[0].__name__ not in schema["description"]:  # a note replaced it
-                schema["description"] += f" (a reference to a {found[0].__name__})"
         self.only_checked = {p for p in self.reference_only if "Validator(" not in repr(fields[p])}
         self._names = list(self.parameters["properties"])
 
@@ -171,7 +173,8 @@ def _is_context(annotation: Any) -> bool:
     return any(_is_context(part) for part in typing.get_args(annotation))  # CallContext[T] | None
 
 
-def _field(parameter: Parameter, note: str | None) -> Any:
+def _field(parameter: Parameter, note: str | None) -> tuple[Any, Schema]:
+    """The parameter as a TypedDict's field, and what to add to its schema."""
     annotation, default = parameter.annotation, parameter.default
     metadata = list(getattr(annotation, "__metadata__", ()))
     if metadata:
@@ -179,15 +182,14 @@ def _field(parameter: Parameter, note: str | None) -> Any:
     if default is None:
         annotation = typing.Optional[annotation]  # noqa: UP045 - `|` is not defined for every annotation
     note = next((text for text in metadata if isinstance(text, str)), note)
-    if note:
-        metadata.insert(0, Field(description=note))  # first, so that a Field of the user's wins
-    if isinstance(default, FieldInfo):
+    extras = {"description": note} if note else {}
+    if is_a(default, "pydantic.fields", "FieldInfo"):
         metadata.append(default)
-    elif default is not Parameter.empty:
-        # The function fills in its own default. The model is only shown it.
-        metadata.append(Field(json_schema_extra=_shown_default(default)))
+        default = Parameter.empty
     field = Annotated[annotation, *metadata] if metadata else annotation
-    return field if default is Parameter.empty or isinstance(default, FieldInfo) else NotRequired[field]
+    if default is Parameter.empty:
+        return field, extras
+    return NotRequired[field], extras | _shown_default(default)  # the function fills in its own default
 
 
 def _shown_default(default: Any) -> dict[str, Any]:
