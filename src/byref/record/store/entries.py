@@ -1,6 +1,5 @@
 """A record made ready for the store: its bytes, its words, and the facts that are counted. No I/O."""
 
-import json
 import re
 from functools import lru_cache
 from hashlib import blake2b
@@ -8,7 +7,9 @@ from hashlib import blake2b
 import msgspec
 from msgspec import Struct
 
+from byref.jsonform import encodable
 from byref.record import wire
+from byref.record.masking import map_texts
 from byref.record.store.prices import cost_of
 from byref.record.store.words import searchable
 
@@ -18,7 +19,6 @@ LATEST = 253_370_764_800 * MICROS  # the year 9999
 MAX_LABEL = 200
 
 _NEVER_RAN = frozenset({"invalid", "denied", "skipped", "held"})
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _VARIABLE_PARTS = re.compile(
     r"(?P<status>\b(?i:http|status|code|error)\W{0,3}[45]\d\d\b)"
     r"""|(?P<quoted>(?<!\w)(?:'[^']*'|"[^"]*")|\b\w+://\S+|(?<![\w/])/[^\s/]+/\S+|\b[\w.+-]+@[\w.-]+)"""
@@ -73,8 +73,7 @@ def prepare(record: wire.Record) -> Entry:
     try:
         body = msgspec.json.encode(record)
     except UnicodeEncodeError:  # lone surrogates, as in some file names, are kept as their escapes
-        text = json.dumps(record, ensure_ascii=False)
-        return prepare(json.loads(_SURROGATE.sub(lambda match: f"\\\\u{ord(match[0]):x}", text)))
+        return prepare(map_texts(record, encodable))
     kind, run_id, own_id = wire.key(record)
     heading = _heading(record) if kind == "run" else None
     return Entry(
@@ -122,7 +121,7 @@ def cause_of(call: wire.Record) -> str:
 
 def _facts(record: wire.Record) -> Facts:
     kind, get = record["type"], record.get
-    started = micros(wire.parse_time(record["start_time"]))
+    started = min(micros(wire.parse_time(record["start_time"])), LATEST - 1)
     if kind == "feedback":
         return Facts(kind, started, started, name=label(get("score") or ""))
     ended = max(started, micros(wire.parse_time(record["end_time"])))

@@ -43,7 +43,7 @@ def find_runs(
     connection: Connection, where: RunFilter, limit: int, cursor: str | None, now: float
 ) -> list[Run]:
     since = micros(where.since.timestamp()) if where.since else 0
-    before = (micros(where.until.timestamp()) if where.until else LATEST + 1, 0)
+    before = (micros(where.until.timestamp()) if where.until else LATEST, 0)
     if cursor:
         before = min(before, _position(cursor))
     tags = _tags(where)

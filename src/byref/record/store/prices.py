@@ -1,5 +1,6 @@
 """What a model request cost, from the table that genai-prices ships. Nothing is fetched."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache, lru_cache
 from importlib.util import find_spec
@@ -55,10 +56,10 @@ def _find_model(model: str, provider: str | None) -> Any:
         return None
     from genai_prices import Usage, calc_price
 
-    if "/" in model and provider in (None, model.partition("/")[0]):
+    if provider is None and "/" in model:
         provider, _, model = model.partition("/")
-    try:
-        # A provider that the table lacks gets no price: a local "mistral-small" costs nothing.
-        return calc_price(Usage(), model, provider_id=provider).model
-    except LookupError:
-        return None
+    # A provider that the table lacks gets no price: a local "mistral-small" costs nothing.
+    for name in model, model.removeprefix(f"{provider}/"):
+        with suppress(LookupError):
+            return calc_price(Usage(), name, provider_id=provider).model
+    return None

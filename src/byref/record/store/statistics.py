@@ -28,7 +28,7 @@ Span = tuple[int, int]  # in seconds, whole minutes
 
 def span_of(since: datetime | None, until: datetime | None) -> Span:
     start = micros(since.timestamp()) if since else 0
-    end = micros(until.timestamp()) if until else LATEST + 1
+    end = micros(until.timestamp()) if until else LATEST
     return start // (60 * MICROS) * 60, -(-end // (60 * MICROS)) * 60
 
 

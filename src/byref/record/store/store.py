@@ -86,6 +86,11 @@ class Store:
                 if not batch or batch[-1][0] >= last:
                     break
 
+    def check(self) -> None:
+        """Raise unless the database answers."""
+        with self._database.reading() as connection:
+            connection.execute("SELECT version FROM meta")
+
     def revision(self) -> int:
         """A number that grows with every change. Cheap enough to poll."""
         with self._reading() as connection:

@@ -1,0 +1,27 @@
+import sys
+from typing import Annotated
+
+import typer
+
+from byref.cli.records import AsJson, counted, print_json, say
+from byref.record.store.results import Counts
+from byref.record.store.store import Store
+
+
+def command(
+    url: Annotated[str, typer.Argument(envvar="BYREF_DATABASE", help="The target's postgresql:// URL.")],
+    as_json: AsJson = False,
+) -> None:
+    """Copy the SQLite store in BYREF_HOME into PostgreSQL. Running it again doubles nothing."""
+    with Store(url) as target, Store() as source:
+        counts = source.copy_to(target, _show_progress)
+    if as_json:
+        print_json(counts)
+    else:
+        what = f"{counted(counts.runs, 'run')} ({counted(counts.records, 'record')})"
+        say(f"Copied {what} from {source.name} to {target.name}.")
+
+
+def _show_progress(counts: Counts) -> None:
+    if sys.stderr.isatty():
+        print(f"{counts.records:,} records", end="\r", file=sys.stderr)

@@ -1,0 +1,27 @@
+from typing import Annotated
+
+import typer
+
+from byref.cli.records import AsJson, Database, counted, print_json, say
+from byref.record.store.moments import parse_moment
+from byref.record.store.store import Store
+
+
+def command(
+    older_than: Annotated[
+        str, typer.Option(metavar="WHEN", help="An age (12h, 30d, 8w) or a time (2026-03-04, in UTC).")
+    ],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count what would be deleted.")] = False,
+    database: Database = None,
+    as_json: AsJson = False,
+) -> None:
+    """Delete each run in which nothing has happened since the given time, with all its records."""
+    before = parse_moment(older_than, "--older-than")
+    with Store(database) as store:
+        counts = store.prune(before, dry_run=dry_run)
+    if as_json:
+        print_json(counts)
+    else:
+        verb = "Would delete" if dry_run else "Deleted"
+        what = f"{counted(counts.runs, 'run')} ({counted(counts.records, 'record')})"
+        say(f"{verb} {what} from before {before.astimezone():%Y-%m-%d %H:%M %Z}.")

@@ -1,0 +1,82 @@
+"""What the commands on records share: their options, and how they print."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from byref.cli.terminal import safe
+
+Database = Annotated[
+    str | None,
+    typer.Option(
+        envvar="BYREF_DATABASE",
+        metavar="URL",
+        help="A postgresql:// URL, in place of the SQLite store in BYREF_HOME.",
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Since = Annotated[
+    str | None, typer.Option(metavar="WHEN", help="From this age (24h, 7d) or time (2026-03-04, in UTC) on.")
+]
+Until = Annotated[str | None, typer.Option(metavar="WHEN", help="Up to this age or time.")]
+
+
+def print_json(value: Any) -> None:
+    """In ASCII, so that recorded text cannot steer a terminal and any locale can print it."""
+    print(json.dumps(msgspec.to_builtins(value), indent=2).replace("\x7f", "\\u007f"))
+
+
+def say(text: str = "") -> None:
+    encoding = sys.stdout.encoding
+    print(safe(text).encode(encoding, "backslashreplace").decode(encoding))
+
+
+def one_line(text: str, width: int = 200) -> str:
+    line = safe(" ".join(text[: 4 * width].split()))
+    return line if len(line) <= width and len(text) <= 4 * width else f"{line[: width - 3]}..."
+
+
+def print_table(heads: Sequence[str], rows: Iterable[Sequence[str]], numbers: range) -> None:
+    """Plain columns, fit for `grep` too. Those in `numbers` are aligned on the right."""
+    from rich.cells import cell_len
+
+    lines = [list(heads), *([one_line(cell) for cell in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        gaps = [" " * (width - cell_len(cell)) for width, cell in zip(widths, line, strict=True)]
+        cells = [gaps[i] + cell if i in numbers else cell + gaps[i] for i, cell in enumerate(line)]
+        say("  ".join(cells).rstrip())
+
+
+def duration(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return "-"
+    if milliseconds < 999.5:
+        return f"{milliseconds:.3g} ms"
+    return f"{milliseconds / 1000:.1f} s" if milliseconds < 120_000 else f"{milliseconds / 60_000:,.0f} min"
+
+
+def dollars(cost: float | None) -> str:
+    if cost is None:
+        return "-"
+    return "<$0.0001" if 0 < cost < 0.0001 else f"${cost:.4f}" if cost < 1 else f"${cost:,.2f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def usage_line(usage: Any) -> str:
+    """The tokens and the cost of a `RunSummary` or of `Stats`."""
+    line = f"{usage.input_tokens:,} in ({usage.cached_tokens:,} cached), {usage.output_tokens:,} out"
+    if usage.saved_tokens:
+        line += f", about {usage.saved_tokens:,} saved by references"
+    if usage.cost is not None:
+        line += f"; {dollars(usage.cost)}"
+    if usage.unpriced_steps:
+        line += f"; no price for {counted(usage.unpriced_steps, 'step')}"
+    return line

@@ -1,0 +1,99 @@
+from typing import Annotated
+
+import typer
+
+from byref.cli.records import AsJson, Database, dollars, duration, one_line, print_json, say, usage_line
+from byref.errors import UsageError
+from byref.record import wire
+from byref.record.store.results import RunDetail
+from byref.record.store.store import Store
+
+SHOWN = 600  # characters of a value, without --full
+
+
+def command(
+    run_id: Annotated[str, typer.Argument(help="The run's id, or as much of its start as tells it apart.")],
+    full: Annotated[bool, typer.Option("--full", help="Do not cut long values.")] = False,
+    database: Database = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show one recorded run, with its steps and tool calls."""
+    with Store(database) as store:
+        candidates = store.run_ids(run_id)
+        if len(candidates) > 1 and run_id not in candidates:
+            raise UsageError(f"Several runs start with {run_id!r}, such as {', '.join(candidates)}.")
+        detail = store.run(candidates[0]) if candidates else None
+    if detail is None:
+        raise UsageError(f"There is no run {run_id!r} in {store.name}. `byref runs` lists them.")
+    if as_json:
+        print_json(detail.to_dict())
+    else:
+        _Printer(detail, full).print()
+
+
+class _Printer:
+    def __init__(self, detail: RunDetail, full: bool) -> None:
+        self._detail, self._full = detail, full
+
+    def print(self) -> None:
+        detail, run, summary = self._detail, self._detail.record or {}, self._detail.summary
+        started = f"{summary.start_time.astimezone():%Y-%m-%d %H:%M:%S %Z}"
+        took = duration(summary.duration_ms)
+        say(f"run {one_line(summary.run_id, 1000)}: {summary.status}, {started}, {took}")
+        self._field("session", summary.session_id)
+        self._field("parent", summary.parent_run_id)
+        self._field("tokens", usage_line(summary) if summary.input_tokens or summary.output_tokens else None)
+        self._field(
+            "metadata", ", ".join(f"{key}={value}" for key, value in (run.get("metadata") or {}).items())
+        )
+        self._field("system", (run.get("prompt") or {}).get("system_prompt"))
+        self._field("prompt", (run.get("prompt") or {}).get("user_prompt"))
+        self._field("response", run.get("response"))
+        self._outcome(run)
+        for feedback in detail.feedback:
+            self._field("feedback", " ".join(filter(None, (feedback.get("score"), feedback.get("text")))))
+
+        # Times are whole milliseconds, so on a tie a call goes after the step that asked for it.
+        place = {step["step_id"]: index for index, step in enumerate(detail.steps)}
+        for record in sorted(
+            detail.steps + detail.tool_calls,
+            key=lambda each: (
+                wire.parse_time(each["start_time"]),
+                place.get(each.get("step_id"), len(place)),
+            ),
+        ):
+            say()
+            self._step(record) if record["type"] == "step" else self._call(record)
+            self._outcome(record)
+
+    def _step(self, step: wire.Record) -> None:
+        cost = self._detail.step_costs.get(step["step_id"])
+        model = step.get("model_used") or step.get("model_requested") or step["step_id"]
+        self._heading(f"step {model}", step, *([] if cost is None else [dollars(cost)]))
+        self._field("response", step.get("response"))
+
+    def _call(self, call: wire.Record) -> None:
+        self._heading(f"call {call['tool_name']}" + (f" -> {call['ref']}" if call.get("ref") else ""), call)
+        self._field("args", call.get("args"))
+        if call.get("result") != call.get("status_message"):
+            self._field("result", call.get("result"))
+
+    def _heading(self, title: str, record: wire.Record, *more: str) -> None:
+        status = {wire.OK: "ok", wire.ERROR: "error"}.get(record["status_code"], "partial")
+        took = wire.parse_time(record["end_time"]) - wire.parse_time(record["start_time"])
+        if record.get("running"):
+            facts = ["running" if self._detail.summary.status == "running" else "did not end"]
+        else:
+            facts = [record.get("failure") or status, duration(1000 * max(took, 0))]
+        say(f"{one_line(title)}: {one_line(', '.join([*facts, *more]))}")
+
+    def _outcome(self, record: wire.Record) -> None:
+        self._field("message", record.get("status_message"))
+        self._field("traceback", record.get("traceback"), whole=True)
+
+    def _field(self, name: str, text: str | None, whole: bool = False) -> None:
+        if not text:
+            return
+        if len(text) > SHOWN and not (whole or self._full):
+            text = f"{text[:SHOWN]}... ({len(text):,} characters; --full shows all)"
+        say(f"  {name:10}" + text.rstrip().replace("\n", "\n" + " " * 12))

@@ -1,0 +1,51 @@
+from byref.cli.records import (
+    AsJson,
+    Database,
+    Since,
+    Until,
+    dollars,
+    duration,
+    print_json,
+    print_table,
+    say,
+    usage_line,
+)
+from byref.errors import missing_extra
+from byref.record.store import prices
+from byref.record.store.moments import parse_moment
+from byref.record.store.results import ModelStats, ToolStats
+from byref.record.store.store import Store
+
+
+def command(
+    since: Since = None, until: Until = None, database: Database = None, as_json: AsJson = False
+) -> None:
+    """Count runs, steps and tool calls, with failures, latency, tokens and cost."""
+    span = parse_moment(since, "--since"), parse_moment(until, "--until")
+    with Store(database) as store:
+        stats = store.stats(*span)
+    if as_json:
+        print_json(stats)
+        return
+    say(f"runs        {stats.runs:,} ({stats.failed_runs:,} failed)")
+    say(f"steps       {stats.steps:,}")
+    say(f"tool calls  {stats.tool_calls:,} ({stats.failed_calls:,} failed)")
+    say(f"tokens      {usage_line(stats)}")
+    heads = ["CALLS", "FAILED", "P50", "P95"]
+    if stats.tools:
+        say()
+        print_table(["TOOL", *heads], map(_cells, stats.tools), numbers=range(1, 5))
+    if stats.models:
+        say()
+        rows = [
+            [*_cells(model), f"{model.input_tokens:,}", f"{model.output_tokens:,}", dollars(model.cost)]
+            for model in stats.models
+        ]
+        print_table(["MODEL", *heads, "TOKENS IN", "TOKENS OUT", "COST"], rows, numbers=range(1, 8))
+    if stats.unpriced_steps and not prices.installed():
+        say(f"\n{missing_extra('prices', 'Pricing steps as they are stored')}")
+
+
+def _cells(each: ToolStats | ModelStats) -> list[str]:
+    failed = f"{each.errors:,} ({each.error_rate:.0%})" if each.errors else "0"
+    return [each.name or "(unnamed)", f"{each.calls:,}", failed, duration(each.p50_ms), duration(each.p95_ms)]

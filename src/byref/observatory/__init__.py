@@ -1,0 +1,1 @@
+"""The server that receives records, and shows them."""

@@ -1,0 +1,226 @@
+"""Takes records over HTTP, and answers only when they are committed.
+
+One thread decodes and another writes, so that the two overlap. Requests that arrive during a write share the
+next one.
+"""
+
+import asyncio
+import gzip
+import io
+import json
+import zlib
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import msgspec
+from aiohttp import web
+
+from byref.errors import UsageError
+from byref.jsonform import encodable
+from byref.observatory import otlp
+from byref.record import wire
+from byref.record.masking import mask_record
+from byref.record.store.entries import Entry, prepare
+from byref.record.store.store import Store
+
+PATHS = ("/", "/v1/custom", "/v1/feedback", "/v1/traces", "/v1/otel-steps")
+PROTOBUF = "application/x-protobuf"
+MAX_BODY = 64 << 20  # also after decompression
+MAX_RECORDS = 100_000  # in one request
+MAX_HELD_BYTES = 128 << 20  # of all requests under way, as sent plus as decoded
+MAX_REQUESTS = 500
+SILENCE_SECONDS = 30  # that a client may pause while it sends a body
+_MAX_LISTED_ERRORS = 20
+_TRANSACTION = 2000  # records
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def _too_large() -> Refusal:
+    return Refusal(413, f"A body can have up to {MAX_BODY >> 20} MiB, decompressed. Send smaller batches.")
+
+
+def _overloaded() -> Refusal:
+    return Refusal(429, "The server has more records waiting than it will hold. Send these again shortly.")
+
+
+def is_protobuf(request: web.Request) -> bool:
+    return request.content_type in (PROTOBUF, "application/protobuf")
+
+
+def error_response(request: web.Request, status: int, message: str) -> web.Response:
+    """An error as its sender can read it. OTLP wants the text in `message`, and its own encoding."""
+    message = encodable(message)
+    headers = {"Retry-After": "1"} if status in (429, 503) else {}
+    if is_protobuf(request):
+        body = otlp.error_reply(message, protobuf=True)
+        return web.Response(status=status, body=body, content_type=PROTOBUF, headers=headers)
+    return web.json_response({"byref": wire.VERSION, "message": message}, status=status, headers=headers)
+
+
+class _Batch(NamedTuple):
+    entries: list[Entry]
+    status: int
+    reply: bytes
+
+
+def _decode(body: bytes, zipped: bool, protobuf: bool) -> _Batch:
+    if zipped:
+        try:
+            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BODY + 1)
+        except (OSError, EOFError, zlib.error) as error:
+            raise UsageError(f"The body is not whole gzip data: {error}") from None
+        if len(body) > MAX_BODY:
+            raise _too_large()
+    if protobuf:
+        return _decode_spans(body, protobuf)
+    try:
+        document = json.loads(body)  # not msgspec, which refuses a whole batch for one lone surrogate
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"The body is not JSON: {error}") from None
+    if isinstance(document, dict) and (not document or "resourceSpans" in document):
+        return _decode_spans(body, protobuf)
+    try:
+        return _decode_records(wire.records_in(document))
+    except (UnicodeEncodeError, RecursionError) as error:  # feedback is encoded to give it an id
+        raise UsageError(f"Bad feedback: {error}") from None
+
+
+def _decode_spans(body: bytes, protobuf: bool) -> _Batch:
+    translation = otlp.translate(body, protobuf)
+    entries, errors = _admit(translation.records, checked=True)
+    if errors:
+        message = translation.message or errors[0]["message"]
+        translation = translation._replace(rejected=translation.rejected + len(errors), message=message)
+    return _Batch(entries, 200, otlp.reply(translation, protobuf))
+
+
+def _decode_records(records: list[Any]) -> _Batch:
+    entries, errors = _admit(records, checked=False)
+    reply: dict[str, Any] = {"byref": wire.VERSION, "accepted": len(entries)}
+    if errors:
+        reply |= {
+            "rejected": len(errors),
+            "message": errors[0]["message"],
+            "errors": errors[:_MAX_LISTED_ERRORS],
+        }
+    return _Batch(entries, 400 if errors else 200, msgspec.json.encode(reply))
+
+
+def _admit(records: list[Any], checked: bool) -> tuple[list[Entry], list[dict[str, Any]]]:
+    """The good records, masked, and what is wrong with each of the others."""
+    if len(records) > MAX_RECORDS:
+        raise Refusal(413, f"A request can have up to {MAX_RECORDS:,} records. Send smaller batches.")
+    entries, errors = [], []
+    for index, record in enumerate(records):
+        try:
+            entries.append(prepare(mask_record(record if checked else wire.check(record))))
+        except ValueError as error:
+            errors.append({"index": index, "message": encodable(str(error))})
+        except RecursionError:
+            errors.append({"index": index, "message": "The record is nested too deeply."})
+    return entries, errors
+
+
+class Ingestion:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._decoder = ThreadPoolExecutor(1, "byref-decoder")
+        self._writer = ThreadPoolExecutor(1, "byref-writer")
+        self._decoding = asyncio.Lock()
+        self._waiting: list[tuple[list[Entry], asyncio.Future[None]]] = []
+        self._writing: asyncio.Task[None] | None = None
+        self._requests = 0
+        self._held_bytes = 0
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.post(path, self._receive) for path in PATHS]
+
+    def close(self) -> None:
+        self._decoder.shutdown()
+        self._writer.shutdown()
+
+    async def _receive(self, request: web.Request) -> web.Response:
+        encoding = request.headers.get("Content-Encoding", "identity").lower()
+        if encoding not in ("identity", "gzip"):
+            raise Refusal(415, "The Content-Encoding must be gzip, or absent.")
+        if (request.content_length or 0) > MAX_BODY:
+            raise _too_large()
+        protobuf = is_protobuf(request)
+        with self._admitted() as sizes:
+            body = await self._read(request, sizes)
+            async with self._decoding:
+                self._hold(sizes, 0)  # what waits for the writer may have grown since
+                loop = asyncio.get_running_loop()
+                batch = await loop.run_in_executor(self._decoder, _decode, body, encoding == "gzip", protobuf)
+                growth = max(0, sum(len(entry.body) for entry in batch.entries) - len(body))
+                sizes.append(growth)
+                self._held_bytes += growth
+            del body
+            if batch.entries:
+                await self._commit(batch.entries)
+        content_type = PROTOBUF if protobuf else "application/json"
+        return web.Response(status=batch.status, body=batch.reply, content_type=content_type)
+
+    @contextmanager
+    def _admitted(self) -> Iterator[list[int]]:
+        """Count a request as under way, with the bytes that it holds."""
+        if self._requests >= MAX_REQUESTS:
+            raise _overloaded()
+        sizes: list[int] = []
+        self._requests += 1
+        try:
+            yield sizes
+        finally:
+            self._requests -= 1
+            self._held_bytes -= sum(sizes)
+
+    def _hold(self, sizes: list[int], size: int) -> None:
+        if self._held_bytes + size > MAX_HELD_BYTES:
+            raise _overloaded()
+        sizes.append(size)
+        self._held_bytes += size
+
+    async def _read(self, request: web.Request, sizes: list[int]) -> bytes:
+        body = io.BytesIO()
+        while True:
+            try:
+                async with asyncio.timeout(SILENCE_SECONDS):
+                    chunk = await request.content.readany()
+            except (OSError, web.RequestPayloadError):  # TimeoutError is an OSError
+                raise Refusal(408, "The body did not arrive whole.") from None
+            if not chunk:
+                return body.getvalue()
+            if body.tell() + len(chunk) > MAX_BODY:
+                raise _too_large()
+            self._hold(sizes, len(chunk))
+            body.write(chunk)
+
+    async def _commit(self, entries: list[Entry]) -> None:
+        committed = asyncio.get_running_loop().create_future()
+        self._waiting.append((entries, committed))
+        if self._writing is None or self._writing.done():
+            self._writing = asyncio.create_task(self._write_waiting())
+        await asyncio.shield(committed)
+
+    async def _write_waiting(self) -> None:
+        loop = asyncio.get_running_loop()
+        while self._waiting:
+            group, self._waiting = self._waiting, []
+            entries = [entry for batch, _ in group for entry in batch]
+            try:
+                for start in range(0, len(entries), _TRANSACTION):
+                    part = entries[start : start + _TRANSACTION]
+                    await loop.run_in_executor(self._writer, self._store.write, part)
+            except Exception as error:
+                for _, committed in group:
+                    committed.set_exception(error)
+            else:
+                for _, committed in group:
+                    committed.set_result(None)

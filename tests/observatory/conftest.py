@@ -1,0 +1,1 @@
+from support.observatory import location, observatory, store  # noqa: F401

@@ -1,0 +1,65 @@
+import json
+from urllib.parse import quote
+
+import pytest
+
+from byref.record.store.spool import inbox
+from support.observatory import Observatory, batch, call_record, run_record
+
+T = 1_780_000_000  # 2026-05-28T20:26:40Z
+
+
+def test_runs_are_filtered_and_paged_and_any_id_can_be_read(observatory):
+    odd_id = "a/b c?{é}%2F\n"
+    runs = [run_record(f"run{i}", f"question {i}", at=T + i, status_code=2 * (i % 2)) for i in range(5)]
+    observatory.post(
+        "/v1/custom", batch(*runs, call_record(odd_id, at=T - 9, status_code=2, status_message="No"))
+    )
+
+    def ids(**query):
+        page = observatory.get("/api/runs", **query).json()
+        later = ids(**query | {"cursor": page["next"]}) if page["next"] else []
+        return [run["run_id"] for run in page["runs"]] + later
+
+    assert ids(limit=2, status="") == ["run4", "run3", "run2", "run1", "run0", odd_id]
+    assert ids(status="error", search="question", until="2026-05-28T22:26:43+02:00") == ["run1"]
+    assert ids(failed_calls="true") == ids(tool="weather", cause="No") == [odd_id]
+    assert ids(since="1h") == []
+    assert observatory.get(f"/api/runs/{quote(odd_id, safe='')}").json()["run_id"] == odd_id
+    assert observatory.get("/api/runs/run9").status == 404
+    report = observatory.get("/api/tools", tool="weather").json()
+    assert report["failures"] == [{"tool": "weather", "cause": "No", "count": 1}]
+    assert report["tools"][0]["points"][0]["start_time"] == "2026-05-28T20:26:00Z"
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Observatory(tmp_path_factory.mktemp("api")) as running:
+        yield running
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "status=fine",
+        "limit=0",
+        "limit=1001",
+        "limit=x",
+        "cursor=1",
+        "since=6M",
+        "until=99999999999w",
+        "tol=x",
+        "cause=x",
+    ],
+)
+def test_a_bad_parameter_is_named(server, query):
+    answer = server.get(f"/api/runs?{query}")
+    assert answer.status == 400
+    assert query.partition("=")[0] in answer.json()["message"]
+
+
+def test_what_a_local_program_has_committed_is_in_the_next_answer():
+    with Observatory() as server:
+        for number in range(3):
+            inbox().append(json.dumps(run_record(f"run{number}")).encode())
+            assert server.get("/api/stats").json()["runs"] == number + 1

@@ -1,0 +1,1 @@
+from support.observatory import location, store  # noqa: F401
