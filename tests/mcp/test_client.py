@@ -127,6 +127,7 @@ def test_a_tool_with_an_unusable_schema_is_left_out():
     ("target", "options", "message"),
     [
         ("", {}, "either a command or a URL"),
+        ("mcp.json", {}, "use byref.sources.mcp.tools_from_config"),
         ("server 'open", {}, "Give it as a list"),
         ("no-such-program-here --flag", {}, "no-such-program-here"),
         (SAMPLE, {"cwd": "no-such-folder"}, "no-such-folder"),
@@ -262,6 +263,14 @@ def test_http_through_a_restart(transport):
     assert "outcome is unknown" in shown(chat)[0]
     assert "cannot be reached, so the call did not run" in shown(chat)[1]
     assert shown(chat)[2] == "2"
+
+
+async def test_overlapping_calls_all_find_a_restarted_server():
+    port = free_port()
+    with http_server("legacy", port) as url:
+        tools = mcp_tools(url, headers=KEY, include=["add"])
+    with http_server("legacy", port), tools as [add]:
+        assert await asyncio.gather(*(add.ainvoke({"a": n, "b": 0}) for n in range(10))) == list(range(10))
 
 
 def test_the_older_sse_transport(tmp_path):

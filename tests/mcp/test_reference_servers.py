@@ -9,8 +9,7 @@ from base64 import b64encode
 import pytest
 from mcp import Client, StdioServerParameters
 
-import byref
-from byref import AsyncChat, Chat, mcp_tools
+from byref import AsyncChat, Chat, mcp_tools, run_chat
 from byref.testing import ScriptedModel, call, use_model
 from support.chats import play, ref, shown
 from support.mcp_servers import byref_mcp, entry, filesystem_server, git_server, write_config
@@ -79,7 +78,7 @@ def test_the_config_file_in_the_tools_option_and_as_a_mention(megabyte, tmp_path
     read = call("files__read_text_file", path=str(megabyte))
     write = call("files__write_file", path=str(tmp_path / "copy.txt"), content=ref("r1"))
     with use_model(ScriptedModel([[read, write], "Copied."])):
-        byref.run_chat(tmp_path / "copy.chat")
+        run_chat(tmp_path / "copy.chat")
     assert (tmp_path / "copy.txt").read_bytes() == megabyte.read_bytes()
 
 

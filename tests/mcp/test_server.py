@@ -16,6 +16,7 @@ from mcp import Client, MCPError, StdioServerParameters
 from mcp_types import ElicitResult
 
 from support.mcp_servers import SAMPLE, byref_mcp, entry, eventually, has_ended, write_config
+from support.server import ModelServer
 
 TOOLS = Path(__file__).with_name("served_tools.py")
 ALLOW = ElicitResult(action="accept", content={"allow": True})
@@ -27,7 +28,7 @@ def connect(*arguments, **options):
     return Client(StdioServerParameters(command=command, args=args, env=env), **options)
 
 
-async def use(client, name, **arguments):
+async def use(client, name, /, **arguments):
     """The result's reference, or None if the call failed, and its text."""
     result = await client.call_tool(name, arguments)
     text = result.content[0].text
@@ -157,6 +158,16 @@ async def test_python_tools_file_tools_and_fronted_servers_share_references(tmp_
         nine, _ = await use(client, "total", numbers=[three, six])
         assert (await use(client, "sample__add", a=nine, b=1))[1] == "10"
         assert "denied" in (await use(client, "sample__wedge"))[1]
+
+
+async def test_a_chat_file_as_a_tool(tmp_path):
+    (tmp_path / "greet.tool.chat").write_text("user: Greet @name\n")
+    schema = {"description": "Greet.", "parameters": {"properties": {"name": {"type": "string"}}}}
+    (tmp_path / "greet.schema.json").write_text(json.dumps(schema))
+    with ModelServer(["Hello, Ada"]) as model:
+        async with connect(tmp_path, "--model", "any", "--base-url", model.url) as client:
+            assert (await use(client, "greet", name="Ada"))[1] == "Hello, Ada"
+    assert model.requests[0]["messages"][-1]["content"] == "Greet Ada"
 
 
 @pytest.mark.parametrize(("options", "calls"), [((), 2), (("--no-record",), 0)])

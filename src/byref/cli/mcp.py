@@ -8,6 +8,8 @@ from typing import Annotated, TextIO
 
 import typer
 
+from byref.cli import options
+from byref.cli.console import note
 from byref.tools.rendering import INLINE_LIMIT
 
 EXIT_SECONDS = 10
@@ -16,18 +18,26 @@ EXIT_SECONDS = 10
 def command(
     paths: Annotated[
         list[Path],
-        typer.Argument(help="Python files, tool files, folders of them, and mcpServers JSON files."),
+        typer.Argument(
+            metavar="PATH...", help="Python files, tool files or their folders, mcpServers files."
+        ),
     ],
     inline_limit: Annotated[
-        int, typer.Option(min=1, help="Show a result of more characters than this as a preview.")
+        int,
+        typer.Option(min=1, metavar="SIZE", help="Show a result of more characters than this as a preview."),
     ] = INLINE_LIMIT,
-    record: Annotated[
-        bool, typer.Option(help="Record the calls, for `byref runs` and `byref serve`.")
-    ] = True,
+    no_record: options.NoRecord = False,
+    model: options.ModelName = None,
+    base_url: options.BaseUrl = None,
+    protocol: options.Protocol = None,
+    api_key_env: options.KeyVariable = None,
 ) -> None:
-    """Serve tools over MCP on stdio, with previews and references."""
+    """Serve tools over MCP on stdio, with previews and references.
+
+    A model is used only by NAME.tool.chat files, and to write a missing NAME.schema.json.
+    """
     from byref import bridge
-    from byref.sources.load import tools_from
+    from byref.chat.files.script import Script
     from byref.sources.mcp.toolset import require_sdk
 
     require_sdk()
@@ -35,9 +45,11 @@ def command(
     from byref.sources.mcp.server import serve
 
     requests, responses = _take_stdio()
-    gateway = Gateway([tools_from(path) for path in paths], inline_limit=inline_limit, record=record)
+    pick = options.model_picker(model, base_url, protocol, api_key_env)
+    host = Script("", options.context_from(None, None), pick, notify=note).host()
+    gateway = Gateway(options.tools_at(paths, host), inline_limit=inline_limit, record=not no_record)
     if requests.isatty():
-        print(f"Serving {len(gateway.setup.tools)} tools on stdio, for an MCP client. Ctrl-C ends it.")
+        note(f"Serving {len(gateway.setup.tools)} tools on stdio, for an MCP client. Ctrl-C ends it.")
 
     async def serve_and_leave() -> None:
         try:

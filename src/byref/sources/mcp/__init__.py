@@ -68,4 +68,6 @@ def _address(target: PathLike | Sequence[PathLike]) -> dict[str, object]:
             words = shlex.split(target.replace("\\", "\\\\") if os.name == "nt" else target)
         except ValueError as error:
             raise UsageError(f"Cannot split the server's command: {error}. Give it as a list.") from None
+    if words and words[0].lower().endswith(".json"):
+        raise UsageError("For an mcpServers file, use byref.sources.mcp.tools_from_config(path).")
     return {"command": words[0] if words else "", "args": words[1:]}

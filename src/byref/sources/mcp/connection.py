@@ -5,6 +5,7 @@ import atexit
 import contextlib
 import math
 from contextvars import Context
+from importlib.metadata import version
 from typing import Any
 
 import anyio
@@ -14,13 +15,14 @@ import msgspec
 from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
-from byref import __version__, bridge
+from byref import bridge
 from byref.errors import UsageError
 from byref.sources.mcp.config import Server
 from byref.sources.mcp.content import to_value
 from byref.sources.mcp.transports import Http, Stdio, log
 
 MAX_PAGES = 1_000
+LINGER_SECONDS = 1
 EXIT_SECONDS = 8  # the SDK asks a server to end, then tells it to, then kills it
 
 
@@ -31,7 +33,7 @@ class Session:
         self.loop = asyncio.get_running_loop()
         self.ended = False
         self._server = server
-        self._transport = Http(server) if server.url else Stdio(server, self.end)
+        self._transport = Http(server) if server.url else Stdio(server, self.retire)
         self._client: Client | None = None
         self._failure = "it ended without an answer"
         self._settled = asyncio.Event()
@@ -47,7 +49,7 @@ class Session:
             with self._starting:
                 async with Client(
                     self._transport.open(),
-                    client_info=mcp_types.Implementation(name="byref", version=__version__),
+                    client_info=mcp_types.Implementation(name="byref", version=version("byref")),
                     validate_tool_results=False,  # the call has had its effect, so any result beats an error
                     cache=None,
                 ) as self._client:
@@ -79,6 +81,11 @@ class Session:
         """Safe on any thread, and in the garbage collector."""
         self.ended = True
         self.loop.call_soon_threadsafe(self._end)
+
+    def retire(self) -> None:
+        """Take no more calls, but let answers that are on their way arrive."""
+        self.ended = True
+        self.loop.call_soon_threadsafe(self.loop.call_later, LINGER_SECONDS, self._end)
 
     def _end(self) -> None:
         self._leave.set()
@@ -160,7 +167,7 @@ class Connection:
         try:
             return await client.call_tool(name, arguments)
         except SessionNotFoundError:  # the server has restarted, and refused the call without running it
-            session.end()
+            session.retire()
             if again:
                 raise
             return await self._call(name, arguments, again=True)

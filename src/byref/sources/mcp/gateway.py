@@ -46,7 +46,7 @@ class Gateway:
         # A client's conversation outlives this process, and its old names must not find new values.
         self._results = Results(prefix=f"ref_{secrets.token_hex(4)}_")
         self._record = record
-        self._recorded: dict[Any, Any] = {}
+        self._recorded: dict[Any, Any] = {"hist": []}  # the client keeps the conversation
         self._under_way: dict[asyncio.Event, Tool] = {}
 
     def begin(self, name: str, arguments: dict[str, Any]) -> Round:

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import AsyncIterator
+from importlib.metadata import version
 from typing import Any, TextIO
 
 import anyio
@@ -11,7 +12,7 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from byref import __version__, bridge
+from byref import bridge
 from byref.loop.hooks import Deny
 from byref.loop.round import Round
 from byref.refs.schema import widen
@@ -116,7 +117,7 @@ async def serve(gateway: Gateway, requests: TextIO, responses: TextIO) -> None:
     handlers = _Handlers(gateway)
     server = Server(
         "byref",
-        version=__version__,
+        version=version("byref"),
         instructions=NOTE,
         on_list_tools=handlers.list_tools,
         on_call_tool=handlers.call_tool,
