@@ -37,9 +37,12 @@ class ReplyCheck:
 
     def add(self, chunks: list[Chunk]) -> None:
         assert self._listener is not None
-        if any([chunk.tool_calls for chunk in chunks]):  # noqa: C419 (a generator takes twice as long)
-            chunks = [self._admit_chunk(chunk) if chunk.tool_calls else chunk for chunk in chunks]
-        self._said = self._said or any(chunk.delta for chunk in chunks)
+        for chunk in chunks:
+            if chunk.tool_calls:
+                chunks = [self._admit_chunk(each) if each.tool_calls else each for each in chunks]
+                break
+        if not self._said:
+            self._said = any(chunk.delta for chunk in chunks)
         self._listener.add(chunks)
 
     def restart(self) -> bool:

@@ -6,14 +6,18 @@ import contextlib
 import os
 import ssl
 import sys
+import time
 from collections.abc import AsyncGenerator
 from functools import lru_cache
+from typing import Self
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import aiohttp
 from yarl import URL
 
 from byref.errors import UsageError
+
+ATTEMPT_TIMEOUTS = 10  # how many times `timeout` one attempt may take, however busy the server keeps us
 
 _Keeper = AsyncGenerator[aiohttp.ClientSession, None]
 _pools: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, _Keeper]] = {}
@@ -112,6 +116,48 @@ def _load_bundle(path: str) -> ssl.SSLContext:
         raise UsageError(
             f"The environment names the CA bundle {path}, which cannot be read: {error}"
         ) from None
+
+
+class Expired(TimeoutError):
+    """A `Watchdog` ran out: after a silence, or else at the limit for a whole attempt."""
+
+    def __init__(self, timeout: float, silent: bool) -> None:
+        limit = timeout * ATTEMPT_TIMEOUTS
+        whole = f"the reply did not end within {limit:g} s ({ATTEMPT_TIMEOUTS} times timeout)"
+        super().__init__(f"nothing came for {timeout:g} s (timeout)" if silent else whole)
+        self.silent = silent
+
+
+class Watchdog:
+    """Bounds one attempt with a single timer. aiohttp's own read timeout sets a new one for every packet."""
+
+    __slots__ = ("_cancelling", "_end", "_expired", "_task", "_timeout", "_timer", "last_sign")
+
+    def __init__(self, timeout: float) -> None:
+        self.last_sign = time.monotonic()  # of life; whoever reads the response keeps it up to date
+        self._timeout = timeout
+        self._end = self.last_sign + timeout * ATTEMPT_TIMEOUTS
+        self._expired: Expired | None = None
+
+    def __enter__(self) -> Self:
+        task = asyncio.current_task()
+        assert task is not None
+        self._task, self._cancelling = task, task.cancelling()
+        self._timer = task.get_loop().call_later(self._timeout, self._check)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._timer.cancel()
+        if self._expired and self._task.uncancel() <= self._cancelling and kind is asyncio.CancelledError:
+            raise self._expired
+
+    def _check(self) -> None:
+        silence_ends = self.last_sign + self._timeout
+        if (left := min(silence_ends, self._end) - time.monotonic()) > 0:
+            self._timer = self._task.get_loop().call_later(left, self._check)
+        else:
+            self._expired = Expired(self._timeout, silence_ends < self._end)
+            self._task.cancel()
 
 
 class Body(aiohttp.BytesPayload):

@@ -101,7 +101,7 @@ class Model:
         return await self._remote.respond(request, listener)
 
     async def complete(self, request: Request, listener: Listener | None = None) -> Reply:
-        """`respond`, with this model's settings, unique call ids, and a `problem` on calls that must not run."""
+        """`respond`, with this model's settings, unique ids, and a `problem` on calls that must not run."""
         if request.settings:
             request = request.replace(settings=merged(self.settings, check_settings(request.settings)))
         elif self.settings:

@@ -27,7 +27,6 @@ from byref.models.wire.writer import Prepared, Writer
 
 LONGEST_RETRY_WAIT = 120
 MAX_ERROR_SIZE = 1_000_000
-ATTEMPT_TIMEOUTS = 10  # how many times `timeout` one attempt may take, however busy the server keeps us
 
 _MODULES = {
     "openai-chat": "chat",
@@ -75,9 +74,7 @@ class Remote:
             "allow_redirects": False,  # a redirect would carry the key to a host that it was not given for
             "proxy": http.proxy_for(base),
             "ssl": http.trust_for(base),
-            "timeout": aiohttp.ClientTimeout(
-                total=timeout * ATTEMPT_TIMEOUTS, sock_connect=min(timeout, 20), sock_read=timeout
-            ),
+            "timeout": aiohttp.ClientTimeout(total=None, sock_connect=20),
         }
 
     async def respond(self, request: Request, listener: Listener | None) -> Reply:
@@ -92,8 +89,9 @@ class Remote:
             try:
                 return await self._attempt(self._urls[stream], headers, prepared, listener)
             except ModelError as error:
+                refused = error.status in (400, 422) and self._writer.adapt(request, error)
                 self._explain(error, self._urls[stream], key)
-                if self._writer.adapt(request, error):
+                if refused and (listener is None or listener.restart()):
                     prepared = self._writer.prepare(request, stream)
                     continue
                 wait = error.retry_after
@@ -141,14 +139,14 @@ class Remote:
     ) -> Reply:
         reader = self._writer.reader(prepared)
         client = await http.session()
+        body = http.Body(prepared.body)
         try:
-            async with client.post(
-                url, data=http.Body(prepared.body), headers=headers, **self._options
-            ) as response:
-                if response.status >= 300:
-                    await _read_refusal(response, reader)
-                else:
-                    await _read_reply(response.content, reader, listener)
+            with http.Watchdog(self._timeout) as watchdog:
+                async with client.post(url, data=body, headers=headers, **self._options) as response:
+                    if response.status >= 300:
+                        await _read_refusal(response, reader)
+                    else:
+                        await _read_reply(response.content, reader, listener, watchdog)
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             if not reader.ending:  # else only the trailer is lost
                 raise self._network_error(error) from None  # aiohttp's errors hold the request's headers
@@ -166,13 +164,8 @@ class Remote:
         if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
             cause = getattr(error, "strerror", None) or "timed out"
             return ProviderError(f"cannot connect ({cause}). Is the server running?", code="connection")
-        if isinstance(error, aiohttp.SocketTimeoutError):
-            return ProviderError(f"timed out: nothing came for {self._timeout:g} s (timeout)", code="timeout")
-        if isinstance(error, TimeoutError):
-            limit = f"{self._timeout * ATTEMPT_TIMEOUTS:g} s ({ATTEMPT_TIMEOUTS} times timeout)"
-            return ProviderError(
-                f"timed out: the reply did not end within {limit}", code="timeout", retryable=False
-            )
+        if isinstance(error, http.Expired):
+            return ProviderError(f"timed out: {error}", code="timeout", retryable=error.silent)
         cause = getattr(error, "message", error)
         return ProviderError(
             f"the connection broke before the reply was complete ({cause})", code="connection"
@@ -213,8 +206,11 @@ def _endpoint(base: URL, writer: Writer, stream: bool) -> URL:
     return base.with_path(path, keep_query=True).update_query(query or {})
 
 
-async def _read_reply(content: aiohttp.StreamReader, reader: Reader, listener: Listener | None) -> None:
+async def _read_reply(
+    content: aiohttp.StreamReader, reader: Reader, listener: Listener | None, watchdog: http.Watchdog
+) -> None:
     while data := await content.readany():
+        watchdog.last_sign = time.monotonic()
         chunks = reader.feed(data)
         if listener is not None and (chunks or reader.size):
             listener.add(chunks)
@@ -231,7 +227,7 @@ async def _read_refusal(response: aiohttp.ClientResponse, reader: Reader) -> Non
     if response.status < 400:
         target = response.headers.get("location", "").partition("?")[0]
         raise RequestError(
-            f"HTTP {response.status}: it redirects to {target!r}. Redirects are not followed; correct base_url.",
+            f"HTTP {response.status}: it redirects to {target!r}. Correct base_url.",
             status=response.status,
         )
     body = bytearray()

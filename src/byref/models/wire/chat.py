@@ -15,7 +15,8 @@ from byref.models.wire.faults import fields_of
 from byref.models.wire.native import Fields, Part
 from byref.models.wire.reader import Draft, Reader, arguments_text
 from byref.models.wire.schemas import Schema, inline, strict_for_openai
-from byref.models.wire.writer import NO_OUTPUT, PORTABLE_ID, Definition, Memory, Writer, encode, wire_name
+from byref.models.wire.values import NO_OUTPUT, UNSIGNED, encode, wire_name
+from byref.models.wire.writer import Definition, Memory, Writer
 
 _ENDINGS = {"length": "length", "model_length": "length", "max_tokens": "length", "content_filter": "refusal"}
 _FAILURES = ("error", "abort", "insufficient_system_resource")
@@ -307,10 +308,7 @@ class ChatReader(Reader):
             ]
         elif self._reasoning_field:
             echo[self._reasoning_field] = self.joined(self.reasoning)
-        # A gateway may pack a signature into an id, and needs that id back as it is.
-        if echo or any(draft.id and not PORTABLE_ID.fullmatch(draft.id) for draft in self.calls):
-            return super().native([(None, echo or {"role": "assistant"}), *parts])
-        return super().native(parts)
+        return super().native([(None, echo), *parts] if echo else parts)
 
 
 class ChatWriter(Writer):
@@ -372,6 +370,8 @@ class ChatWriter(Writer):
                 message |= fields if value is None else {"content": value}
         if calls:
             message["tool_calls"] = calls
+            if self.origin.endswith("@generativelanguage.googleapis.com") and "extra_content" not in message:
+                calls[0].setdefault("extra_content", {"google": {"thought_signature": UNSIGNED}})
             if self.provider.reasoning_field:
                 message.setdefault(self.provider.reasoning_field, "")
         return message

@@ -13,6 +13,7 @@ So nothing is stored twice, and an edit of the text or of a call is what gets se
 from typing import Any
 
 from byref.messages import EXTRA, Message, ToolCall, text_of
+from byref.models.wire.values import PORTABLE_ID
 
 Fields = dict[str, Any]
 Part = tuple[str | ToolCall | None, Fields]  # text, a call, or None for a part that is all fields
@@ -20,7 +21,11 @@ Part = tuple[str | ToolCall | None, Fields]  # text, a call, or None for a part 
 
 def to_native(origin: str, parts: list[Part]) -> Fields | None:
     """The native form of a reply's parts, or None if text and calls say it all."""
-    if not any(fields for _, fields in parts):
+    # A gateway may pack a signature into an id, and needs that id back as it is.
+    if not any(
+        fields or (type(value) is ToolCall and value.id and not PORTABLE_ID.fullmatch(value.id))
+        for value, fields in parts
+    ):
         return None
     stored: list[Fields] = []
     for value, fields in parts:

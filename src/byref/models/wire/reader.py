@@ -31,7 +31,7 @@ class Draft:
 
 
 class Reader:
-    """Takes a response's bytes read by read. Whether they are a stream or one document, it sees for itself."""
+    """Takes a response read by read, and sees for itself whether it is a stream or one document."""
 
     event_decoder: ClassVar[msgspec.json.Decoder[Any]]
     whole_decoder: ClassVar[msgspec.json.Decoder[Any]]
@@ -73,7 +73,7 @@ class Reader:
         if self._splitter is None:
             self._body += data
             self._check_size(len(self._body))
-            start = self._body[:4096].lstrip(b"\xef\xbb\xbf \t\r\n")
+            start = bytes(self._body[:4096]).lstrip(b"\xef\xbb\xbf \t\r\n")
             if start[:1] == b"<" and len(self._body) > 20_000:
                 raise self._not_a_reply(self._body)
             if start[:1] in (b"", b"{", b"[", b"<"):

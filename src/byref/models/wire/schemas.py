@@ -7,7 +7,7 @@ from typing import Any
 
 from byref.refs.schema import Schema, map_children
 
-__all__ = ["Schema", "inline", "portable", "strict_for_anthropic", "strict_for_openai"]
+__all__ = ["Schema", "for_gemini", "inline", "portable", "strict_for_anthropic", "strict_for_openai"]
 
 MAX_INLINED_NODES = 5000
 
@@ -199,12 +199,27 @@ def strict_for_openai(schema: Schema) -> Schema | None:
     )
 
 
+def for_gemini(node: Schema) -> Schema:
+    """The schema without the keywords that Gemini has been seen to refuse."""
+    dropped = ("$schema", "title", "examples", "discriminator")
+    result = map_children({key: value for key, value in node.items() if key not in dropped}, for_gemini)
+    if "const" in result:
+        result["enum"] = [result.pop("const")]
+    kept = {"$ref", "$defs", "description", "default"} if "$ref" in result else result.keys()
+    unfit = [
+        key for key in result if key not in kept or key in ("format", "exclusiveMinimum", "exclusiveMaximum")
+    ]
+    if moved := {key: result.pop(key) for key in unfit}:
+        _note(result, json.dumps(moved, ensure_ascii=False))
+    return result
+
+
 def _anthropic_keeps(key: str, value: Any) -> bool:
     return (key == "format" and value in {*_FORMATS, "uri"}) or (key == "minItems" and value in (0, 1))
 
 
 def strict_for_anthropic(schema: Schema) -> tuple[Schema, int, int] | None:
-    """Anthropic's strict form, with its counts of optional parameters and of unions. None if there is none."""
+    """Anthropic's strict form, if there is one, and its counts of optional parameters and of unions."""
     try:
         strict = _closed(inline(schema), _anthropic_keeps, root=True)
     except _Unfit:

@@ -5,19 +5,16 @@ Tools and messages are encoded once and kept, so a chat's next step encodes only
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Mapping
-from hashlib import sha256
 from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
-import msgspec
 from msgspec import Raw, Struct
 
 from byref.errors import ModelError, UsageError
-from byref.messages import Block, Content, Message, ToolCall, ToolChoice, text_of
+from byref.messages import Message, ToolCall, ToolChoice, text_of
 from byref.models.history import Exchange, spans, to_exchange
 from byref.models.providers import Provider
 from byref.models.request import Request
@@ -25,56 +22,30 @@ from byref.models.settings import merged
 from byref.models.wire.native import Fields, Part, native_of, to_parts
 from byref.models.wire.reader import Reader
 from byref.models.wire.schemas import Schema, portable
+from byref.models.wire.values import PORTABLE_ID, digest, encode, wire_name
 
 if TYPE_CHECKING:
     from byref.tools.tool import Tool
 
-NO_OUTPUT = "(no output)"
-PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
-_PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _SYSTEM_ROLES = ("system", "developer")
-_encode = msgspec.json.Encoder().encode
+
+# What a provider says when it refuses a request that has another form.
+_NO_FORCING = re.compile(r"tool_choice.*(support|thinking)|(support|thinking).*tool_choice", re.IGNORECASE)
+_TOO_STRICT = re.compile(r"grammar|too complex|too many states", re.IGNORECASE)
+_BAD_SIGNATURE = re.compile(
+    r"signature|encrypted.content|block_binding|thinking.{1,3}(binding|block)", re.IGNORECASE
+)
 
 
-def encode(value: Any) -> bytes:
-    try:
-        return _encode(value)
-    except UnicodeEncodeError:  # a lone surrogate, which providers refuse even when it is escaped
-        return _encode(_copy(value, lambda text: text.encode(errors="replace").decode()))
-
-
-def _copy(value: Any, convert: Any = None) -> Any:
+def _snapshot(value: Any) -> Any:
+    """A copy that shares only what cannot change, so that comparing it later takes no time to speak of."""
     if isinstance(value, dict):
-        return {key: _copy(item, convert) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_copy(item, convert) for item in value]
-    return convert(value) if convert and isinstance(value, str) else value
+        return {key: item if type(item) is str else _snapshot(item) for key, item in value.items()}
+    return [_snapshot(item) for item in value] if isinstance(value, list) else value
 
 
-def _digest(text: str, length: int) -> str:
-    return sha256(json.dumps(text).encode()).hexdigest()[:length]
-
-
-def wire_name(name: str) -> str:
-    """The tool's name, or a stand-in for it that every provider takes."""
-    if _PORTABLE_NAME.fullmatch(name):
-        return name
-    return f"{re.sub(r'[^A-Za-z0-9_-]|^(?![A-Za-z_])', '_', name)[:55]}_{_digest(name, 6)}"
-
-
-def blocks_of(content: Content | None) -> list[Block]:
-    return content if isinstance(content, list) else [{"type": "text", "text": content or ""}]
-
-
-def image_of(block: Block) -> tuple[str | None, str]:
-    """An image block's media type and base64 data, or None and its URL."""
-    if block.get("type") != "image_url":
-        raise UsageError(f"A message holds text and image_url blocks, not {block.get('type')!r}.")
-    url: str = block["image_url"]["url"]
-    if not url.startswith("data:"):
-        return None, url
-    head, _, data = url.partition(",")
-    return head[5:].partition(";")[0], data
+def _is_forced(choice: ToolChoice | None) -> bool:
+    return choice is not None and choice.type in ("required", "function")
 
 
 class Prepared(Struct):
@@ -104,10 +75,17 @@ class Memory:
         self.definitions: list[Definition] = []
         self.encoded_tools: list[Raw] = []
         self.names: dict[str, str] = {}
-        self.unbound = False  # signed reasoning no longer matches what precedes it
-        self.lax = False  # the strict schemas were too much for the provider
-        self.unforced = False  # this model refuses a forced tool choice
+        self.strict = False  # a tool is sent strict
+        self.rewritten = False  # reasoning may have been signed for other messages or tools than these
+        self.refusals: set[str] = set()  # what the provider does not take: "forcing", "strict", ...
+        self.signed_from = 0  # native turns before this message are not sent
         self.forget_messages()
+
+    def learn(self, refusal: str) -> bool:
+        """Note a refusal. False if it was known, so that there is nothing new to try."""
+        known = refusal in self.refusals
+        self.refusals.add(refusal)
+        return not known
 
     def forget_messages(self) -> None:
         self.snapshot: list[Message] = []
@@ -158,6 +136,10 @@ class Writer:
     def can_force(self, request: Request) -> bool:
         return self.provider.forcing != "ask"
 
+    def enforces_schemas(self) -> bool:
+        """Can the model be held to the schema of a tool that is not strict?"""
+        return self.provider.enforces_schemas
+
     def within_limits(self, strict: list[Definition]) -> int:
         """How many of these strict tools one request can hold."""
         return len(strict)
@@ -167,21 +149,15 @@ class Writer:
 
     def adapt(self, request: Request, error: ModelError) -> bool:
         """Learn from a refusal that another form of the request avoids. True if there is one to try."""
-        if error.status not in (400, 422):
-            return False
-        memory, text = self.memory(request), str(error).lower()
-        forced = request.tool_choice and request.tool_choice.type in ("required", "function")
-        if (
-            forced
-            and not memory.unforced
-            and re.search(r"tool_choice.*(support|thinking)|(support|thinking).*tool_choice", text)
-        ):
-            memory.unforced = True
-            return True
-        if any(d.strict for d in memory.definitions) and re.search(
-            r"grammar|too complex|too many states", text
-        ):
-            memory.lax, memory.tools = True, None
+        memory, text = self.memory(request), str(error)
+        if _is_forced(request.tool_choice) and _NO_FORCING.search(text):
+            return memory.learn("forcing")
+        if memory.strict and _TOO_STRICT.search(text):
+            memory.tools = None
+            return memory.learn("strict")
+        if memory.signed and _BAD_SIGNATURE.search(text):  # from another account or model, say
+            memory.signed_from = len(request.messages)
+            memory.forget_messages()
             return True
         return False
 
@@ -207,10 +183,11 @@ class Writer:
                 "A request needs at least one message that is not empty, beside the system text."
             )
         items, choice = memory.items, request.tool_choice
-        ask = bool(choice and choice.type in ("required", "function"))
-        if ask := ask and (memory.unforced or not self.can_force(request)):
+        ask = _is_forced(choice) and ("forcing" in memory.refusals or not self.can_force(request))
+        if ask:
             items, request = [*items, self._instruction(choice, memory)], request.replace(tool_choice=None)
-            memory.unbound = True  # the instruction will be missing from the next request
+        if ask or request.compacted:  # the next request will lack the instruction
+            memory.rewritten = True
         body = self.write_body(request, memory, items, stream)
         if request.settings:
             body = self._with_settings(body, request.settings)
@@ -244,11 +221,13 @@ class Writer:
 
     def _encode_tools(self, request: Request, memory: Memory) -> None:
         tools, references = request.tools, request.references is not None
-        may_be_strict = self.provider.strict and not memory.lax
+        may_be_strict = self.provider.strict and "strict" not in memory.refusals
         definitions = [self._definition(tool, tool.strict and may_be_strict, references) for tool in tools]
         strict = [at for at, definition in enumerate(definitions) if definition.strict]
         for at in strict[self.within_limits([definitions[at] for at in strict]) :]:
             definitions[at] = self._definition(tools[at], False, references)
+        memory.rewritten |= memory.tools is not None
+        memory.strict = any(definition.strict for definition in definitions)
         memory.tools, memory.references, memory.definitions = tools, references, definitions
         memory.encoded_tools = [Raw(b",".join([definition.encoded for definition in definitions]))]
         memory.names = {
@@ -260,7 +239,7 @@ class Writer:
             known = self._definitions[tool] = {}
         if (definition := known.get((strict, references))) is None:
             schema = portable(tool.parameters)
-            if references and (strict or self.provider.enforces_schemas):
+            if references and (strict or self.enforces_schemas()):
                 from byref.refs.schema import widen
 
                 schema = widen(schema)
@@ -271,6 +250,7 @@ class Writer:
     def _encode_messages(self, messages: list[Message], memory: Memory) -> None:
         start = len(memory.snapshot)
         if messages[:start] != memory.snapshot or not memory.items:
+            memory.rewritten |= bool(memory.items)
             memory.forget_messages()
             start = next(
                 (at for at, m in enumerate(messages) if m.get("role") not in _SYSTEM_ROLES), len(messages)
@@ -284,22 +264,22 @@ class Writer:
         for begin, end in spans(messages, start):
             memory.last_exchange = (begin, len(memory.items), memory.role)
             self._encode_exchange(to_exchange(messages[begin:end]), begin, memory)
-        memory.snapshot += _copy(messages[len(memory.snapshot) :])
+        memory.snapshot += _snapshot(messages[len(memory.snapshot) :])
 
     def _encode_exchange(self, exchange: Exchange, at: int, memory: Memory) -> None:
         parts: list[Part] = []
         calls = []
         if exchange.assistant:
-            if native := native_of(exchange.assistant, self.origin):
-                memory.signed = True
+            native = native_of(exchange.assistant, self.origin) if at >= memory.signed_from else None
+            memory.signed |= native is not None
             for position, call in enumerate(exchange.calls):
                 id = call.id
                 # A provider takes back the ids that it made, whatever they look like.
                 legal = self.legal_id.fullmatch(id) or (native and id and self.legal_id is PORTABLE_ID)
                 if memory.ids.setdefault(id, (at, position)) != (at, position):
-                    id = _digest(f"{id} {at} {position}", 9)
+                    id = digest(f"{id} {at} {position}", 9)
                 elif not legal:
-                    id = _digest(id, 9)
+                    id = digest(id, 9)
                 calls.append(ToolCall(id, wire_name(call.name), call.arguments))
             parts = to_parts(exchange.assistant, calls, native)
         if items := self.write_exchange(parts, calls, exchange, memory.role):

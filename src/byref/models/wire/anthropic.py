@@ -1,0 +1,332 @@
+"""Anthropic Messages."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from byref.errors import ModelError, ReplyError, UsageError
+from byref.messages import EXTRA, Chunk, Content, ToolCall, Usage
+from byref.models.history import Exchange
+from byref.models.providers import Provider
+from byref.models.request import Request
+from byref.models.wire.native import Fields, Part
+from byref.models.wire.reader import Draft, Reader, arguments_text
+from byref.models.wire.schemas import Schema, strict_for_anthropic
+from byref.models.wire.values import NO_OUTPUT, blocks_of, encode, image_of, wire_name
+from byref.models.wire.writer import Definition, Memory, Writer
+
+DEFAULT_MAX_TOKENS = 32_000  # the protocol demands a limit, and a low one cuts long arguments short
+
+_HEADERS = {"anthropic-version": "2023-06-01"}
+_BINDING_HEADERS = _HEADERS | {"anthropic-beta": "thinking-binding-controls-2026-08-01"}
+_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384, "xhigh": 24_000, "max": 30_000}
+_ENDINGS = {"refusal": "refusal"} | dict.fromkeys(
+    ("max_tokens", "model_context_window_exceeded", "pause_turn"), "length"
+)
+_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d)(?!\d))?")
+_PARAMETER_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
+
+
+class _Message(Struct):
+    id: str | None = None
+    model: str | None = None
+    content: list[Fields] | None = None
+    stop_reason: str | None = None
+    usage: Fields | None = None
+    error: Any = None
+
+
+class _Delta(Struct, gc=False):
+    text: str | None = None
+    partial_json: str | None = None
+    thinking: str | None = None
+    signature: str | None = None
+    stop_reason: str | None = None
+
+
+class _Event(Struct, gc=False):
+    type: str = ""
+    index: int = 0
+    delta: _Delta | None = None
+    content_block: Fields | None = None
+    message: _Message | str | None = None
+    usage: Fields | None = None
+    error: Any = None
+
+
+class AnthropicReader(Reader):
+    event_decoder = msgspec.json.Decoder(_Event)
+    whole_decoder = msgspec.json.Decoder(_Message)
+
+    def __init__(self, origin: str, names: Mapping[str, str]) -> None:
+        super().__init__(origin, names)
+        self._blocks: dict[int, Draft] = {}
+        self._counts: dict[str, int] = {}
+        self._unreleased = 0  # the first call that has not been looked at
+
+    def read_whole(self, body: _Message) -> None:
+        if body.error:
+            self.fail(body.error)
+        if body.content is not None:
+            self._read_message(body)
+            self._end(body.stop_reason or "end_turn")
+
+    def read_events(self, events: list[_Event], chunks: list[Chunk]) -> None:
+        blocks, size = self._blocks, 0
+        for event in events:
+            if (delta := event.delta) is None:
+                self._read_structure(event, chunks)
+            elif event.type == "message_delta":
+                self._count(event.usage)
+                if delta.stop_reason:
+                    self._end(delta.stop_reason)
+            else:
+                draft = blocks.get(event.index) or self._open(event.index, {"type": "text"})
+                if piece := delta.text:
+                    chunks.append(Chunk(piece))
+                elif piece := delta.thinking:
+                    chunks.append(Chunk("", piece))
+                    self.reasoning.append(piece)
+                elif not (piece := delta.partial_json):
+                    if delta.signature:
+                        draft.fields["signature"] = (draft.fields.get("signature") or "") + delta.signature
+                        size += len(delta.signature)
+                    continue
+                draft.pieces.append(piece)
+                size += len(piece)
+        self.size += size
+
+    def _read_structure(self, event: _Event, chunks: list[Chunk]) -> None:
+        if event.type == "content_block_start" and event.content_block:
+            self._release_calls(chunks)
+            draft = self._open(event.index, event.content_block)
+            if draft.kind == "text" and draft.pieces:
+                chunks.append(Chunk(draft.pieces[0]))
+        elif event.type == "content_block_stop":
+            # With no arguments yet, a call may have been cut by the token limit, which is announced later.
+            if (ended := self._blocks.get(event.index)) and ended.pieces:
+                self._release_calls(chunks)
+        elif event.type == "message_start" and isinstance(event.message, _Message):
+            self._read_message(event.message)
+        elif event.type == "message_stop":
+            self.closed = True
+        elif event.type == "error" or event.error:
+            self.fail(event.error or event.message)
+
+    def _release_calls(self, chunks: list[Chunk]) -> None:
+        for at in range(self._unreleased, len(self.calls)):
+            self.release(chunks, at)
+        self._unreleased = len(self.calls)
+
+    def _read_message(self, message: _Message) -> None:
+        self.id, self.model = message.id or "", message.model or ""
+        self._count(message.usage)
+        for index, block in enumerate(message.content or ()):
+            self._open(index, block)
+
+    def _open(self, index: int, block: Fields) -> Draft:
+        if block.get("type") == "tool_use":
+            id, name, arguments = block.pop("id", None), block.pop("name", None), block.pop("input", None)
+            extra = {key: value for key, value in block.items() if key != "type" and value}
+            if extra.get("caller") == {"type": "direct"}:
+                del extra["caller"]
+            draft, start = (
+                self.begin("call", extra, id or "", name or ""),
+                arguments and arguments_text(arguments),
+            )
+        elif block.get("type") == "text":
+            draft, start = self.begin("text", {}), block.get("text")
+        else:
+            draft, start = self.begin("raw", block), block.get("thinking")
+            self.reasoning += [start] if start else []
+        if start:
+            draft.pieces.append(start)
+        self._blocks[index] = draft
+        return draft
+
+    def _count(self, usage: Fields | None) -> None:
+        """Counts are running totals, and the input count leaves out what the cache held."""
+        if usage:
+            counts = self._counts
+            flat = usage | (usage.get("output_tokens_details") or {})
+            counts.update({key: value for key, value in flat.items() if value and type(value) is int})
+            read, written = (
+                counts.get("cache_read_input_tokens", 0),
+                counts.get("cache_creation_input_tokens", 0),
+            )
+            given = counts.get("input_tokens", 0) + read + written
+            self.usage = Usage(
+                given, counts.get("output_tokens", 0), read, written, counts.get("thinking_tokens", 0), 1
+            )
+
+    def _end(self, reason: str) -> None:
+        if reason == "schema_enforcement_failed":
+            raise ReplyError("the reply broke a strict schema and was discarded", code=reason, retryable=True)
+        self.ending = _ENDINGS.get(reason, "stop")
+
+    def parts(self) -> list[Part]:
+        for draft in self.drafts:
+            if draft.kind == "raw" and draft.pieces:
+                text = self.joined(draft.pieces)
+                if "thinking" in draft.fields:
+                    draft.fields["thinking"] = text
+                elif self.ending == "stop":  # a tool that the provider runs itself
+                    draft.fields["input"] = msgspec.json.decode(text)
+        unsigned = [d for d in self.drafts if "thinking" in d.fields and not d.fields.get("signature")]
+        self.drafts = [draft for draft in self.drafts if draft not in unsigned]
+        return super().parts()
+
+
+def _blocks(content: Content | None) -> list[Fields]:
+    blocks: list[Fields] = []
+    for block in blocks_of(content):
+        if block.get("type") != "text":
+            media, data = image_of(block)
+            source = (
+                {"type": "base64", "media_type": media, "data": data}
+                if media
+                else {"type": "url", "url": data}
+            )
+            blocks.append({"type": "image", "source": source})
+        elif block["text"].strip():
+            blocks.append({"type": "text", "text": block["text"]})
+    return blocks
+
+
+class AnthropicWriter(Writer):
+    reader_type = AnthropicReader
+    key_header = "x-api-key"
+    setting_fields: ClassVar = {name: name for name in ("max_tokens", "temperature", "top_p", "top_k")} | {
+        "stop": "stop_sequences",
+        "reasoning_effort": "",
+    }
+
+    def __init__(self, provider: Provider, model: str) -> None:
+        super().__init__(provider, model)
+        found = _VERSION.search(model)
+        version = (int(found[1]), int(found[2] or 0)) if found else (99, 0)
+        self._budgeted = version < (4, 6)
+        self._binds_thinking = "claude" in model and version >= (5, 1)  # these refuse a forced choice, too
+        self._has_strict_limits = not found or version < (5, 6)
+        self._max_tokens = DEFAULT_MAX_TOKENS if version >= (3, 7) else 4096
+
+    def path(self, base: str, stream: bool) -> str:
+        return f"{base.removesuffix('/messages').removesuffix('/v1')}/v1/messages"
+
+    def define(self, name: str, description: str, schema: Schema, strict: bool) -> Definition | None:
+        for parameter in schema["properties"]:
+            if not _PARAMETER_NAME.fullmatch(parameter):
+                raise UsageError(
+                    f"Anthropic refuses the parameter name {parameter!r} of {name}. "
+                    "Use at most 64 ASCII letters, digits, '_', '.' and '-'."
+                )
+        entry = {"name": name, "description": description, "input_schema": schema}
+        if not strict:
+            return Definition(name, encode(entry))
+        if (fitted := strict_for_anthropic(schema)) is None:
+            return None
+        return Definition(name, encode(entry | {"input_schema": fitted[0], "strict": True}), True, fitted[1:])
+
+    def within_limits(self, strict: list[Definition]) -> int:
+        if not self._has_strict_limits:
+            return 256
+        optional = unions = 0
+        for count, definition in enumerate(strict):
+            optional, unions = optional + definition.cost[0], unions + definition.cost[1]
+            if count == 20 or optional > 24 or unions > 16:
+                return count
+        return len(strict)
+
+    def can_force(self, request: Request) -> bool:
+        thinking = request.settings.get("extra_body", {}).get("thinking") or self._thinking(request)
+        return super().can_force(request) and not self._binds_thinking and thinking.get("type") != "enabled"
+
+    def write_exchange(
+        self, parts: list[Part], calls: list[ToolCall], exchange: Exchange, after: str
+    ) -> list[Any]:
+        said: list[Fields] = []
+        for value, fields in parts:
+            if isinstance(value, ToolCall):
+                call = {"type": "tool_use", "id": value.id, "name": value.name, "input": Raw(value.arguments)}
+                said.append(call | fields)
+            else:
+                said += [fields] if value is None else _blocks(value)
+        answered: list[Fields] = []
+        for call_, result in zip(calls, exchange.results, strict=True):
+            content = result.get("content")
+            content = (
+                _blocks(content) if isinstance(content, list) else content and content.strip() and content
+            )
+            answered.append({"type": "tool_result", "tool_use_id": call_.id, "content": content or NO_OUTPUT})
+            if (result.get(EXTRA) or {}).get("error"):
+                answered[-1]["is_error"] = True
+        for message in exchange.others:
+            answered += _blocks(message["content"])
+        return [{"role": role, "content": c} for role, c in (("assistant", said), ("user", answered)) if c]
+
+    def write_body(self, request: Request, memory: Memory, items: list[Raw], stream: bool) -> Fields:
+        body: Fields = {"model": self.model, "max_tokens": self._max_tokens, "messages": items}
+        body["cache_control"] = {"type": "ephemeral"}
+        if memory.system.strip():  # a mark of its own lets other chats share the tools and the system text
+            body["system"] = [{"type": "text", "text": memory.system, "cache_control": {"type": "ephemeral"}}]
+        if request.tools:
+            body["tools"] = memory.encoded_tools
+            if choice := _tool_choice(request):
+                body["tool_choice"] = choice
+        thinking = self._thinking(request)
+        if thinking.get("type") == "adaptive":
+            effort = request.settings["reasoning_effort"]
+            body["output_config"] = {"effort": "low" if effort == "minimal" else effort}
+        if self._drops_stale_thinking(request, memory):
+            binding = {"prefix_mismatch_behavior": "drop_block"}
+            thinking = {"type": "adaptive", **thinking, "block_binding": binding}
+        if thinking:
+            body["thinking"] = thinking
+        if stream:
+            body["stream"] = True
+        return body
+
+    def _thinking(self, request: Request) -> Fields:
+        if (effort := request.settings.get("reasoning_effort")) is None:
+            return {}
+        if effort == "none":
+            return {"type": "disabled"}
+        if not self._budgeted:
+            return {"type": "adaptive", "display": "summarized"}
+        limit = request.settings.get("max_tokens", self._max_tokens)
+        if limit <= _BUDGETS["minimal"]:
+            raise UsageError(f"With reasoning_effort, {self.model} needs max_tokens above 1024.")
+        return {"type": "enabled", "budget_tokens": min(_BUDGETS[effort], max(limit * 3 // 4, 1024))}
+
+    def _drops_stale_thinking(self, request: Request, memory: Memory) -> bool:
+        """The newest models refuse thinking whose prefix has changed, unless they may drop it."""
+        if not memory.signed or request.settings.get("reasoning_effort") == "none":
+            return False
+        return "binding" in memory.refusals or (self._binds_thinking and memory.rewritten)
+
+    def headers(self, request: Request, memory: Memory) -> Mapping[str, str]:
+        return _BINDING_HEADERS if self._drops_stale_thinking(request, memory) else _HEADERS
+
+    def adapt(self, request: Request, error: ModelError) -> bool:
+        memory = self.memory(request)
+        pattern = "thinking" if self._binds_thinking else "block_binding|bound to"
+        stale = memory.signed and re.search(pattern, str(error))
+        if stale and not self._drops_stale_thinking(request, memory) and memory.learn("binding"):
+            return True
+        return super().adapt(request, error)
+
+
+def _tool_choice(request: Request) -> Fields:
+    choice: Fields = {}
+    if chosen := request.tool_choice:
+        kind = "any" if chosen.type == "required" else chosen.type
+        choice = {"type": "tool", "name": wire_name(chosen.name)} if chosen.name else {"type": kind}
+    if request.parallel_tool_calls is False and choice.get("type") != "none":
+        choice = {"type": "auto", **choice, "disable_parallel_tool_use": True}
+    return choice
+
+
+WRITER = AnthropicWriter

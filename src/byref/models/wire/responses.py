@@ -1,0 +1,270 @@
+"""OpenAI Responses, used without state on the server."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from byref.errors import ReplyError
+from byref.messages import Chunk, Content, ToolCall, Usage
+from byref.models.history import Exchange
+from byref.models.request import Request
+from byref.models.wire.native import Fields, Part
+from byref.models.wire.reader import Draft, Reader, arguments_text
+from byref.models.wire.schemas import Schema, strict_for_openai
+from byref.models.wire.values import NO_OUTPUT, encode, image_of, wire_name
+from byref.models.wire.writer import Definition, Memory, Writer
+
+_TEXT_DELTAS = frozenset({"response.output_text.delta", "response.refusal.delta"})
+_REASONING_DELTAS = frozenset({"response.reasoning_summary_text.delta", "response.reasoning_text.delta"})
+_LAST_EVENTS = frozenset({"response.completed", "response.incomplete", "response.failed", "response.done"})
+_WITHOUT_REASONING = ("gpt-3", "gpt-4", "chatgpt-", "ft:gpt-3", "ft:gpt-4")
+
+
+class _Details(Struct, gc=False):
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+class _Usage(Struct, gc=False):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    input_tokens_details: _Details | None = None
+    output_tokens_details: _Details | None = None
+
+
+class _Response(Struct):
+    id: str | None = None
+    model: str | None = None
+    status: str | None = None
+    output: list[Fields] | None = None
+    usage: _Usage | None = None
+    incomplete_details: Fields | None = None
+    error: Any = None
+
+
+class _Event(Struct, gc=False):
+    type: str = ""
+    delta: Any = None
+    output_index: int | None = None
+    item_id: str | None = None
+    item: Fields | None = None
+    response: _Response | None = None
+    error: Any = None
+    message: Any = None
+    code: Any = None
+
+
+def _text_in(parts: Any, separator: str = "") -> str:
+    return separator.join(part.get("text") or part.get("refusal") or "" for part in parts or ())
+
+
+class ResponsesReader(Reader):
+    event_decoder = msgspec.json.Decoder(_Event)
+    whole_decoder = msgspec.json.Decoder(_Response)
+
+    def __init__(self, origin: str, names: Mapping[str, str]) -> None:
+        super().__init__(origin, names)
+        self._items: dict[int | str | None, Draft] = {}
+        self._done: set[Draft] = set()
+        self._veto = ""
+
+    def read_events(self, events: list[_Event], chunks: list[Chunk]) -> None:
+        items, size = self._items, 0
+        for event in events:
+            if type(piece := event.delta) is not str:
+                self._read_structure(event, chunks)
+                continue
+            size += len(piece)
+            key = event.item_id if event.output_index is None else event.output_index
+            if event.type in _TEXT_DELTAS:
+                draft = items.get(key) or self._open(key, {"type": "message"})
+                draft.pieces.append(piece)
+                chunks.append(Chunk(piece) if draft.kind == "text" else Chunk("", piece))
+            elif event.type == "response.function_call_arguments.delta":
+                (items.get(key) or self._open(key, {"type": "function_call"})).pieces.append(piece)
+            elif event.type in _REASONING_DELTAS:
+                chunks.append(Chunk("", piece))
+        self.size += size
+
+    def _read_structure(self, event: _Event, chunks: list[Chunk]) -> None:
+        if item := event.item:
+            key = item.get("id") if event.output_index is None else event.output_index
+            if event.type == "response.output_item.added":
+                self._open(key, item)
+            elif event.type == "response.output_item.done":
+                draft = self._items.get(key)
+                draft = self._open(key, item) if draft is None or draft in self._done else draft
+                self._close(draft, item, chunks)
+                if draft.kind == "call" and not self._veto and draft is self.calls[-1]:
+                    self.release(chunks, len(self.calls) - 1)
+        elif event.type in _LAST_EVENTS and event.response:
+            self._read_response(event.response, chunks)
+            self.closed = True
+        elif event.type == "error" or event.error:
+            self.fail({"error": event.error, "message": event.message, "code": event.code})
+
+    def _open(self, key: int | str | None, item: Fields) -> Draft:
+        if item.get("type") == "function_call":
+            draft = self.begin("call", {}, item.get("call_id") or "", item.get("name") or "")
+        else:  # commentary is said on the way, and is no part of the answer
+            is_answer = item.get("type") == "message" and item.get("phase") != "commentary"
+            draft = self.begin("text" if is_answer else "raw", {})
+        self._items[key] = draft
+        return draft
+
+    def _close(self, draft: Draft, item: Fields, chunks: list[Chunk]) -> None:
+        self._done.add(draft)
+        if item.get("status") == "incomplete":
+            self._veto = self._veto or "length"
+        if draft.kind == "raw":
+            draft.fields = {key: value for key, value in item.items() if value is not None}
+            if item.get("type") in ("reasoning", "message"):
+                text = _text_in(item.get("summary") or item.get("content"), "\n\n")
+                self.reasoning += ["\n\n" * bool(self.reasoning), text] if text else []
+            return
+        draft.fields = {key: item[key] for key in ("id", "phase", "namespace") if item.get(key)}
+        if draft.kind == "call":
+            draft.id, draft.name = item.get("call_id") or draft.id, item.get("name") or draft.name
+            text = arguments_text(item.get("arguments"))
+        else:
+            text = _text_in(item.get("content"))
+            if any(part.get("type") == "refusal" for part in item.get("content") or ()):
+                self._veto = "refusal"
+            if text and not draft.pieces:
+                chunks.append(Chunk(text))
+        if text:
+            self.size += 0 if draft.pieces else len(text)
+            draft.pieces = [text]
+
+    def read_whole(self, body: _Response) -> None:
+        if body.output is not None or body.error or body.status == "failed":
+            self._read_response(body, [])
+
+    def _read_response(self, response: _Response, chunks: list[Chunk]) -> None:
+        if response.error or response.status == "failed":
+            self.fail(response.error or "the response failed")
+        if response.status not in (None, "completed", "incomplete"):
+            raise ReplyError(f"the response is {response.status}", code=response.status)
+        for position, item in enumerate(response.output or ()):  # some servers list nothing here
+            draft = self.drafts[position] if position < len(self.drafts) else self._open(position, item)
+            if draft not in self._done:
+                self._close(draft, item, chunks)
+        self.id, self.model = response.id or "", response.model or ""
+        if usage := response.usage:
+            inputs, outputs = (
+                usage.input_tokens_details or _Details(),
+                usage.output_tokens_details or _Details(),
+            )
+            counts = usage.input_tokens, usage.output_tokens, inputs.cached_tokens, inputs.cache_write_tokens
+            self.usage = Usage(*[count or 0 for count in (*counts, outputs.reasoning_tokens, 1)])
+        self.ending = self._veto or "stop"
+        if response.status == "incomplete":
+            filtered = (response.incomplete_details or {}).get("reason") == "content_filter"
+            self.ending = "refusal" if filtered else "length"
+
+    def native(self, parts: list[Part]) -> Fields | None:
+        return super().native(_replayable([part for part in parts if part[0] or part[1]]))
+
+
+def _replayable(parts: list[Part]) -> list[Part]:
+    """A reasoning item and the ids of the items after it go back together, or not at all."""
+    reasoning = [fields for _, fields in parts if fields.get("type") == "reasoning"]
+    readable = all(item.get("encrypted_content") or item.get("content") for item in reasoning)
+    if reasoning and readable and parts[-1][1] is not reasoning[-1]:
+        return parts
+    return [
+        (value, fields if value is None else {key: item for key, item in fields.items() if key != "id"})
+        if fields.get("type") != "message"
+        else (None, _plain_message(_text_in(fields.get("content")), fields))
+        for value, fields in parts
+        if fields.get("type") != "reasoning"
+    ]
+
+
+def _plain_message(text: str, fields: Fields) -> Fields:
+    return {"role": "assistant", "content": text} | ({"phase": fields["phase"]} if "phase" in fields else {})
+
+
+def _input(content: Content) -> str | list[Fields]:
+    if isinstance(content, str):
+        return content
+    parts: list[Fields] = []
+    for block in content:
+        if block.get("type") == "text":
+            parts.append({"type": "input_text", "text": block["text"]})
+        else:
+            image_of(block)
+            image = block["image_url"]
+            parts.append(
+                {"type": "input_image", "image_url": image["url"], "detail": image.get("detail", "auto")}
+            )
+    return parts
+
+
+class ResponsesWriter(Writer):
+    reader_type = ResponsesReader
+    setting_fields: ClassVar = {
+        "max_tokens": "max_output_tokens",
+        "temperature": "temperature",
+        "top_p": "top_p",
+        "reasoning_effort": "reasoning.effort",
+    }
+
+    def path(self, base: str, stream: bool) -> str:
+        return f"{base.removesuffix('/responses')}/responses"
+
+    def define(self, name: str, description: str, schema: Schema, strict: bool) -> Definition | None:
+        if (parameters := strict_for_openai(schema) if strict else schema) is None:
+            return None
+        # Without `strict`, the server would make the schema strict and every parameter required.
+        entry = {"type": "function", "name": name, "description": description, "parameters": parameters}
+        return Definition(name, encode(entry | {"strict": strict}), strict)
+
+    def write_exchange(
+        self, parts: list[Part], calls: list[ToolCall], exchange: Exchange, after: str
+    ) -> list[Any]:
+        items: list[Fields] = []
+        for value, fields in _replayable(parts) if any(fields for _, fields in parts) else parts:
+            if isinstance(value, ToolCall):
+                call = {"call_id": value.id, "name": value.name, "arguments": value.arguments}
+                items.append({"type": "function_call", **call, **fields})
+            elif value is None:
+                items.append(fields)
+            elif "id" in fields:
+                content = [{"type": "output_text", "text": value, "annotations": []}]
+                items.append(
+                    {"type": "message", "role": "assistant", "status": "completed", "content": content}
+                    | fields
+                )
+            elif value:
+                items.append(_plain_message(value, fields))
+        for answered, result in zip(calls, exchange.results, strict=True):
+            output = _input(result.get("content") or NO_OUTPUT)
+            items.append({"type": "function_call_output", "call_id": answered.id, "output": output})
+        return items + [
+            {"role": message["role"], "content": _input(message["content"])} for message in exchange.others
+        ]
+
+    def write_body(self, request: Request, memory: Memory, items: list[Raw], stream: bool) -> Fields:
+        # The newest models cache a leading message, but never `instructions`.
+        system = [{"role": "system", "content": memory.system}] if memory.system else []
+        body: Fields = {"model": self.model, "input": [*system, *items], "store": False}
+        if not self.model.startswith(_WITHOUT_REASONING):
+            body["include"] = ["reasoning.encrypted_content"]
+        if request.tools:
+            body["tools"] = memory.encoded_tools
+            if choice := request.tool_choice:
+                body["tool_choice"] = (
+                    {"type": "function", "name": wire_name(choice.name)} if choice.name else choice.type
+                )
+            if request.parallel_tool_calls is not None:
+                body["parallel_tool_calls"] = request.parallel_tool_calls
+        if stream:
+            body["stream"] = True
+        return body
+
+
+WRITER = ResponsesWriter
