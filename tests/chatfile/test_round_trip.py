@@ -3,8 +3,7 @@
 import json
 import re
 
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from byref.chatfile.reader import conversation, parse, read
 from byref.chatfile.syntax import split_blocks

@@ -30,7 +30,7 @@ class Journal(Struct, kw_only=True, omit_defaults=True):
     references: bool = True
     next_number: Annotated[int, msgspec.Meta(ge=1)] = 1
     usage: Usage = Usage()
-    compaction: tuple[int, int] = (0, 0)
+    compaction: dict[str, int] = field(default_factory=dict)
     values: dict[str, str] = field(default_factory=dict)  # by name, the blobs that no message points to
     names: dict[str, str] = field(default_factory=dict)  # by call id, for calls that have left the history
     missing: dict[str, str] = field(default_factory=dict)

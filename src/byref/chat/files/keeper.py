@@ -45,6 +45,7 @@ class Keeper:
     def _keep_value(self, ref: str | None) -> None:
         round_ = self._chat._conversation.round
         job = next((job for job in round_.jobs if job.ref == ref), None) if round_ and ref else None
+        self._document.journal.values.pop(ref or "", None)  # from a run whose result was deleted
         if job and job.ref and not job.form and not job.failure:
             with contextlib.suppress(NotStorable):
                 self._document.journal.values[job.ref] = self._document.folder.put(store(job.value))
@@ -81,3 +82,4 @@ class Keeper:
         journal.references = conversation.references
         journal.next_number = conversation.results.next_number
         journal.usage = conversation.usage
+        journal.compaction = {}  # its positions are those of this history, which may differ from the file's

@@ -96,7 +96,7 @@ def _journal(state: dict[str, Any], blobs: dict[str, str], in_file: dict[str, st
         references=state["references"],
         next_number=state["next_number"],
         usage=msgspec.convert(state["usage"], Usage),
-        compaction=tuple(state["compaction"]),
+        compaction=state["compaction"],
         values=values,
         names={
             id: name

@@ -107,7 +107,7 @@ class _Restoration:
         return {
             "references": journal.references,
             "usage": journal.usage.to_dict(),
-            "compaction": list(journal.compaction) if untouched else [0, 0],
+            "compaction": journal.compaction if untouched else {},
         }
 
     def _fetch(self, name: str, blob: str) -> None:
@@ -156,6 +156,7 @@ class _Restoration:
             else:
                 jobs.append({"ref": ref or f"r{self._next_number}"})
                 self._next_number += ref is None
+                self._results.pop(ref or "", None)
         return {"message": reply, "calls": jobs}
 
     def _recall(self, job: dict[str, Any]) -> None:

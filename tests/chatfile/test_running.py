@@ -1,0 +1,195 @@
+"""`run_chat(save=True)`: the file only grows, whatever happens to it or to the run."""
+
+import itertools
+import shutil
+from pathlib import Path
+
+import pytest
+
+from byref import Chat, ProviderError, UsageError, run_chat, tool
+from byref.testing import ScriptedModel, call
+from support.chats import add, ref, shown
+from support.cli import put
+
+FILE = Path("my.chat")
+
+
+def go(*turns, tools=(add,), **options):
+    return run_chat(FILE, model=ScriptedModel(turns), tools=tools, save=True, **options)
+
+
+def loaded(tools=(add,)):
+    return Chat.load(FILE, model=ScriptedModel([]), tools=tools)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        b"user: Add.\n",
+        b"u: Add.",
+        b"\xef\xbb\xbfuser:\r\nAdd.\r\n",
+        b"Add.",
+        b"My title\n\nuser: Add.\nuser:",
+    ],
+)
+def test_a_run_only_appends(start):
+    put(FILE, start)
+    assert go(["Sure.", call("add", a=1, b=2)], "3").text == "3"
+    go(call("add", a=ref("r1"), b=1), "4", user="user: One more.")
+    data = FILE.read_bytes()
+    assert data.startswith(start)
+    assert data.count(b"\r\n") == (data.count(b"\n") if b"\r" in start else 0)
+    assert (b"\ntc: add" in data) == start.startswith(b"u:")
+    chat = loaded()
+    assert [m["content"] for m in chat.hist if m["role"] != "tool"] == [
+        "Add.",
+        "Sure.",
+        "3",
+        "user: One more.",
+        None,
+        "4",
+    ]
+    assert dict(chat.results) == {"r1": 3, "r2": 4} and chat.usage.requests == 4
+
+
+def test_a_file_that_ends_with_an_answer_makes_no_request():
+    put(FILE, "u: hi\na: Hello.")
+    assert go().text == "Hello." and FILE.read_text() == "u: hi\na: Hello."
+
+
+def test_steps_leave_calls_in_the_file_to_edit():
+    put(FILE, "user: Add.\n")
+    proposed = go([call("add", a=1, b=2), call("add", a=ref("r1"), b=1)], step=True)
+    assert len(proposed.tool_calls) == 2 and "tool_result" not in FILE.read_text()
+    put(FILE, FILE.read_text().replace('"b": 2', '"b": 40'))
+    go(step=True)
+    assert shown(loaded()) == ["41", "42"]
+    assert go("42", step=True).text == "42"
+    assert [message["role"] for message in loaded().hist] == [
+        "user",
+        "assistant",
+        "tool",
+        "tool",
+        "assistant",
+    ]
+
+
+def test_unanswered_calls_before_a_message_do_not_run():
+    put(FILE, 'u: a\ntc: add {"a": 1, "b": 1}\nu: b\ntc: add {"a": 2, "b": 2}')
+    go("ok", user="Never mind.")
+    first, second = shown(loaded())
+    assert "cancelled" in first and "new message" in second
+
+
+def test_a_failed_request_keeps_the_message_and_the_finished_rounds():
+    put(FILE, "")
+    with pytest.raises(ProviderError):
+        go(call("add", a=1, b=2), ProviderError("down"), user="Add.")
+    assert go("3").text == "3"
+    assert [message["role"] for message in loaded().hist] == ["user", "assistant", "tool", "assistant"]
+
+
+@pytest.mark.parametrize("editor", ["appends", "saves what it loaded", "deletes"])
+def test_an_edit_during_a_run_loses_neither_sides_text(editor):
+    start = put(FILE, "user: Add.\n").read_text()
+
+    def edit(request):
+        base = {"appends": FILE.read_text(), "saves what it loaded": start}.get(editor)
+        FILE.unlink()
+        if base:
+            put(FILE, base + "comment: my note")
+        return call("add", a=ref("r1"), b=1)
+
+    go(call("add", a=1, b=2), edit, "4")
+    assert editor == "deletes" or "\ncomment: my note\n" in FILE.read_text()
+    assert shown(loaded()) == ["3", "4"] and loaded().hist[-1]["content"] == "4"
+
+
+def test_an_edit_while_the_files_own_calls_run():
+    def touch():
+        put(FILE, FILE.read_text() + "user: And then?\n")
+        return "touched"
+
+    put(FILE, "user: Go.\ntool_call: touch\n")
+    go("Done.", tools=[touch])
+    assert "user: And then?" in FILE.read_text() and shown(loaded())[-1] == "touched"
+
+
+def test_a_second_run_is_refused():
+    def second(request):
+        with pytest.raises(UsageError, match="Another run is working on my.chat"):
+            go("second", user="Me too.")
+        return "first"
+
+    put(FILE, "user: Go.\n")
+    go(second)
+    assert FILE.read_text() == "user: Go.\nassistant:\nfirst\n"
+
+
+def test_a_paused_call_whose_file_was_edited_does_not_run():
+    paid = []
+    tools = [add, tool(lambda: paid.append(1), name="pay", approve=True)]
+    put(FILE, "user: Pay.\n")
+    assert go([call("add", a=1, b=2), call("pay")], tools=tools).finish_reason == "paused"
+    put(FILE, "user: Do not pay.\n")
+    go("Fine.", tools=tools, approve=lambda call: True)
+    assert not paid and shown(loaded()) == [
+        "3",
+        "Error executing pay: Not run: the chat file was edited first.",
+    ]
+
+
+@pytest.mark.parametrize("start", ["user: Go.\n", "user: Go.\ntc: effect {n: 1}\ntc: effect {n: 2}"])
+def test_every_state_of_the_disk_that_a_kill_can_leave_goes_on_without_repeating(start, monkeypatch):
+    """A copy is taken around each write and each effect, and each append is also cut short."""
+    done, copies = [], []
+
+    def snapshot(torn=b""):
+        copies.append((target := Path(f"../copy{len(copies)}"), done.copy()))
+        shutil.copytree(".", target)
+        with open(target / FILE, "ab") as file:  # noqa: PTH123
+            file.write(torn)
+
+    def effect(n: int):
+        done.append(n)
+        if recording:
+            snapshot()
+        return "é" * 9000 + str(n)
+
+    def model(request):
+        count = sum(message["role"] == "tool" for message in request.messages)
+        return [call("effect", n=count + 1), call("effect", n=count + 2)] if count < 4 else "Done."
+
+    def finish():
+        return go(*itertools.repeat(model, 4), tools=[effect])
+
+    def replace(path, target, original=Path.replace):
+        original(path, target)
+        snapshot()
+
+    def open_(path, mode="r", *arguments, original=Path.open, **options):
+        file = original(path, mode, *arguments, **options)
+        if mode == "ab":
+            write = file.write
+            file.write = lambda data: [snapshot(data[:cut]) for cut in (30, -20, -19, None)] and write(data)
+        return file
+
+    put(FILE, start)
+    with monkeypatch.context() as patch:
+        recording = True
+        patch.setattr(Path, "replace", replace)
+        patch.setattr(Path, "open", open_)
+        finish()
+    recording = False
+    assert len(copies) > 30
+    for folder, before in copies:
+        monkeypatch.chdir(folder)
+        done[:] = before
+        loaded([effect])
+        assert finish().text == "Done."
+        chat = loaded([effect])
+        assert FILE.read_text().startswith(start) and len(chat.hist) == 8
+        assert len(done) == len(set(done))
+        for n, text in enumerate(shown(chat), 1):
+            assert "outcome is unknown" in text or (n in done and chat.results[f"r{n}"].endswith(f"é{n}"))
+        assert sum("outcome is unknown" in text for text in shown(chat)) <= 1

@@ -1,0 +1,1 @@
+from support.cli import in_empty_folder  # noqa: F401
