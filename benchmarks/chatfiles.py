@@ -1,6 +1,6 @@
 """Chat files: the time to parse and write, a warm tool file's call, and a round's cost as a chat grows.
 
-Run: python benchmarks/chatfiles.py
+Run: python -m benchmarks.chatfiles
 """
 
 import contextlib
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from byref import Chat
@@ -57,9 +58,9 @@ def parsing():
             text = write(messages)
             assert parse(text) == messages
             Path("long.chat").write_text(text, encoding="utf-8")
-            writing = seconds(lambda: write(messages), 1)  # noqa: B023
+            writing = seconds(partial(write, messages), 1)
             del messages
-            reading = seconds(lambda: parse(text))  # noqa: B023
+            reading = seconds(partial(parse, text))
             loading = seconds(lambda: Chat.load("long.chat", model=ScriptedModel([])), 1)
             print(f"  {size:2} MB, {label:18} {writing:7.3f} {reading:7.3f} {loading:9.3f}")
 
@@ -74,8 +75,8 @@ def tool_files():
         Path(f"echo.tool.{kind}").write_text(source)
         [tool] = tools_from(f"echo.tool.{kind}")
         assert tool.invoke({"a": 1}) == {"a": 1}
-        warm = seconds(lambda: tool.invoke({"a": 1}), 500, time.perf_counter)  # noqa: B023
-        cold = seconds(lambda: subprocess.run(bare, check=True), 15, time.perf_counter)  # noqa: B023
+        warm = seconds(partial(tool.invoke, {"a": 1}), 500, time.perf_counter)
+        cold = seconds(partial(subprocess.run, bare, check=True), 15, time.perf_counter)
         print(f"  .tool.{kind:20} {warm * 1000:9.3f} {cold * 1000:24.1f} {warm / cold:7.3f}")
 
 

@@ -117,7 +117,7 @@ def test_an_edit_while_the_files_own_calls_run():
 
 def test_a_second_run_is_refused():
     def second(request):
-        with pytest.raises(UsageError, match="Another run is working on my.chat"):
+        with pytest.raises(UsageError, match="Another run is working"):
             go("second", user="Me too.")
         return "first"
 

@@ -53,6 +53,14 @@ def test_no_save_and_dry_run_write_nothing():
     assert [tool["function"]["name"] for tool in planned["tools"]] == ["send", "look", "size", "read_result"]
 
 
+def test_a_message_starts_a_new_chat_file_but_no_other_file_is_appended_to():
+    with ModelServer(["Hello."]) as server:
+        byref("run", "new.chat", "--user", "Hi", server=server)
+        refused = byref("run", "tools.py", server=server)
+    assert Path("new.chat").read_text() == "user:\nHi\nassistant:\nHello.\n"
+    assert "no chat file" in refused.stderr and Path("tools.py").read_text() == TOOLS.lstrip()
+
+
 def test_a_step_shows_calls_and_runs_none():
     with ModelServer([call("send", name="a")]) as server:
         done = byref("run", "my.chat", "--step", server=server)

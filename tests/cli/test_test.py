@@ -26,7 +26,8 @@ def stock():
 
 @tool(read_only=True)
 def report():
-    return "".join(f"line {n}\\n" for n in range(3000)).replace("line 1500", os.environ.get("LINE", "line 1500"))
+    text = "".join(f"line {n}\\n" for n in range(3000))
+    return text.replace("line 1500", os.environ.get("LINE", "line 1500"))
 
 @tool(read_only=True)
 def size(value): return len(value)

@@ -225,4 +225,4 @@ def _call_text(entry: dict[str, Any]) -> tuple[str, bool]:
         whole_header = form is not forms[-1] or "\n" not in form
         if whole_header and _fit(form) == form and ToolCall(call.id, *parse_call(form)).to_dict() == entry:
             return form, True
-    return (f"{name} {json.dumps(arguments)}".replace("Infinity", "1e999") if arguments else name), False
+    return (f"{name} {json.dumps(arguments)}" if arguments else name), False

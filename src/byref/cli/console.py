@@ -1,4 +1,4 @@
-"""Notices and questions. They go to stderr, so that stdout holds the answer alone."""
+"""Output, notices and questions. The last two go to stderr, so that stdout holds the answer alone."""
 
 import contextlib
 import os
@@ -10,6 +10,12 @@ import typer
 from byref.cli.terminal import safe
 
 LINE_LENGTH = 200
+
+
+def say(text: str, colour: str | None = None) -> None:
+    """A line of a command's own output, also on a terminal that lacks some of its characters."""
+    encoding = sys.stdout.encoding or "utf-8"
+    typer.secho(safe(text).encode(encoding, "backslashreplace").decode(encoding), fg=colour)
 
 
 def note(text: str, colour: str | None = None) -> None:

@@ -69,7 +69,7 @@ def tools_at(paths: Iterable[Path] | None, host: "Host") -> "tuple[Tool, ...]":
     from byref.sources.load import tools_from
     from byref.tools.tool import as_tools
 
-    return as_tools([tools_from(path, host) for path in dict.fromkeys(paths or ())])
+    return as_tools([tools_from(path, host) for path in paths or ()])
 
 
 def model_picker(

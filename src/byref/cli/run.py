@@ -3,11 +3,10 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option, echo
+from typer import Argument, Exit, Option
 
 from byref.cli import options
-from byref.cli.console import note
-from byref.cli.terminal import safe
+from byref.cli.console import note, say
 
 if TYPE_CHECKING:
     from byref.chat.files.script import Script
@@ -32,6 +31,7 @@ def command(
     no_record: options.NoRecord = False,
 ) -> None:
     """Continue a chat file in place. Each finished round is appended, and no text is ever rewritten."""
+    from byref.chat.files.folder import writing
     from byref.chat.files.script import Script
     from byref.chat.files.session import Session, opened
     from byref.cli.turns import PAUSED, exit_status, show_call, take_turn
@@ -39,11 +39,15 @@ def command(
 
     save, user = not (no_save or dry_run), user and encodable(user)
     pick = None if dry_run else options.model_picker(model, base_url, protocol, api_key_env)
+    if save and user and file.suffix == ".chat" and not file.exists():
+        with writing(file):
+            file.touch()
+        note(f"{file} is a new file.")
     with opened(file, save=save, notify=note) as document:
         script = Script(document, options.context_from(path, variables), pick, user=user, notify=note)
         if dry_run:
             return _describe(script, tools, model)
-        offered = options.tools_at(tools, script.host())
+        offered = options.tools_at(tools, script.host)
         session = Session(script, offered, user=user, save=save, step=step, record=not no_record)
         if session.answer is not None:
             return note(f"{document.name} ends with an answer. Add a 'user:' block, or pass --user.")
@@ -66,7 +70,7 @@ def _describe(script: "Script", tools: list[Path] | None, model: str | None) -> 
     from byref.chat.files.script import picker
     from byref.messages import EXTRA
 
-    offered = script.tools(options.tools_at(tools, script.host()))
+    offered = script.tools(options.tools_at(tools, script.host))
     state = script.state(to_run=True)
     chat = Chat(picker(model)(script.mentioned_model), offered, state=state, tc_refs=bool(offered) or None)
     system = chat._plan(None)[0].system
@@ -81,5 +85,4 @@ def _describe(script: "Script", tools: list[Path] | None, model: str | None) -> 
         "messages": [{key: value for key, value in each.items() if key != EXTRA} for each in messages],
         "tools": [tool.to_dict() for tool in chat._setup.tools.values()],
     }
-    text = json.dumps(request, indent=2, ensure_ascii=False)
-    echo(text if safe(text) == text else json.dumps(request, indent=2))
+    say(json.dumps(request, indent=2))

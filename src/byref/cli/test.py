@@ -8,11 +8,10 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option, secho
+from typer import Argument, Exit, Option
 
 from byref.cli import options
-from byref.cli.console import note
-from byref.cli.terminal import safe
+from byref.cli.console import note, say
 from byref.errors import UsageError
 
 if TYPE_CHECKING:
@@ -51,13 +50,12 @@ def command(
     except re.error as error:
         raise UsageError(f"--ignore {error.pattern!r} is no regular expression: {error}.") from None
     context = options.context_from(path, variables)
-    given, known, status = None, set(), 0
+    known, status = set[str](), 0
     for file in _chat_files(files):
         try:
             with opened(file, save=update) as document, contextlib.redirect_stdout(sys.stderr):
                 script = Script(document, context)
-                given = options.tools_at(tools, script.host()) if given is None else given
-                offered = script.tools(given)
+                offered = script.tools(options.tools_at(tools, script.host))
                 known |= {tool.name for tool in offered}
                 outcomes = list(replay(script, offered, allow or (), varying + varying_in(script)))
                 if changed := [each for each in outcomes if update and each.differs and each.job]:
@@ -67,7 +65,7 @@ def command(
             status = 2
         else:
             status = max(status, _report(document.name, outcomes, updated=update))
-    for name in sorted(set(allow or ()) - known) if status < 2 else ():
+    if status < 2 and (name := min(set(allow or ()) - known, default=None)):
         raise UsageError(f"--allow names {name!r}, and there is no such tool.{suggestion(name, known)}")
     raise Exit(status)
 
@@ -82,23 +80,19 @@ def _chat_files(paths: list[Path]) -> list[Path]:
     return files
 
 
-def _say(text: str, colour: str | None = None) -> None:
-    secho(safe(text), fg=colour)
-
-
 def _report(name: str, outcomes: list["Outcome"], *, updated: bool) -> int:
     counts: Counter[str] = Counter()
     for outcome in outcomes:
         place = f"{outcome.block.source}:{outcome.block.line}: {outcome.call['function']['name']}"
         if outcome.skipped:
             kind = "skipped"
-            _say(f"{place} skipped: {outcome.skipped}", "yellow")
+            say(f"{place} skipped: {outcome.skipped}", "yellow")
         elif outcome.job is None:
             kind = "failed"
-            _say(f"{place} failed: {outcome.actual}", "red")
+            say(f"{place} failed: {outcome.actual}", "red")
         elif outcome.differs:
             kind = "updated" if updated else "failed"
-            _say(f"{place} {'was updated' if updated else 'gives another result'}:", "red")
+            say(f"{place} {'was updated' if updated else 'gives another result'}:", "red")
             _show_diff(outcome.expected, outcome.actual)
         else:
             kind = "passed"
@@ -109,7 +103,7 @@ def _report(name: str, outcomes: list["Outcome"], *, updated: bool) -> int:
     unchecked = counts["skipped"] == len(outcomes)
     failed = unchecked or counts["failed"] > 0
     summary += ["nothing was checked"] if unchecked else []
-    _say(f"{'FAIL' if failed else 'ok'} {name}: {', '.join(summary)}", "red" if failed else "green")
+    say(f"{'FAIL' if failed else 'ok'} {name}: {', '.join(summary)}", "red" if failed else "green")
     return int(failed)
 
 
@@ -124,11 +118,11 @@ def _show_diff(expected: str, actual: str) -> None:
     )
     start = max(same - 3, 0)
     lines = unified_diff(old[start : start + COMPARED_LINES], new[start : start + COMPARED_LINES])
-    _say("  --- stored\n  +++ now")
+    say("  --- stored\n  +++ now")
     for line in islice(lines, 3, DIFF_LINES):
         text = "..." if line.startswith("@@") else line.removesuffix("\n").replace("\r", "\\r")
-        _say(f"  {text}", {"-": "red", "+": "green"}.get(line[0]))
+        say(f"  {text}", {"-": "red", "+": "green"}.get(line[0]))
     if next(lines, None):
-        _say("  ... and more")
+        say("  ... and more")
     if expected.split() == actual.split():
-        _say("  Only white space differs.")
+        say("  Only white space differs.")

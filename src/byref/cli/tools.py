@@ -4,11 +4,10 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option, echo, secho
+from typer import Argument, Option
 
 from byref.cli import options
-from byref.cli.console import note
-from byref.cli.terminal import safe
+from byref.cli.console import note, say
 
 if TYPE_CHECKING:
     from byref.tools.tool import Tool
@@ -37,14 +36,13 @@ def command(
             with opened(each, save=False) as document:
                 tools += Script(document, context, pick, notify=note).tools()
         else:
-            tools += options.tools_at([each], Script("", context, pick, notify=note).host())
+            tools += options.tools_at([each], Script("", context, pick, notify=note).host)
     if as_json:
-        return echo(json.dumps([tool.to_dict() for tool in tools], indent=2))
+        return say(json.dumps([tool.to_dict() for tool in tools], indent=2))
     for tool in tools:
-        secho(safe(tool.name), bold=True, nl=False)
-        echo(f" ({', '.join(_traits(tool))})")
+        say(f"{tool.name} ({', '.join(_traits(tool))})", "cyan")
         schema = json.dumps(tool.parameters, indent=2, ensure_ascii=False)
-        echo("".join(f"  {line}\n" for line in safe(f"{tool.description}\n{schema}".strip()).split("\n")))
+        say("".join(f"  {line}\n" for line in f"{tool.description}\n{schema}".strip().split("\n")))
     return None if tools else note("There are no tools.")
 
 

@@ -1,7 +1,7 @@
 """What a tool file needs from the chat that uses it."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,3 +16,4 @@ class Host:
     model: "Callable[[], Model] | None" = None  # writes a missing schema; made only if that is needed
     run_chat: Callable[[Path, dict[str, Any]], Awaitable[str]] | None = None  # runs a `.tool.chat`
     notify: Callable[[str], None] = lambda text: None
+    loaded: dict[Path, tuple[Any, ...]] = field(default_factory=dict)  # a file runs once, however often named

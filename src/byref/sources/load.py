@@ -22,16 +22,23 @@ def tool_files_in(folder: Path) -> list[Path]:
 
 def tools_from(path: str | os.PathLike[str], host: Host | None = None) -> tuple[Tool, ...]:
     """The tools of a Python file, a tool file, a folder of tool files, or an `mcpServers` JSON file."""
-    file = Path(path).absolute()
+    from byref.sources.context import Context
+
+    host, file = host or Host(Context()), Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its name)
+    if file not in host.loaded:
+        host.loaded[file] = _load(file, host)
+    return host.loaded[file]
+
+
+def _load(file: Path, host: Host) -> tuple[Tool, ...]:
     if file.is_dir():
         if not (found := tool_files_in(file)):
-            raise UsageError(f"The folder {path} holds no file such as NAME.tool.py or NAME.tool.mjs.")
+            raise UsageError(f"The folder {shown(file)} holds no file such as NAME.tool.py or NAME.tool.mjs.")
         return as_tools([tools_from(each, host) for each in found])
     if TOOL_FILE.fullmatch(file.name):
-        from byref.sources.context import Context
         from byref.sources.tool_files import load_tool_file
 
-        return (load_tool_file(file, host or Host(Context())),)
+        return (load_tool_file(file, host),)
     if file.suffix.lower() == ".py":
         from byref.sources.python import load_tools
 

@@ -111,18 +111,15 @@ class Script:
         )
         return model
 
+    @cached_property
     def host(self) -> Host:
         model = (lambda: self._plain_model) if self._pick else None
         return Host(self.context, model, self._run_sub_chat, self._notify)
 
     def tools(self, more: Iterable[Any] | None = None) -> list[Tool]:
         """Load the mentioned tools. Of two with one name the later wins, and `more` come last."""
-        host, tools = self.host(), dict[str, Tool]()
-        latest = {item.file or id(item): item for item in self._expanded.tools}
-        loaded = {key: item.load(host) for key, item in latest.items()}
-        for item in self._expanded.tools:
-            tools |= {tool.name: tool for tool in loaded[item.file or id(item)]}
-        return list((tools | {tool.name: tool for tool in as_tools(more)}).values())
+        mentioned = [tool for item in self._expanded.tools for tool in item.load(self.host)]
+        return list({tool.name: tool for tool in (*mentioned, *as_tools(more))}.values())
 
     def state(self, *, to_run: bool) -> dict[str, Any]:
         """This may be called once: it takes the transcript's messages for its own."""

@@ -11,6 +11,7 @@ from byref.chat.chats import Chat
 from byref.chat.files.document import Document
 from byref.chat.files.keeper import Keeper
 from byref.chat.files.script import Script, picker, speaking
+from byref.chatfile.syntax import has_role_line
 from byref.errors import UsageError
 from byref.events import Event, RoundFinished
 from byref.loop.hooks import Stop
@@ -26,6 +27,12 @@ def opened(
 ) -> Iterator[Document]:
     """The file, read. To `save`, it is also locked, and brought up to date at the end."""
     document = Document(path, notify)
+    if save and document.path.suffix.lower() != ".chat":
+        document.read()
+        if not has_role_line(document.text):
+            raise UsageError(
+                f"{document.name} is no chat file, so nothing is appended to it. Name it NAME.chat."
+            )
     with document.folder.locked() if save and document.path.is_file() else contextlib.nullcontext():
         document.read()
         if save:
