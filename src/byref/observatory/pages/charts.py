@@ -76,22 +76,22 @@ class Series:
 
     def _bars(self, share: Callable[[Point], float]) -> str:
         heights = ((slot, share(point) * 100) for slot, point in self._points)
-        return "".join(f"M{slot}.1 100h.8v-{max(height, 1.5):.1f}h-.8z" for slot, height in heights if height)
+        return "".join(f"M{slot}.1 100h.8v-{max(height, 1):.1f}h-.8z" for slot, height in heights if height)
 
     def _line(self, value: Callable[[Point], float | None], top: float) -> str:
-        """Broken where no call ran. A lone point is a line of no length, which its round cap makes a dot."""
+        """Broken where no call ran. Each piece starts with a dash, so that a lone point shows."""
         parts, previous = [], None
         for slot, point in self._points:
             if (amount := value(point)) is not None:
                 spot = f"{slot}.5 {100 - amount / top * 100:.1f}"
-                parts.append(f"L{spot}" if previous == slot - 1 else f"M{spot}h0")
+                parts.append(f"L{spot}" if previous == slot - 1 else f"M{spot}m-.3 0h.3")
                 previous = slot
         return "".join(parts)
 
 
 def _top(largest: float, least: float) -> float:
     """The top of an axis, whose half is a round number too."""
-    return 2 * formats.round_up(max(largest, least) / 2)
+    return 2 * formats.round_up(max(largest, least) / 2, (1, 2, 3, 4, 5, 6, 8, 10))
 
 
 def _sum(one: Point, other: Point) -> Point:

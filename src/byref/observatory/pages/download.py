@@ -19,7 +19,7 @@ from byref.refs.labels import NOTE, unlabelled
 
 _HELD = "This call was held for approval and did not run."
 _UNKNOWN = "The run ended before this call had a result. Its outcome is unknown."
-_NOTED = {"ref": str, "tool": str, "failure": str, "error": bool, "masked": bool | list, "native": dict}
+_NOTED: dict[str, Any] = {"ref": str, "tool": str, "failure": str, "error": bool, "native": dict}
 
 
 def holder_of_history(run: RunDetail) -> wire.Record | None:
@@ -57,25 +57,23 @@ def _plain(recorded: dict[str, Any]) -> Message | None:
     """The message as a chat would be given it: well-formed, and without what references add to a request."""
     said = read_message(recorded, ())
     message: Message = {"role": said.role, "content": _content(said)}
-    extra = {
-        name: value
-        for name, kind in _NOTED.items()
-        if isinstance(value := field(recorded, EXTRA, name), kind)
-    }  # type: ignore[arg-type]
+    noted = {name: field(recorded, EXTRA, name) for name in _NOTED}
+    extra = {name: value for name, value in noted.items() if value and isinstance(value, _NOTED[name])}
+    masked = field(recorded, EXTRA, "masked")
     if said.role == "system":
-        text = said.text.removesuffix(NOTE).rstrip() if said.text.endswith(NOTE) else said.text
+        text = said.text.removesuffix(NOTE).removesuffix("\n\n") if said.text.endswith(NOTE) else said.text
         return {"role": "system", "content": text} if text else None
     if said.role == "tool":
-        if (form := field(recorded, EXTRA, "form")) in ("text", "json") and not extra.get("masked"):
+        if masked:
+            extra["masked"] = True
+        elif (form := field(recorded, EXTRA, "form")) in ("text", "json"):
             extra["form"] = form
         message |= {"tool_call_id": said.answers, "content": unlabelled(message | {EXTRA: extra})}
     elif said.role == "assistant" and said.calls:
         calls = [ToolCall(call.id, call.name, call.arguments.text or "{}") for call in said.calls]
         message |= {"content": message["content"] or None, "tool_calls": [call.to_dict() for call in calls]}
-        if extra.get("masked") is True:
-            extra["masked"] = [call.id for call in calls]
-    if extra.get("masked") is False:
-        del extra["masked"]
+        if masked:
+            extra["masked"] = [call.id for call in calls if not isinstance(masked, list) or call.id in masked]
     return message | {EXTRA: extra} if extra else message
 
 
@@ -94,8 +92,8 @@ def _last_round(run: RunDetail, holder: wire.Record) -> list[Message]:
     """The reply and the calls that never entered the history, since the run paused, failed or crashed."""
     if not run.steps or (holder["type"] == "run" and _ends_in_reply_to(run.steps[-1], holder)):
         return []
-    steps = [Step(record, None) for record in run.steps]
-    calls = calls_by_step(steps, [Call(record, None) for record in run.tool_calls])[steps[-1].id]
+    steps = [Step(record) for record in run.steps]
+    calls = calls_by_step(steps, [Call(record) for record in run.tool_calls])[steps[-1].id]
     text = steps[-1].record.get("response")
     if not calls:
         is_reply = holder["type"] == "step" and steps[-1].state == "ok"

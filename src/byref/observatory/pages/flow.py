@@ -7,7 +7,7 @@ so that no edge runs under a node. Text is monospaced, which lets sizes be known
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import pairwise
+from math import inf
 from typing import NamedTuple
 
 from byref.observatory.pages.formats import clip
@@ -15,7 +15,7 @@ from byref.observatory.pages.story import Call, Feed
 
 CHARACTER = 7.25  # the width of one, in pixels
 HEAD, ROW, LANE = 28, 20, 2  # heights
-GAP_X, GAP_Y, MARGIN = 52, 12, 4
+GAP_X, GAP_Y, MARGIN = 68, 14, 4
 MAX_PORTS = 8
 
 
@@ -26,6 +26,7 @@ class Port(NamedTuple):
     reference: str
     source: "Node | None"
     href: str
+    via: "Node | None" = None  # the source, or its lane in the column before
 
 
 @dataclass(eq=False)
@@ -36,7 +37,7 @@ class Node:
     href: str = ""
     key: str = ""
     ports: list[Port] = field(default_factory=list)
-    parents: list[tuple["Node", float]] = field(default_factory=list)  # with the height of the edge's end
+    before: "Node | None" = None  # for a lane, the node or lane on its left
     is_source: bool = False
     column: int = 0
     x: float = 0
@@ -79,25 +80,27 @@ def lay_out(calls: list[Call], source_href: Callable[[Feed], str]) -> Graph | No
         columns[node.column].append(node)
 
     lanes: dict[tuple[Node, int], Node] = {}
-    routes = []
     for node in nodes:
         for index, port in enumerate(node.ports):
-            if port.source is None:
+            if (via := port.source) is None:
                 continue
-            port.source.is_source = True
-            route = [port.source]
-            for column in range(port.source.column + 1, node.column):
-                if (port.source, column) not in lanes:
-                    lane = lanes[port.source, column] = Node(parents=[(route[-1], LANE / 2)])
-                    columns[column].append(lane)
-                route.append(lanes[port.source, column])
-            node.parents.append((route[-1], port_height(index)))
-            routes.append((route, node, port_height(index)))
+            source, via.is_source = via, True
+            for column in range(source.column + 1, node.column):
+                if (source, column) not in lanes:
+                    lanes[source, column] = Node(before=via)
+                    columns[column].append(lanes[source, column])
+                via = lanes[source, column]
+            node.ports[index] = port._replace(via=via)
 
     x: float = MARGIN
     for number in sorted(columns):
         x += _place(columns[number], x) + GAP_X
-    edges = [Edge(_path(route, node, height), route[0], node) for route, node, height in routes]
+    edges = [
+        Edge(_path(port.via, node, port_height(index)), port.source, node)
+        for node in nodes
+        for index, port in enumerate(node.ports)
+        if port.via and port.source
+    ]
     bottom = max(node.y + node.height for column in columns.values() for node in column)
     return Graph(nodes, edges, round(x - GAP_X + 2 * MARGIN), round(bottom + MARGIN))
 
@@ -132,33 +135,37 @@ def _nodes(calls: list[Call], source_href: Callable[[Feed], str]) -> list[Node]:
 
 
 def _outside(feed: Feed, href: str, key: str) -> Node:
-    name = feed.call.name if feed.call else "earlier result" if href else "given value"
+    name = feed.call.name if feed.call else feed.tool or ("earlier result" if href else "given value")
     return Node(clip(feed.name, 20), clip(name, 28), "outside", href, key)
 
 
 def _place(column: list[Node], x: float) -> float:
     """Put each node as level with its sources as the nodes above it allow. Returns the column's width."""
 
-    def wish(node: Node) -> float:
-        return sum(parent.outlet - height for parent, height in node.parents) / len(node.parents)
-
+    wishes = {node: node.before.outlet - LANE / 2 for node in column if node.before}
+    for node in column:
+        node.ports.sort(key=lambda port: port.via.outlet if port.via else inf)  # so that edges do not cross
+        if level := [port.via.outlet - port_height(i) for i, port in enumerate(node.ports) if port.via]:
+            wishes[node] = sum(level) / len(level)
     lines = [len(node.ref) + len(node.name) + 4 for node in column]
     lines += [len(port.argument) + len(port.reference) + 2 for node in column for port in node.ports]
-    width = round(max(*lines, 14) * CHARACTER) + 24
-    fed = sorted(filter(lambda node: node.parents, column), key=lambda node: wish(node) + node.height / 2)
+    width = round(max(*lines, 18) * CHARACTER) + 24
     free: float = MARGIN
-    for node in fed + [node for node in column if not node.parents]:
-        node.x, node.width = x, width
-        node.y = round(max(free, wish(node)) if node.parents else free)
+    for node in sorted(column, key=lambda node: wishes.get(node, inf) + node.height / 2):
+        node.x, node.y, node.width = x, round(max(free, wishes.get(node, free))), width
         free = node.y + node.height + GAP_Y
     return width
 
 
-def _path(route: list[Node], target: Node, height: float) -> str:
-    stops = [(node.x, node.x + node.width, node.outlet) for node in route]
-    stops.append((target.x, target.x, target.y + height))
-    path = f"M{stops[0][1]:g} {stops[0][2]:g}"
-    for (_, left, y), (right, end, next_y) in pairwise(stops):
-        middle = (left + right) / 2
-        path += f"C{middle:g} {y:g} {middle:g} {next_y:g} {right:g} {next_y:g}H{end:g}"
+def _path(via: Node, target: Node, height: float) -> str:
+    """From the target's port leftwards, along the lanes, to the source."""
+    x, y = target.x, target.y + height
+    path = f"M{x:g} {y:g}"
+    node: Node | None = via
+    while node:
+        right = node.x + node.width
+        middle = (x + right) / 2
+        path += f"C{middle:g} {y:g} {middle:g} {node.outlet:g} {right:g} {node.outlet:g}"
+        path += f"H{node.x:g}" if node.before else ""
+        x, y, node = node.x, node.outlet, node.before
     return path

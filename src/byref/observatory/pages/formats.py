@@ -68,7 +68,12 @@ def clip(text: str | None, length: int) -> str:
     return line if len(line) <= length and len(text or "") <= 4 * length else f"{line[: length - 1]}…"
 
 
-def round_up(value: float) -> float:
-    """The next of 1, 2, 5, 10, 20, ..., for an axis."""
+def headline(prompt: str) -> str:
+    """A prompt without the previews of `values` that a chat appends."""
+    return clip(prompt.partition("\n\n$`")[0], 160)
+
+
+def round_up(value: float, steps: tuple[float, ...] = (1, 2, 5, 10)) -> float:
+    """The next of these steps times a power of ten, for an axis."""
     power = 10.0 ** math.floor(math.log10(value))
-    return next(step * power for step in (1, 2, 5, 10) if step * power >= value * 0.999999)
+    return next(step * power for step in steps if step * power >= value * 0.999999)

@@ -51,7 +51,14 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for function in (formats.ago, formats.clip, formats.dollars, formats.duration, formats.iso):
+    for function in (
+        formats.ago,
+        formats.clip,
+        formats.dollars,
+        formats.duration,
+        formats.headline,
+        formats.iso,
+    ):
         environment.filters[function.__name__] = function
     environment.filters |= {"amount": formats.count, "plural": formats.plural, "percent": formats.percent}
     environment.filters["as_text"] = as_text

@@ -15,7 +15,7 @@ from aiohttp.typedefs import Handler
 
 from byref.errors import UsageError
 from byref.observatory.access import ACCESS
-from byref.observatory.api import _runs as find_runs, _span as time_span
+from byref.observatory.api import find_runs, time_span
 from byref.observatory.ingestion import Refusal
 from byref.observatory.pages import download, flow, links, timeline, values
 from byref.observatory.pages.charts import Series
@@ -30,7 +30,7 @@ from byref.record.store.store import Store
 
 TOOLS_A_PAGE = 50
 VALUE_A_PAGE = 100_000  # characters
-RELATIVES = 20  # runs of the same session that a run's page lists
+RELATIVES = 20  # runs of its session, and calls of other runs, that a run's page names
 
 View = Callable[[Store, web.Request], web.Response]
 
@@ -64,7 +64,7 @@ def page_routes(store: Store) -> list[web.RouteDef]:
 
 
 def _live(view: View) -> View:
-    """An open page asks again every few seconds, and gets a 304 unless the store or the clock has moved on."""
+    """An open page keeps asking, and gets a 304 unless the store or the clock has moved on."""
 
     def answer(store: Store, request: web.Request) -> web.Response:
         version = f'"{store.revision()}-{time.time() // wire.HEARTBEAT:.0f}"'
@@ -122,6 +122,9 @@ def _run(store: Store, request: web.Request) -> web.Response:
     run = _detail(store, request)
     summary, query = run.summary, _query(request, "id", "failed", "find")
     view = RunView(run, query | _query(request, "page", "call"), time.time())
+    earlier = [feed for call in view.calls for feed in call.feeds if feed.call_id and not feed.call]
+    for feed in earlier[:RELATIVES]:
+        feed.tool = field(store.record("tool_call", feed.run_id or "", feed.call_id or ""), "tool_name") or ""
     parent_id, session_id = summary.parent_run_id, summary.session_id
     children = store.runs(RunFilter(parent=summary.run_id), limit=PAGE_SIZE)
     return page(
@@ -140,7 +143,7 @@ def _run(store: Store, request: web.Request) -> web.Response:
 
 
 def _definitions(store: Store, steps: list[wire.Record]) -> tuple[Piece, list[Any]] | None:
-    """The tool definitions of the first of these steps that has any, and the tools in them if they are ours."""
+    """The tool definitions of the first step that has any, and the tools in them, if they are a list."""
     step = next((step for step in steps if step.get("tools_from") or step.get("tool_definitions")), None)
     if step is None or not (text := wire.tool_definitions(step, store.step)):
         return None
@@ -166,7 +169,7 @@ def _request(store: Store, request: web.Request) -> web.Response:
     ]
     return page(
         "request.html",
-        step=Step(step, None),
+        step=Step(step),
         messages=shown,
         missing=missing,
         paged=paged,
@@ -181,7 +184,7 @@ def _stored(store: Store, request: web.Request) -> Piece:
     with suppress(LookupError, TypeError, ValueError):
         kind, own_id, *keys = path
         value: Any = store.record("step" if kind == "request" else kind, run_id, own_id)
-        if kind == "request":
+        if kind == "request" and value:
             value = wire.conversation(value, store.step)[0]
         for key in keys:
             value = value[int(key)] if isinstance(value, list) else value[key]

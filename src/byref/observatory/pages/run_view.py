@@ -6,13 +6,14 @@ from byref.errors import UsageError
 from byref.observatory.pages import links, story
 from byref.observatory.pages.story import Call, Feed, Item, Step
 from byref.observatory.pages.values import Linker
+from byref.record.store.entries import cause_of
 from byref.record.store.results import RunDetail
 from byref.refs.syntax import splits
 
 PAGE_SIZE = 100
 PAGE_TEXT = 400_000  # characters, shared out among a page's values
 LONGEST_VALUE = 20_000
-FEW_CALLS = 8  # up to this many are all unfolded
+FEW = 3  # up to this many calls, or failed calls, start unfolded
 
 
 class Paged:
@@ -34,9 +35,14 @@ def value_limit(values: int) -> int:
 class RunView:
     def __init__(self, run: RunDetail, query: Mapping[str, str], now: float) -> None:
         self.run_id = run.summary.run_id
+        self.place = story.own_place(run)
         self.everything = items = story.tell(run, now)
         self.failures = [item for item in items if isinstance(item, Step | Call) and _has_failed(item)]
         self.failed_calls = [item for item in self.failures if isinstance(item, Call)]
+        alike: dict[tuple[str, str], list[Call]] = {}
+        for call in self.failed_calls:
+            alike.setdefault((call.name, cause_of(call.record)), []).append(call)
+        self.causes = list(alike.values())
         self.continues = any(isinstance(item, Step) and item.continues for item in items)
         if query.get("failed"):
             items = [*self.failures]
@@ -52,8 +58,9 @@ class RunView:
         self._shown = set(self.items)
 
     def is_open(self, call: Call) -> bool:
-        few = len(self.calls) <= FEW_CALLS
-        return few or call is self.chosen or (_has_failed(call) and len(self.failures) <= FEW_CALLS)
+        if call is self.chosen or len(self.calls) <= FEW or call.record.get("images"):
+            return True
+        return _has_failed(call) and len(self.failures) <= FEW
 
     def href(self, item: Step | Call) -> str:
         if item in self._shown:

@@ -4,7 +4,7 @@ The story follows the steps, not the history, so that it is the same for a run t
 several chats, and one whose sender records no history.
 """
 
-from bisect import bisect_right
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import ClassVar
 
 from byref.observatory.pages import links
+from byref.observatory.pages.formats import duration
 from byref.observatory.pages.messages import Piece, Said, read_message
 from byref.record import wire
 from byref.record.store.results import RunDetail
@@ -38,7 +39,8 @@ class Timed:
 
     kind: ClassVar[str]
     record: wire.Record
-    alive_at: float | None  # the time now, if the run goes on
+    alive: bool = False  # whether the run goes on
+    seen: float = 0  # the time now if it does, else its last sign of life
 
     @property
     def id(self) -> str:
@@ -58,13 +60,23 @@ class Timed:
 
     @property
     def milliseconds(self) -> float:
-        end = self.alive_at if self.state == "running" else None
-        return max((end or wire.parse_time(self.record["end_time"])) - self.start, 0) * 1000
+        end = max(wire.parse_time(self.record["end_time"]), self.seen if self.record.get("running") else 0)
+        return max(end - self.start, 0) * 1000
+
+    @property
+    def took(self) -> str:
+        if self.state == "crashed":
+            return f"≥ {duration(self.milliseconds)}" if self.milliseconds >= 1 else duration(None)
+        return duration(self.milliseconds if self.has_run else None)
+
+    @property
+    def has_run(self) -> bool:
+        return self.record.get("failure") not in ("invalid", "denied", "skipped", "held")
 
     @property
     def state(self) -> str:
         if self.record.get("running"):
-            return "running" if self.alive_at else "crashed"
+            return "running" if self.alive else "crashed"
         return {wire.OK: "ok", wire.ERROR: "error"}.get(self.record["status_code"], "partial")
 
     def piece(self, name: str) -> Piece:
@@ -100,6 +112,7 @@ class Feed:
     run_id: str | None = None
     call_id: str | None = None
     call: "Call | None" = None  # if it is in this run
+    tool: str = ""  # if it is in another, and was looked up
 
 
 @dataclass(eq=False)
@@ -123,23 +136,19 @@ class Call(Timed):
             return "The run stopped while this call ran."
         return text.removeprefix(f"Error executing {self.name}: ")
 
-    @property
-    def has_run(self) -> bool:
-        return self.record.get("failure") not in ("invalid", "denied", "skipped", "held")
-
 
 Item = Message | Step | Call
 
 
 def tell(run: RunDetail, now: float) -> list[Item]:
-    alive_at = now if run.summary.status == "running" else None
-    if run.summary.status == "incomplete" and now - run.summary.end_time.timestamp() < wire.LEASE:
-        alive_at = now
+    status, ended = run.summary.status, run.summary.end_time.timestamp()
+    alive = status == "running" or (status == "incomplete" and now - ended < wire.LEASE)
+    seen = now if alive else ended
     steps = [
-        Step(record, alive_at, number, run.step_costs.get(record["step_id"]))
+        Step(record, alive, seen, number, run.step_costs.get(record["step_id"]))
         for number, record in enumerate(run.steps, 1)
     ]
-    calls = calls_by_step(steps, [Call(record, alive_at) for record in run.tool_calls])
+    calls = calls_by_step(steps, [Call(record, alive, seen) for record in run.tool_calls])
     answered = {call.get("model_call_id") or call["tool_call_id"] for call in run.tool_calls}
 
     items: list[Item] = [*calls[None]]
@@ -172,11 +181,15 @@ def _with_own_texts(run: RunDetail, items: list[Item], asked: Said | None, has_s
     return items
 
 
+def own_place(run: RunDetail) -> links.Place:
+    return run.summary.run_id, "run", run.record["run_id"] if run.record else ""
+
+
 def _own_text(run: RunDetail, role: str, *keys: str) -> Said | None:
     value = run.record
     for key in keys:
         value = (value or {}).get(key)
-    place = (run.summary.run_id, "run", run.summary.run_id, *keys)
+    place = (*own_place(run), *keys)
     return Said(role, place, [Piece(str(value), place)]) if value else None
 
 
@@ -192,10 +205,12 @@ def calls_by_step(steps: list[Step], calls: list[Call]) -> defaultdict[str | Non
     for call in sorted(calls, key=lambda call: written.get(call.id, len(calls))):
         step_id = call.record.get("step_id")
         if step_id not in known:
-            before = bisect_right(starts, call.start)
-            # Times are whole milliseconds, and a step that starts with a call is more likely its sequel.
-            if before and starts[before - 1] == call.start and steps[before - 1].milliseconds:
-                before -= 1
+            before = bisect_left(starts, call.start)
+            # Times are whole milliseconds. A step that starts with a call follows it, unless it was
+            # recorded by hand, after the fact, and so took no time.
+            tied = steps[before] if before < len(steps) and starts[before] == call.start else None
+            if tied and not (tied.milliseconds or tied.record.get("history")):
+                before += 1
             step_id = steps[before - 1].id if before else None
         grouped[step_id].append(call)
     return grouped
@@ -205,13 +220,15 @@ def _news(step: Step, answered: set[str]) -> Iterator[Said]:
     """What the step's request added since the model last spoke, less the results that have a record."""
     history = step.record.get("history") or {"messages": []}
     place = (step.record["run_id"], "step", step.id, "history", "messages")
-    messages = [read_message(each, (*place, index)) for index, each in enumerate(history["messages"])]
-    spoke = max((index for index, said in enumerate(messages) if said.role == "assistant"), default=-1)
+    roles = [message.get("role") for message in history["messages"]]
+    spoke = max((index for index, role in enumerate(roles) if role == "assistant"), default=-1)
     if step.number == 1:
         step.continues = spoke >= 0 or history.get("keep", 0) > 0
-    for index, said in enumerate(messages):
-        if said.role == "system" or (index > spoke and (said.role != "tool" or said.answers not in answered)):
-            yield said
+    for index, role in enumerate(roles):
+        if index > spoke or role in ("system", "developer"):
+            said = read_message(history["messages"][index], (*place, index))
+            if said.role != "tool" or said.answers not in answered:
+                yield said
 
 
 def _connect(calls: list[Call], run_id: str) -> None:

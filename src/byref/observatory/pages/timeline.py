@@ -38,6 +38,6 @@ def lay_out(items: Sequence[Item]) -> Timeline | None:
         waiting = share(min(max(first_token or 0, 0), length))
         bars.append(Bar(item, share(start), max(share(length), THINNEST), waiting))
     unit = next((unit for unit in (3_600_000, 60_000) if total / 4 > unit / 3), 1)
-    interval = max(round_up(total / 4 / unit), 1) * unit
+    interval = max(round_up(total / 5 / unit), 1) * unit
     ticks = [number * interval for number in range(5) if number * interval < total * 0.92]
     return Timeline(bars, [(share(at), duration(at) if at else "0") for at in ticks])

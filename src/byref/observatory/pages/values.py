@@ -3,21 +3,31 @@
 import json
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from html import escape
+from itertools import groupby
 from typing import Any
 
+import msgspec
 from markupsafe import Markup
 
+from byref.observatory.pages.formats import clip, plural
 from byref.observatory.pages.links import Place, place_url
 from byref.refs.syntax import REFERENCE
 
 MAX_DEPTH = 40
+MAX_TRACEBACK = 12_000  # characters
 LINE = 72  # a list or an object that is no longer than this stays on one line
+FIRST_ITEMS = 8  # of a long list or object; the rest is folded
 OPEN_LINES = 24  # about so many lines of a tree are unfolded at first
 
 Linker = Callable[[str], str | None]
 """Gives the URL for what stands between a reference's backticks: "" if it has none, None if it is text."""
 
+_QUOTED_REFERENCE = re.compile(r'="(\$`[^`"]+`)"')
+_FRAME = re.compile(r'^(  File ".*\n(?:    .*\n)*)', re.MULTILINE)
+_LIBRARY = re.compile(r"[/\\](?:site-packages|dist-packages|src[/\\]byref|lib[/\\]python3[.\d]*|Lib)[/\\]")
+_RAISED = re.compile(r"^(?!Traceback |During handling |The above exception )\S.*", re.MULTILINE)
 _IMAGE = re.compile(r"data:(image/(?:png|jpeg|gif|webp));base64,")  # not SVG, which can hold scripts
 
 
@@ -32,6 +42,9 @@ class _Object(list[tuple[str, Any]]):
 _decode = json.JSONDecoder(
     object_pairs_hook=_Object, parse_int=_Number, parse_float=_Number, parse_constant=_Number, strict=False
 ).decode
+
+
+_pairs = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def image_type(url: str) -> str | None:
@@ -58,6 +71,37 @@ def render(
     return Markup(f'<pre class="code">\n{_linked(text, link)}</pre>')  # HTML drops a first line break
 
 
+def gist(arguments: str, length: int) -> str:
+    """A call's arguments on one line, as `name=value`."""
+    with suppress(ValueError, RecursionError):
+        if len(arguments) < 10_000:
+            pairs = _pairs(arguments).items()
+            arguments = ", ".join(f"{name}={bytes(value).decode()}" for name, value in pairs)
+            arguments = _QUOTED_REFERENCE.sub(r"=\1", arguments)
+    return clip(arguments, length)
+
+
+def traceback(text: str, place: Place) -> Markup:
+    """The end of a traceback. Python frames in libraries are folded, but for the one that raised."""
+    parts: list[tuple[bool, str]] = []
+    pieces = [piece for piece in _FRAME.split(text[-MAX_TRACEBACK:].rstrip()) if piece]
+    for piece, following in zip(pieces, [*pieces[1:], ""], strict=False):
+        head, _, source = piece.partition("\n")
+        if _FRAME.fullmatch(piece):
+            is_folded = bool(_LIBRARY.search(head) and _FRAME.fullmatch(following))
+            parts.append((is_folded, f'<span class="frame">{escape(head)}</span>\n{escape(source)}'))
+        else:
+            parts.append((False, _RAISED.sub(r'<span class="raised">\g<0></span>', escape(piece))))
+    html = "…" * (len(text) > MAX_TRACEBACK)
+    for is_folded, group in groupby(parts, key=lambda part: part[0]):
+        frames = [part for _, part in group]
+        label = f"<summary>{plural(len(frames), 'frame')} in libraries</summary>"
+        html += f'<details class="fold">{label}{"".join(frames)}</details>' if is_folded else "".join(frames)
+    return Markup(f'<div class="code traceback">{html}</div>') + (
+        more(text, place) if len(text) > MAX_TRACEBACK else ""
+    )
+
+
 def more(text: str, place: Place) -> Markup:
     return Markup('<a class="more" href="{}">Show all {:,} characters</a>').format(
         place_url("/run/value", place), len(text)
@@ -77,6 +121,10 @@ def _linked(text: str, link: Linker | None) -> str:
             ]
             position = found.end()
     return "".join(parts) + escape(text[position:])
+
+
+def _list(items: list[str]) -> str:
+    return f"<ul><li>{'</li><li>'.join(items)}</li></ul>"
 
 
 def _fits(value: Any, room: int) -> int:
@@ -115,8 +163,9 @@ class _Tree:
         if depth > MAX_DEPTH:
             raise RecursionError
         inline = _fits(value, LINE) >= 0
-        is_open = depth == 0 or self._open_lines + len(value) <= OPEN_LINES
-        self._open_lines += len(value) if is_open and not inline else 0
+        lines = len(value) if len(value) <= 2 * FIRST_ITEMS else FIRST_ITEMS
+        is_open = depth == 0 or self._open_lines + lines <= OPEN_LINES
+        self._open_lines += lines if is_open and not inline else 0
         if isinstance(value, _Object):
             start, end, noun = "{", "}", "key"
             items = [self.html(v, depth + 1, f'<span class="k">{escape(k)}</span>: ') for k, v in value]
@@ -125,8 +174,10 @@ class _Tree:
             items = [self.html(item, depth + 1) for item in value]
         if inline:
             return f"{key}{start}{', '.join(items)}{end}"
-        size = f"{len(value):,} {noun}{'s' * (len(value) != 1)}"
-        return (
-            f'<details{" open" * is_open}><summary data-folded="{size}" data-end="{end}">{key}{start}</summary>'
-            f"<ul><li>{'</li><li>'.join(items)}</li></ul>{end}</details>"
-        )
+        size = plural(len(value), noun)
+        if rest := items[lines:]:
+            items[lines:] = [
+                f'<details class="rest"><summary>{len(rest):,} more</summary>{_list(rest)}</details>'
+            ]
+        summary = f'<summary data-folded="{size}" data-end="{end}">{key}{start}</summary>'
+        return f"<details{' open' * is_open}>{summary}{_list(items)}{end}</details>"

@@ -62,7 +62,9 @@ function carryOver(old, fresh) {
   later.forEach((act) => act());
 }
 
+// Returns whether all is up to date, which it is not where someone is selecting or typing.
 function merge(region, freshRegion) {
+  let isCurrent = true;
   const keyed = (parent) => {
     let unnamed = 0;
     return new Map([...parent.children].map((child) => [child.id || unnamed++, child]));
@@ -74,8 +76,10 @@ function merge(region, freshRegion) {
   for (const [key, fresh] of freshOnes) {
     let child = olds.get(key);
     if (child && isRegion(child)) {
-      merge(child, fresh);
-    } else if (!child || (asServed.get(child) !== fresh.outerHTML && !isInUse(child))) {
+      isCurrent = merge(child, fresh) && isCurrent;
+    } else if (child && isInUse(child)) {
+      isCurrent &&= asServed.get(child) === fresh.outerHTML;
+    } else if (!child || asServed.get(child) !== fresh.outerHTML) {
       remember(fresh);
       if (child) carryOver(child, fresh);
       else fresh.classList.add("arrived");
@@ -85,6 +89,7 @@ function merge(region, freshRegion) {
     if (child !== place) region.insertBefore(child, place);
     previous = child;
   }
+  return isCurrent;
 }
 
 const outerRegions = () => all("[data-region]:not([data-region] *)");
@@ -94,20 +99,22 @@ function showPulse(text, tone) {
   if (pulse.textContent !== text) Object.assign(pulse, { textContent: text, className: tone });
 }
 
+let aimedAt = 0; // rows must not move under a pointer that is on its way to one
+
 function poll(version) {
   const main = one("main");
   if (main.dataset.live === undefined) return showPulse("", "");
   const ask = () => {
-    if (document.hidden) return poll(version);
+    if (document.hidden || Date.now() - aimedAt < 700) return poll(version);
     const request = new XMLHttpRequest(); // unlike fetch, it parses HTML by itself
     request.open("GET", location.pathname + location.search);
     Object.assign(request, { responseType: "document", timeout: 30000 });
     if (version) request.setRequestHeader("If-None-Match", version);
     request.onloadend = () => {
       const isAnswered = request.status === 200 || request.status === 304;
-      if (request.status === 200 && request.response) update(main, request.response);
+      const isCurrent = request.status === 200 ? update(main, request.response) : isAnswered;
       showPulse(isAnswered ? "Live" : "Offline", isAnswered ? "ok" : "error");
-      poll(isAnswered ? request.getResponseHeader("ETag") : null);
+      poll(isCurrent ? request.getResponseHeader("ETag") : null);
     };
     request.send();
   };
@@ -117,9 +124,11 @@ function poll(version) {
 function update(main, page) {
   const fresh = page.querySelector("main");
   if (fresh.dataset.view !== main.dataset.view) return location.reload(); // the first run has come
-  for (const region of outerRegions()) merge(region, page.getElementById(region.id));
-  if (fresh.dataset.live === undefined) delete main.dataset.live;
+  const merged = outerRegions().map((region) => merge(region, page.getElementById(region.id)));
+  const isCurrent = merged.every(Boolean);
+  if (isCurrent && fresh.dataset.live === undefined) delete main.dataset.live;
   localiseTimes();
+  return isCurrent;
 }
 
 // Moving about
@@ -176,7 +185,7 @@ function onClick({ target }) {
     const open = !one(".call:not([open])");
     for (const call of all(".call")) call.open = !open;
   } else if (target.closest("[data-copy]")) {
-    const code = target.closest(".card").querySelector("pre");
+    const code = target.closest("section, main").querySelector("pre");
     getSelection().selectAllChildren(code); // browsers have no clipboard for a page on plain HTTP
     navigator.clipboard?.writeText(code.textContent).then(() => (target.textContent = "Copied"));
   } else if (target.closest("a")?.getAttribute("href") === location.hash) {
@@ -194,7 +203,8 @@ function onPoint({ target }) {
   }
 }
 
-function showTip({ target, clientX, clientY }) {
+function onMove({ target, clientX, clientY }) {
+  aimedAt = Date.now();
   const tip = one("#tip");
   const { tip: text, time } = target.closest("[data-tip]")?.dataset ?? {};
   tip.hidden = !text;
@@ -224,7 +234,7 @@ addEventListener("DOMContentLoaded", () => {
   document.addEventListener("click", onClick);
   document.addEventListener("pointerover", onPoint);
   document.addEventListener("focusin", onPoint);
-  document.addEventListener("pointermove", showTip);
+  document.addEventListener("pointermove", onMove);
   for (const form of all("form.filters")) {
     form.addEventListener("change", ({ target }) => target.type === "search" || applyFilters(form));
     form.addEventListener("submit", (event) => {

@@ -1,0 +1,17 @@
+import pytest
+from aiohttp.test_utils import TestClient, TestServer
+from pages.reading import Site
+
+from byref.observatory.access import Access
+from byref.observatory.app import make_app
+from support.observatory import location, store
+
+__all__ = ["location", "store"]
+
+
+@pytest.fixture
+async def site(store):
+    """The pages of an empty store, on each database, served on loopback."""
+    server = TestServer(make_app(store, Access("token", None)))
+    async with TestClient(server, headers={"Authorization": "Bearer token"}) as client:
+        yield Site(client, store)
