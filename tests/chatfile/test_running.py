@@ -10,6 +10,7 @@ from byref import Chat, ProviderError, UsageError, run_chat, tool
 from byref.testing import ScriptedModel, call
 from support.chats import add, ref, shown
 from support.cli import put
+from support.server import PROTOCOLS, ModelServer
 
 FILE = Path("my.chat")
 
@@ -193,3 +194,17 @@ def test_every_state_of_the_disk_that_a_kill_can_leave_goes_on_without_repeating
         for n, text in enumerate(shown(chat), 1):
             assert "outcome is unknown" in text or (n in done and chat.results[f"r{n}"].endswith(f"é{n}"))
         assert sum("outcome is unknown" in text for text in shown(chat)) <= 1
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_later_run_sends_the_history_as_the_first_did(protocol):
+    """Prompt caches and signed reasoning depend on it."""
+    put(FILE, "system: Be brief.\nuser: Add.\n")
+    turns = [["Sure. ", call("add", a=1, b=2), call("add", a=ref("r1"), b=1)], "4", "Bye."]
+    turns[0][1:] = [{"name": each.name, "arguments": each.arguments} for each in turns[0][1:]]
+    with ModelServer(turns) as server:
+        run_chat(FILE, model=server.model(protocol=protocol), tools=[add], save=True)
+        run_chat(FILE, model=server.model(protocol=protocol), tools=[add], save=True, user="Thanks.")
+    key = {"gemini": "contents", "openai-responses": "input"}.get(protocol, "messages")
+    _, before, after = (request[key] for request in server.requests)
+    assert after[: len(before)] == before

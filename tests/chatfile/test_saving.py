@@ -167,3 +167,12 @@ def test_a_scripted_model_replays_a_file_from_which_a_round_was_deleted():
     opening, _, *rest = re.split(r"(?m)^(?=comment:)", Path("my.chat").read_text())
     chat = Chat(ScriptedModel.from_chat(put("my.chat", opening + "".join(rest))), TOOLS, tc_refs=True)
     assert (chat("go").text, shown(chat)) == ("done", ["2", "7"])
+
+
+@pytest.mark.parametrize("count", [1, 40])
+def test_a_name_that_two_pasted_chats_share_fails(count):
+    play(TOOLS, call("rows", count=count)).save("my.chat")
+    play(TOOLS, call("add", a=1, b=1)).save("other.chat")
+    put("my.chat", Path("my.chat").read_text() + Path("other.chat").read_text() + "tc: echo {value: '$`r1`'}")
+    run_chat("my.chat", model=ScriptedModel([]), tools=TOOLS, save=True, step=True)
+    assert "gives this name to two calls" in Path("my.chat").read_text()

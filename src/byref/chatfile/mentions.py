@@ -73,6 +73,7 @@ class _Expansion:
         self._open: Block | None = None
         self._pieces: list[str | Part] = []
         self._characters = self._includes = 0
+        self._result_files: dict[tuple[str, ...], Text | None] = {}
 
     def add(self, block: Block, within: tuple[str, ...], *, last_of_include: bool = False) -> None:
         self.close()
@@ -148,11 +149,14 @@ class _Expansion:
         return item
 
     def _file_for_result(self, name: str, within: tuple[str, ...]) -> Text | None:
-        try:
-            item = self._resolver.text_file(name, within)
-        except UsageError:
-            return None
-        return None if item is None or item.file in within else item
+        key = (name, *within)
+        if key not in self._result_files:  # old files hold source code, with the same `@param` on every line
+            try:
+                item = self._resolver.text_file(name, within)
+            except UsageError:
+                item = None
+            self._result_files[key] = None if item is None or item.file in within else item
+        return self._result_files[key]
 
     def _resolve(self, mention: Mention, within: tuple[str, ...]) -> Item | None:
         name, *stages = mention.stages

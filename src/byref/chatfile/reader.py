@@ -58,7 +58,7 @@ class _Reader:
         self._fetch = fetch
         self._note: Note = {}  # for the next block
         self._said: Block | None = None  # the last message's block, if calls may still join it
-        self._used_names: set[str] = set()
+        self._named: set[tuple[str | None, ...]] = set()
         self._repeats: Counter[str] = Counter()
         # The group of calls that is open:
         self._group_note: Note = {}
@@ -135,8 +135,9 @@ class _Reader:
 
         for call, entry, answer in zip(calls, entries, _pair(entries, self._results), strict=True):
             ref = entry.pop("ref", None)
-            if ref and ref not in self._used_names:  # a copy of a round does not share its names
-                self._used_names.add(ref)
+            # A copy of a round gives up its names. A name that two other calls share, the chat refuses.
+            if ref and (identity := (ref, entry.get("id"), entry.get("check"))) not in self._named:
+                self._named.add(identity)
                 transcript.names[call["id"]] = entry["ref"] = ref
             if answer:
                 transcript.messages.append(self._result(call, entry, *answer))

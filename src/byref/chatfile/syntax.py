@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from byref.errors import UsageError
+from byref.jsonform import encodable
 from byref.messages import Content, parse_json
 
 SHORT = {
@@ -187,4 +188,5 @@ def parse_call(text: str) -> tuple[str, str]:
 
 
 def dump_arguments(arguments: dict[str, Any], *, spaced: bool) -> str:
-    return json.dumps(arguments, ensure_ascii=False, separators=(", ", ": ") if spaced else (",", ":"))
+    separators = (", ", ": ") if spaced else (",", ":")
+    return encodable(json.dumps(arguments, ensure_ascii=False, separators=separators))
