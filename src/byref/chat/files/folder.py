@@ -48,8 +48,8 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def replace_file(path: Path, data: bytes, *, durable: bool = False) -> None:
-    """A reader finds the old content or the new, also after a crash."""
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    """A reader finds the old content or the new, also after a crash. The caller holds the lock."""
+    temporary = path.with_name(f".{path.name}.tmp")
     with writing(path):
         try:
             with temporary.open("wb") as file:
@@ -89,6 +89,8 @@ class Folder:
                 ) from None
         self._written = b""
         try:
+            for leftover in self.path.glob(".*.tmp"):  # of a run that was killed
+                leftover.unlink()
             yield
         finally:
             lock.release()
