@@ -25,6 +25,7 @@ from byref.models.request import Listener, Request
 from byref.models.wire.reader import Reader
 from byref.models.wire.writer import Prepared, Writer
 
+FIRST_RETRY_WAIT = 0.5
 LONGEST_RETRY_WAIT = 120
 MAX_ERROR_SIZE = 1_000_000
 
@@ -39,7 +40,7 @@ _NOT_IN_HEADERS = re.compile(r"[^\t -~]")
 
 
 @lru_cache(maxsize=256)
-def _writer(provider: Provider, model: str) -> Writer:
+def writer_for(provider: Provider, model: str) -> Writer:
     module = import_module(f"byref.models.wire.{_MODULES[provider.protocol]}")
     return module.WRITER(provider, model)  # type: ignore[no-any-return]
 
@@ -61,8 +62,10 @@ class Remote:
     ) -> None:
         self._provider, model = locate(name, base_url, protocol, provider)
         base = _parse_url(self._provider.base_url or "")
-        self._writer = _writer(self._provider, model)
+        self._writer = writer_for(self._provider, model)
         self._urls = [_endpoint(base, self._writer, stream) for stream in (False, True)]
+        if base.user and (api_key or "authorization" in map(str.lower, headers)):
+            raise UsageError("Give either a password in base_url or a key, not both.")
         self._api_key = api_key
         self._headers = {name.lower(): value for name, value in headers.items()}
         for header, value in self._headers.items():
@@ -96,7 +99,7 @@ class Remote:
                     continue
                 wait = error.retry_after
                 if wait is None:
-                    wait = min(0.5 * 2**retries, 8) * random.uniform(0.75, 1)
+                    wait = min(FIRST_RETRY_WAIT * 2**retries, 8) * random.uniform(0.75, 1)
                 if not error.retryable or retries >= self._max_retries or wait > LONGEST_RETRY_WAIT:
                     raise
                 if listener is not None and not listener.restart():

@@ -14,7 +14,7 @@ from byref.models.request import Request
 from byref.models.wire.native import Fields, Part
 from byref.models.wire.reader import Reader, arguments_text
 from byref.models.wire.schemas import Schema, for_gemini
-from byref.models.wire.values import UNSIGNED, blocks_of, encode, image_of, wire_name
+from byref.models.wire.values import NO_OUTPUT, UNSIGNED, blocks_of, encode, image_of, wire_name
 from byref.models.wire.writer import Definition, Memory, Writer
 
 _FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE")
@@ -210,7 +210,11 @@ class GeminiWriter(Writer):
         content = result.get("content")
         key = "error" if (result.get(EXTRA) or {}).get("error") else "output"
         # As text: in an object, a "$ref" key would be taken for a reference to media.
-        answer: Fields = {"id": call.id, "name": call.name, "response": {key: text_of(content)}}
+        answer: Fields = {
+            "id": call.id,
+            "name": call.name,
+            "response": {key: text_of(content) if content else NO_OUTPUT},
+        }
         if isinstance(content, list) and (images := [part for part in _parts(content) if "text" not in part]):
             if self._old or any("fileData" in image for image in images):
                 later += [{"text": f"From the result of {call.name} ({call.id}):"}, *images]

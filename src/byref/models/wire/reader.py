@@ -17,6 +17,7 @@ MAX_EVENTS = 3_000_000
 MAX_PARTS = 20_000
 
 _NO_USAGE = Usage()
+_MISSHAPEN = (TypeError, AttributeError, ValueError)  # from open-ended fields, which have no declared type
 
 
 class Draft:
@@ -82,12 +83,21 @@ class Reader:
             data = bytes(self._body.removeprefix(b"\xef\xbb\xbf"))
         chunks: list[Chunk] = []
         if lines := self._splitter.feed(data):
-            self._read_lines(lines, chunks)
+            try:
+                self._read_lines(lines, chunks)
+            except _MISSHAPEN as error:
+                raise self._not_a_reply(b"\n".join(lines)) from error
         self._check_size(self.size + len(self._splitter.pending))
         return chunks
 
     def finish(self) -> Reply:
         """The reply, once the response has ended."""
+        try:
+            return self._finish()
+        except _MISSHAPEN as error:
+            raise self._not_a_reply(self._body) from error
+
+    def _finish(self) -> Reply:
         if self._splitter is not None:
             self._finish_stream(self._splitter)
         elif not self.ending:
@@ -146,7 +156,7 @@ class Reader:
     def _to_call(self, draft: Draft) -> ToolCall:
         arguments = self.joined(draft.pieces)
         name = self.names.get(draft.name, draft.name)
-        return ToolCall(draft.id, name, arguments if arguments.strip() else "{}", draft.problem)
+        return ToolCall(str(draft.id), str(name), arguments if arguments.strip() else "{}", draft.problem)
 
     def _check_size(self, size: int) -> None:
         if size > MAX_REPLY_SIZE or self._events > MAX_EVENTS:
