@@ -8,9 +8,11 @@ from pages import shop
 
 from byref import Abort, Chat, Deny, tool
 from byref.chatfile.reader import parse
+from byref.errors import ProviderError
 from byref.testing import ScriptedModel, call
 from support.cli import byref
 from support.observatory import call_record, run_record, step_record
+from support.server import ModelServer
 
 
 @pytest.fixture
@@ -36,6 +38,21 @@ async def test_the_file_loads_as_the_chat_that_was_recorded(download):
     assert loaded.results["r5"] == chat.results["r5"]
 
 
+async def test_a_run_that_the_provider_failed_is_finished_by_byref_run(download):
+    turns = [call("send_report", to="a", table={}), ProviderError("Overloaded")]
+    with pytest.raises(ProviderError):
+        Chat(ScriptedModel(turns), shop.TOOLS, record=True)("Send it")
+    path = await download()
+    with ModelServer(["It is sent."]) as model:
+        assert byref("run", path, "--tools", shop.__file__, server=model).stdout.strip() == "It is sent."
+    assert [message["role"] for message in model.requests[0]["messages"]][-3:] == [
+        "user",
+        "assistant",
+        "tool",
+    ]
+    assert results(path) == [(None, "Sent to a, with 0 rows attached.")]
+
+
 async def test_a_preview_or_a_masked_result_is_never_taken_for_the_value(download):
     got = []
 
@@ -50,11 +67,11 @@ async def test_a_preview_or_a_masked_result_is_never_taken_for_the_value(downloa
 
     tools = [*shop.TOOLS, settings, use]
     turns = [[call("load_orders", quarter="Q1"), call("settings"), call("load_customers")], "Loaded."]
-    Chat(ScriptedModel(turns), tools, tc_refs=True, record=True)("Load")
+    Chat(ScriptedModel(turns), tools, tc_refs=True, record=True)("Load", values={"given": [1]})
     path = await download()
     assert "0123456789abcdef" not in path.read_text("utf-8")
 
-    turns = [[call("use", value=f"$`{name}`") for name in ("r1", "r2", "r3[0]")], "Used."]
+    turns = [[call("use", value=f"$`{name}`") for name in ("given", "r1", "r2", "r3[0]")], "Used."]
     loaded = Chat.load(path, model=ScriptedModel(turns), tools=tools)
     loaded("Use them")
     assert got == [{"customer": 0, "region": "EMEA"}]

@@ -3,6 +3,7 @@
 import time
 
 import pytest
+from yarl import URL
 
 from support.observatory import call_record, feedback_record, run_record, step_record
 
@@ -94,6 +95,17 @@ async def test_a_bad_address_says_what_is_wrong(site):
         page = await site.page(target, status)
         assert words in page.one("main").text, target
         assert page.link("All runs") == "/"
+
+
+async def test_any_text_in_any_parameter_gets_a_page(site):
+    fill(site.store)
+    names = "search status tool model session feedback failed_calls cause parent since until cursor"
+    for path in "/?", "/tools?", "/run?id=c&", "/run?", "/run/value?id=c&at=run&at=c&":
+        for name in [*names.split(), "id", "at", "page", "find", "call"]:
+            for text in "%FF%ED%A0%80", "%00", "0001-01-01", "9999-12-31":
+                response = await site.client.get(URL(f"{path}{name}={text}", encoded=True))
+                assert response.status in (200, 400, 404), response.url
+                assert "<main" in await response.text()
 
 
 async def test_a_live_page_is_sent_again_only_after_a_change(site):

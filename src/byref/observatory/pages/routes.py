@@ -79,7 +79,8 @@ def _live(view: View) -> View:
 async def _static(request: web.Request) -> web.Response:
     if (found := static_files().get(request.match_info["name"])) is None:
         raise web.HTTPNotFound
-    headers = HEADERS | {"Cache-Control": "max-age=31536000, immutable"}
+    age = 365 * 86400 if request.query_string else 3600  # the query is a hash of the file
+    headers = HEADERS | {"Cache-Control": f"max-age={age}"}
     return web.Response(body=found[0], content_type=found[1], charset="utf-8", headers=headers)
 
 

@@ -251,7 +251,7 @@ def _connect(calls: list[Call], run_id: str) -> None:
 
 def _written_feeds(call: Call, named: dict[str, Call], run_id: str) -> Iterator[Feed]:
     """The sources of a call that has none on record, since it still runs or is held."""
-    for escaped, target in dict.fromkeys(REFERENCE.findall(call.record.get("args") or "")):
+    for escaped, target in dict.fromkeys(REFERENCE.findall(call.piece("args").text[:20_000])):
         name = splits(target)[0][0]
         if not escaped and (source := named.get(name)):
             yield Feed("", target, name, run_id, source.id, source)
