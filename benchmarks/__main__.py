@@ -30,7 +30,7 @@ def main():
     if options.draw:
         return report.publish(report.load())
     failed = False
-    with Track(*((3, 1.0) if options.quick else (11, 4.0))) as track:
+    with Track(*((3, 1.0) if options.quick else (11, 3.0))) as track:
         for suite in options.suites or SUITES:
             workloads = [
                 workload for workload in SUITES[suite] if options.match.lower() in workload.title.lower()

@@ -164,7 +164,7 @@ def _options(rows):
 def _commands(rows):
     yield ["Command", "Time to its output"]
     for row in rows:
-        yield [row["title"], amount(medians(row)["byref"], row["unit"])]
+        yield [row["title"], amount(medians(row)["byref"] * 1000, "ms")]
 
 
 def _scale(rows):

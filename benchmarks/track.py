@@ -124,7 +124,7 @@ class Track(contextlib.ExitStack):
         if mode == "run":
             return run_file
         run_file()
-        run_id = json.load(self.spawn(*byref, "runs", "--json").stdout)[0]["run_id"]
+        run_id = json.load(self.spawn(*byref, "runs", "--json", "--limit", "9999").stdout)[0]["run_id"]
         return lambda: self.until(answer[:20], *byref, "show", run_id)
 
     def until(self, expected, *command):
