@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-OUTSIDE_SETTINGS = re.compile(r"(?i).*_(API_KEY|AUTH_TOKEN|BASE_URL|PROXY)|TCC_.*|BYREF_(MODEL|RECORD)")
+OUTSIDE_SETTINGS = re.compile(r"(?i).*_(API_KEY|AUTH_TOKEN|BASE_URL|PROXY)|TCC_.*|BYREF_.*")
 
 
 @pytest.fixture(autouse=True)
