@@ -35,7 +35,7 @@ def test_a_reader_sees_what_was_appended_and_empties_the_inbox():
     with Store() as store:
         for number in range(2):
             append(call_record(call_id=f"c{number}"))
-            assert store.stats().tool_calls == number + 1
+            assert (store.backlog(), store.stats().tool_calls, store.backlog()) == (1, number + 1, 0)
     assert inbox().read() == []
 
 
@@ -186,3 +186,8 @@ def test_a_copy_in_postgresql_answers_as_the_original_does():
             lambda s: s.runs(RunFilter(search="word3")),
         ):
             assert msgspec.to_builtins(ask(target)) == msgspec.to_builtins(ask(source))
+
+
+def test_a_database_that_cannot_hold_every_character_is_refused():
+    with pytest.raises(UsageError, match="encoding is LATIN1"):
+        Store(shared_postgres().new_database("ENCODING 'LATIN1' TEMPLATE template0"))

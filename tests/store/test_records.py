@@ -1,6 +1,7 @@
 """What goes into the store comes out again, once, whatever the order and however often it is sent."""
 
 import itertools
+import random
 import time
 from datetime import UTC, datetime
 
@@ -12,6 +13,7 @@ from byref.record.store.results import RunFilter
 from support.observatory import call_record, feedback_record, run_record, step_record
 
 T = 1_780_000_000
+LONGEST_ID = "".join(map(chr, random.Random(0).sample(range(0x20000, 0x2A000), 1000)))  # and incompressible
 
 
 def found(store, **conditions):
@@ -87,15 +89,17 @@ def test_the_latest_score_counts(store):
     assert (found(store, feedback="thumbs_down"), found(store, feedback="any")) == ([], ["run"])
 
 
-@pytest.mark.parametrize("text", ["nul\0byte", "'; DROP TABLE runs; -- %s ? {rows}", "🌧" * 1000, "a/b\nc"])
+@pytest.mark.parametrize(
+    "text", ["nul\0byte", "'; DROP TABLE runs; -- %s ? {rows}", LONGEST_ID, "a/b\nc"], ids=range(4)
+)
 def test_any_text_can_be_an_id_or_a_name(store, text):
     call = call_record(text, text, text, status_code=2, status_message=text, bad_arguments=[text])
     store.add([call, run_record(text, text, session_id=text), step_record(text, text, model_used=text)])
     assert store.run(text).tool_calls == [call]
-    [run_id] = found(store, tool=text, model=text, session=text)
-    assert store.run(run_id).tool_calls == [call]
+    assert found(store, tool=text, model=text, session=text) == store.run_ids(text) == [text]
+    assert store.run(text[:-1]) is store.run(f"{text}\udce9") is None
     [failure] = store.tools(tool=text).failures
-    assert found(store, tool=failure.tool, cause=failure.cause) == [run_id]
+    assert found(store, tool=failure.tool, cause=failure.cause) == [text]
 
 
 def test_a_lone_surrogate_is_kept_as_its_escape(store):

@@ -28,6 +28,8 @@ QUERIES = {
     "read_file": {"path"},
     "connection": set(),
     "connection*": {"failed"},
+    "co*": set(),
+    "new*table": {"path"},
     "мир": {"step"},
     "strasse quoted dashed": {"step"},
     "needle": {"long"},

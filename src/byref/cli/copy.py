@@ -3,7 +3,8 @@ from typing import Annotated
 
 import typer
 
-from byref.cli.records import AsJson, counted, print_json, say
+from byref.cli.console import say
+from byref.cli.records import AsJson, open_store, print_json, runs_and_records
 from byref.record.store.results import Counts
 from byref.record.store.store import Store
 
@@ -13,13 +14,12 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Copy the SQLite store in BYREF_HOME into PostgreSQL. Running it again doubles nothing."""
-    with Store(url) as target, Store() as source:
+    with Store(url) as target, open_store(None) as source:
         counts = source.copy_to(target, _show_progress)
     if as_json:
         print_json(counts)
     else:
-        what = f"{counted(counts.runs, 'run')} ({counted(counts.records, 'record')})"
-        say(f"Copied {what} from {source.name} to {target.name}.")
+        say(f"Copied {runs_and_records(counts)} from {source.name} to {target.name}.")
 
 
 def _show_progress(counts: Counts) -> None:

@@ -2,9 +2,9 @@ from typing import Annotated
 
 import typer
 
-from byref.cli.records import AsJson, Database, counted, print_json, say
+from byref.cli.console import say
+from byref.cli.records import AsJson, Database, open_store, print_json, runs_and_records
 from byref.record.store.moments import parse_moment
-from byref.record.store.store import Store
 
 
 def command(
@@ -17,11 +17,10 @@ def command(
 ) -> None:
     """Delete each run in which nothing has happened since the given time, with all its records."""
     before = parse_moment(older_than, "--older-than")
-    with Store(database) as store:
+    with open_store(database) as store:
         counts = store.prune(before, dry_run=dry_run)
     if as_json:
         print_json(counts)
     else:
         verb = "Would delete" if dry_run else "Deleted"
-        what = f"{counted(counts.runs, 'run')} ({counted(counts.records, 'record')})"
-        say(f"{verb} {what} from before {before.astimezone():%Y-%m-%d %H:%M %Z}.")
+        say(f"{verb} {runs_and_records(counts)} from before {before.astimezone():%Y-%m-%d %H:%M %Z}.")

@@ -1,14 +1,16 @@
 """What the commands on records share: their options, and how they print."""
 
 import json
-import sys
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
 import msgspec
 import typer
 
+from byref.cli.console import note, say
 from byref.cli.terminal import safe
+from byref.record.store.results import Counts, RunSummary, Stats
+from byref.record.store.store import Store
 
 Database = Annotated[
     str | None,
@@ -25,17 +27,20 @@ Since = Annotated[
 Until = Annotated[str | None, typer.Option(metavar="WHEN", help="Up to this age or time.")]
 
 
+def open_store(database: str | None) -> Store:
+    store = Store(database)
+    if (waiting := store.backlog()) > 20_000:
+        note(f"Indexing {waiting:,} new records first. An interruption loses none.")
+    return store
+
+
 def print_json(value: Any) -> None:
     """In ASCII, so that recorded text cannot steer a terminal and any locale can print it."""
     print(json.dumps(msgspec.to_builtins(value), indent=2).replace("\x7f", "\\u007f"))
 
 
-def say(text: str = "") -> None:
-    encoding = sys.stdout.encoding
-    print(safe(text).encode(encoding, "backslashreplace").decode(encoding))
-
-
-def one_line(text: str, width: int = 200) -> str:
+def fitted(text: str, width: int = 200) -> str:
+    """One line of at most this width."""
     line = safe(" ".join(text[: 4 * width].split()))
     return line if len(line) <= width and len(text) <= 4 * width else f"{line[: width - 3]}..."
 
@@ -44,7 +49,7 @@ def print_table(heads: Sequence[str], rows: Iterable[Sequence[str]], numbers: ra
     """Plain columns, fit for `grep` too. Those in `numbers` are aligned on the right."""
     from rich.cells import cell_len
 
-    lines = [list(heads), *([one_line(cell) for cell in row] for row in rows)]
+    lines = [list(heads), *([fitted(cell) for cell in row] for row in rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         gaps = [" " * (width - cell_len(cell)) for width, cell in zip(widths, line, strict=True)]
@@ -56,7 +61,7 @@ def duration(milliseconds: float | None) -> str:
     if milliseconds is None:
         return "-"
     if milliseconds < 999.5:
-        return f"{milliseconds:.3g} ms"
+        return f"{milliseconds:.0f} ms"
     return f"{milliseconds / 1000:.1f} s" if milliseconds < 120_000 else f"{milliseconds / 60_000:,.0f} min"
 
 
@@ -70,8 +75,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def usage_line(usage: Any) -> str:
-    """The tokens and the cost of a `RunSummary` or of `Stats`."""
+def runs_and_records(counts: Counts) -> str:
+    return f"{counted(counts.runs, 'run')} ({counted(counts.records, 'record')})"
+
+
+def usage_line(usage: RunSummary | Stats) -> str:
     line = f"{usage.input_tokens:,} in ({usage.cached_tokens:,} cached), {usage.output_tokens:,} out"
     if usage.saved_tokens:
         line += f", about {usage.saved_tokens:,} saved by references"

@@ -1,9 +1,9 @@
 import shutil
-import sys
 from typing import Annotated
 
 import typer
 
+from byref.cli.console import note
 from byref.cli.records import (
     AsJson,
     Database,
@@ -11,13 +11,14 @@ from byref.cli.records import (
     Until,
     dollars,
     duration,
-    one_line,
+    fitted,
+    open_store,
     print_json,
     print_table,
 )
 from byref.record.store.moments import parse_moment
 from byref.record.store.results import RunFilter, RunSummary, Status
-from byref.record.store.store import MAX_PAGE, Store
+from byref.record.store.store import MAX_PAGE
 
 Text = str | None
 
@@ -50,7 +51,7 @@ def command(
         since=parse_moment(since, "--since"),
         until=parse_moment(until, "--until"),
     )
-    with Store(database) as store:
+    with open_store(database) as store:
         page = store.runs(where, limit=min(limit, MAX_PAGE))
         runs = page.runs
         while page.next and len(runs) < limit:
@@ -61,11 +62,11 @@ def command(
     elif runs:
         _print(runs)
     elif where == RunFilter():
-        print(f"No runs in {store.name} yet. Record one with Chat(..., record=True).", file=sys.stderr)
+        note(f"No runs in {store.name} yet. Record one with Chat(..., record=True).")
     else:
-        print("No run matches.", file=sys.stderr)
+        note("No run matches.")
     if page.next:
-        print(f"There are more than these {limit}; raise --limit to see them.", file=sys.stderr)
+        note(f"There are more than these {limit}; raise --limit to see them.")
 
 
 def _print(runs: list[RunSummary]) -> None:
@@ -81,7 +82,7 @@ def _print(runs: list[RunSummary]) -> None:
             str(run.tool_calls),
             str(run.failed_calls),
             dollars(run.cost),
-            one_line(run.prompt, room),
+            fitted(run.prompt, room),
         ]
         for run in runs
     ]

@@ -2,11 +2,20 @@ from typing import Annotated
 
 import typer
 
-from byref.cli.records import AsJson, Database, dollars, duration, one_line, print_json, say, usage_line
+from byref.cli.console import say
+from byref.cli.records import (
+    AsJson,
+    Database,
+    dollars,
+    duration,
+    fitted,
+    open_store,
+    print_json,
+    usage_line,
+)
 from byref.errors import UsageError
 from byref.record import wire
 from byref.record.store.results import RunDetail
-from byref.record.store.store import Store
 
 SHOWN = 600  # characters of a value, without --full
 
@@ -18,7 +27,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Show one recorded run, with its steps and tool calls."""
-    with Store(database) as store:
+    with open_store(database) as store:
         candidates = store.run_ids(run_id)
         if len(candidates) > 1 and run_id not in candidates:
             raise UsageError(f"Several runs start with {run_id!r}, such as {', '.join(candidates)}.")
@@ -39,7 +48,7 @@ class _Printer:
         detail, run, summary = self._detail, self._detail.record or {}, self._detail.summary
         started = f"{summary.start_time.astimezone():%Y-%m-%d %H:%M:%S %Z}"
         took = duration(summary.duration_ms)
-        say(f"run {one_line(summary.run_id, 1000)}: {summary.status}, {started}, {took}")
+        say(f"run {fitted(summary.run_id, 1000)}: {summary.status}, {started}, {took}")
         self._field("session", summary.session_id)
         self._field("parent", summary.parent_run_id)
         self._field("tokens", usage_line(summary) if summary.input_tokens or summary.output_tokens else None)
@@ -62,7 +71,7 @@ class _Printer:
                 place.get(each.get("step_id"), len(place)),
             ),
         ):
-            say()
+            say("")
             self._step(record) if record["type"] == "step" else self._call(record)
             self._outcome(record)
 
@@ -85,7 +94,7 @@ class _Printer:
             facts = ["running" if self._detail.summary.status == "running" else "did not end"]
         else:
             facts = [record.get("failure") or status, duration(1000 * max(took, 0))]
-        say(f"{one_line(title)}: {one_line(', '.join([*facts, *more]))}")
+        say(f"{fitted(title)}: {fitted(', '.join([*facts, *more]))}")
 
     def _outcome(self, record: wire.Record) -> None:
         self._field("message", record.get("status_message"))

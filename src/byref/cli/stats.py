@@ -1,3 +1,4 @@
+from byref.cli.console import say
 from byref.cli.records import (
     AsJson,
     Database,
@@ -5,16 +6,15 @@ from byref.cli.records import (
     Until,
     dollars,
     duration,
+    open_store,
     print_json,
     print_table,
-    say,
     usage_line,
 )
 from byref.errors import missing_extra
 from byref.record.store import prices
 from byref.record.store.moments import parse_moment
 from byref.record.store.results import ModelStats, ToolStats
-from byref.record.store.store import Store
 
 
 def command(
@@ -22,7 +22,7 @@ def command(
 ) -> None:
     """Count runs, steps and tool calls, with failures, latency, tokens and cost."""
     span = parse_moment(since, "--since"), parse_moment(until, "--until")
-    with Store(database) as store:
+    with open_store(database) as store:
         stats = store.stats(*span)
     if as_json:
         print_json(stats)
@@ -33,10 +33,10 @@ def command(
     say(f"tokens      {usage_line(stats)}")
     heads = ["CALLS", "FAILED", "P50", "P95"]
     if stats.tools:
-        say()
+        say("")
         print_table(["TOOL", *heads], map(_cells, stats.tools), numbers=range(1, 5))
     if stats.models:
-        say()
+        say("")
         rows = [
             [*_cells(model), f"{model.input_tokens:,}", f"{model.output_tokens:,}", dollars(model.cost)]
             for model in stats.models

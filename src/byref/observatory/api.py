@@ -18,13 +18,13 @@ from byref.record.store.store import Store
 Parameters = dict[str, str]
 
 
-def _span(parameters: Parameters) -> tuple[datetime | None, datetime | None]:
+def time_span(parameters: Parameters) -> tuple[datetime | None, datetime | None]:
     since, until = (parse_moment(parameters.get(name), f"`{name}`") for name in ("since", "until"))
     return since, until
 
 
-def _runs(store: Store, parameters: Parameters) -> Any:
-    since, until = _span(parameters)
+def find_runs(store: Store, parameters: Parameters) -> Any:
+    since, until = time_span(parameters)
     try:
         where = msgspec.convert(parameters | {"since": since, "until": until}, RunFilter, strict=False)
     except msgspec.ValidationError as error:
@@ -41,11 +41,11 @@ def _run(store: Store, parameters: Parameters) -> Any:
 
 
 def _stats(store: Store, parameters: Parameters) -> Any:
-    return store.stats(*_span(parameters))
+    return store.stats(*time_span(parameters))
 
 
 def _tools(store: Store, parameters: Parameters) -> Any:
-    return store.tools(*_span(parameters), parameters.get("tool"))
+    return store.tools(*time_span(parameters), parameters.get("tool"))
 
 
 def api_routes(store: Store) -> list[web.RouteDef]:
@@ -67,7 +67,7 @@ def api_routes(store: Store) -> list[web.RouteDef]:
         return web.json_response({"ok": True})
 
     return [
-        web.get("/api/runs", endpoint(_runs, *RunFilter.__struct_fields__, "limit", "cursor")),
+        web.get("/api/runs", endpoint(find_runs, *RunFilter.__struct_fields__, "limit", "cursor")),
         web.get(r"/api/runs/{run_id:[\s\S]+}", endpoint(_run)),
         web.get("/api/stats", endpoint(_stats, "since", "until")),
         web.get("/api/tools", endpoint(_tools, "since", "until", "tool")),

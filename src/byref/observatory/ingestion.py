@@ -9,7 +9,7 @@ import gzip
 import io
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -29,7 +29,7 @@ PATHS = ("/", "/v1/custom", "/v1/feedback", "/v1/traces", "/v1/otel-steps")
 PROTOBUF = "application/x-protobuf"
 MAX_BODY = 64 << 20  # also after decompression
 MAX_RECORDS = 100_000  # in one request
-MAX_HELD_BYTES = 128 << 20  # of all requests under way, as sent plus as decoded
+MAX_HELD_BYTES = 128 << 20  # of all requests under way, each as sent or as decoded, whichever is more
 MAX_REQUESTS = 500
 SILENCE_SECONDS = 30  # that a client may pause while it sends a body
 _MAX_LISTED_ERRORS = 20
@@ -44,10 +44,6 @@ class Refusal(Exception):
 
 def _too_large() -> Refusal:
     return Refusal(413, f"A body can have up to {MAX_BODY >> 20} MiB, decompressed. Send smaller batches.")
-
-
-def _overloaded() -> Refusal:
-    return Refusal(429, "The server has more records waiting than it will hold. Send these again shortly.")
 
 
 def is_protobuf(request: web.Request) -> bool:
@@ -128,6 +124,34 @@ def _admit(records: list[Any], checked: bool) -> tuple[list[Entry], list[dict[st
     return entries, errors
 
 
+class _Load:
+    """The requests under way, and the bytes that they hold."""
+
+    def __init__(self) -> None:
+        self._requests = self._bytes = 0
+
+    def check(self) -> None:
+        if self._requests > MAX_REQUESTS or self._bytes > MAX_HELD_BYTES:
+            raise Refusal(429, "Too many records are waiting to be stored. Send these again shortly.")
+
+    @contextmanager
+    def request(self) -> Iterator[Callable[[int], None]]:
+        """Gives a function that counts more bytes as held, until the request ends."""
+        held = 0
+
+        def hold(size: int) -> None:
+            nonlocal held
+            held += size
+            self._bytes += size
+
+        self._requests += 1
+        try:
+            yield hold
+        finally:
+            self._requests -= 1
+            self._bytes -= held
+
+
 class Ingestion:
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -136,8 +160,7 @@ class Ingestion:
         self._decoding = asyncio.Lock()
         self._waiting: list[tuple[list[Entry], asyncio.Future[None]]] = []
         self._writing: asyncio.Task[None] | None = None
-        self._requests = 0
-        self._held_bytes = 0
+        self._load = _Load()
 
     def routes(self) -> list[web.RouteDef]:
         return [web.post(path, self._receive) for path in PATHS]
@@ -153,43 +176,23 @@ class Ingestion:
         if (request.content_length or 0) > MAX_BODY:
             raise _too_large()
         protobuf = is_protobuf(request)
-        with self._admitted() as sizes:
-            body = await self._read(request, sizes)
+        with self._load.request() as hold:
+            body = await self._read(request, hold)
             async with self._decoding:
-                self._hold(sizes, 0)  # what waits for the writer may have grown since
+                self._load.check()  # what waits for the writer may have grown since
                 loop = asyncio.get_running_loop()
                 batch = await loop.run_in_executor(self._decoder, _decode, body, encoding == "gzip", protobuf)
-                growth = max(0, sum(len(entry.body) for entry in batch.entries) - len(body))
-                sizes.append(growth)
-                self._held_bytes += growth
+                hold(max(0, sum(len(entry.body) for entry in batch.entries) - len(body)))
             del body
             if batch.entries:
                 await self._commit(batch.entries)
         content_type = PROTOBUF if protobuf else "application/json"
         return web.Response(status=batch.status, body=batch.reply, content_type=content_type)
 
-    @contextmanager
-    def _admitted(self) -> Iterator[list[int]]:
-        """Count a request as under way, with the bytes that it holds."""
-        if self._requests >= MAX_REQUESTS:
-            raise _overloaded()
-        sizes: list[int] = []
-        self._requests += 1
-        try:
-            yield sizes
-        finally:
-            self._requests -= 1
-            self._held_bytes -= sum(sizes)
-
-    def _hold(self, sizes: list[int], size: int) -> None:
-        if self._held_bytes + size > MAX_HELD_BYTES:
-            raise _overloaded()
-        sizes.append(size)
-        self._held_bytes += size
-
-    async def _read(self, request: web.Request, sizes: list[int]) -> bytes:
+    async def _read(self, request: web.Request, hold: Callable[[int], None]) -> bytes:
         body = io.BytesIO()
         while True:
+            self._load.check()
             try:
                 async with asyncio.timeout(SILENCE_SECONDS):
                     chunk = await request.content.readany()
@@ -199,8 +202,7 @@ class Ingestion:
                 return body.getvalue()
             if body.tell() + len(chunk) > MAX_BODY:
                 raise _too_large()
-            self._hold(sizes, len(chunk))
-            body.write(chunk)
+            hold(body.write(chunk))
 
     async def _commit(self, entries: list[Entry]) -> None:
         committed = asyncio.get_running_loop().create_future()

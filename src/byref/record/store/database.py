@@ -7,6 +7,7 @@ from Python. Only the word index has SQL of its own in each database.
 import itertools
 import sqlite3
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -23,6 +24,14 @@ LOCK_SECONDS = 30
 
 class StoreUnavailable(ByrefError):
     """The database cannot be reached, read or written. Trying again later can help."""
+
+
+@contextmanager
+def giving_way() -> Iterator[None]:
+    """Pause after one step of a long job. SQLite has no queue: its other writers poll for the lock."""
+    began = time.monotonic()
+    yield
+    time.sleep((time.monotonic() - began) / 3)
 
 
 class Connection(ABC):
@@ -173,16 +182,17 @@ class SqliteConnection(Connection):
         return " ".join(f'"{term.word}"{"*" * term.is_prefix}' for term in terms)
 
     def reclaim_space(self) -> None:
-        # Deleted words stay in the index until it is merged. Small steps let other writers in between.
-        pages = -2000
-        while True:
+        # Deleted words stay in the index until it is merged. A negative number starts that, and pages are
+        # written as long as there is work left.
+        for pages in itertools.chain([-500], itertools.repeat(500)):
             before = self._sqlite.total_changes
-            self.execute("INSERT INTO words (words, rank) VALUES ('merge', ?)", (pages,))
+            with giving_way():
+                self.execute("INSERT INTO words (words, rank) VALUES ('merge', ?)", (pages,))
             if self._sqlite.total_changes - before < 2:
                 break
-            pages = abs(pages)
-        for _ in range(0, self.execute("PRAGMA freelist_count")[0][0], 10_000):
-            self._sqlite.executescript("PRAGMA incremental_vacuum(10000)")
+        for _ in range(0, self.execute("PRAGMA freelist_count")[0][0], 2000):
+            with giving_way():
+                self._sqlite.executescript("PRAGMA incremental_vacuum(2000)")
         self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:

@@ -76,9 +76,7 @@ def prepare(record: wire.Record) -> Entry:
         return prepare(map_texts(record, encodable))
     kind, run_id, own_id = wire.key(record)
     heading = _heading(record) if kind == "run" else None
-    return Entry(
-        without_nul(run_id), own_key(kind, own_id), _facts(record), heading, searchable(record), body
-    )
+    return Entry(run_id, own_key(kind, own_id), _facts(record), heading, searchable(record), body)
 
 
 def own_key(kind: str, own_id: str) -> int:
@@ -90,13 +88,15 @@ def digest(text: str) -> int:
     return int.from_bytes(blake2b(text.encode("utf-8", "replace"), digest_size=8).digest(), signed=True)
 
 
-def without_nul(text: str) -> str:
-    """PostgreSQL's text cannot hold NUL, so its visible symbol stands in for it."""
-    return text.replace("\0", "\u2400")
-
-
 def label(text: str) -> str:
-    return without_nul(text[:MAX_LABEL])
+    """The text as both databases can index it: short, and with a symbol for NUL."""
+    return encodable(text[:MAX_LABEL])[:MAX_LABEL].replace("\0", "\u2400")
+
+
+def run_key(run_id: str) -> str:
+    """What the column `run_id` holds: the id itself, unless it is too long or odd for that."""
+    start = label(run_id)
+    return run_id if start == run_id else f"{start} {digest(run_id):x}"
 
 
 def micros(seconds: float) -> int:

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from byref.errors import UsageError
 from byref.record.store import words
 from byref.record.store.database import Connection
-from byref.record.store.entries import LATEST, label, micros, without_nul
+from byref.record.store.entries import LATEST, label, micros, run_key
 from byref.record.store.results import RunFilter
 from byref.record.store.runs import RUN_SHIFT, Run, alive_since, decode_run, tag
 
-FEW = 3000  # up to this many rows are quicker to gather and sort than to come upon by walking the list
+FEW = 800  # up to this many rows are quicker to gather and sort than to come upon by walking the list
 _ALL_IDS = (0, 2**63 - 1)
 _NEWEST_FIRST = "ORDER BY t.started DESC, t.run DESC LIMIT ?"
 
@@ -112,7 +112,7 @@ class _Finder(NamedTuple):
         counting = f"SELECT count(*) FROM ({matching} LIMIT {FEW}) AS matches"
         if not terms or self.connection.execute(counting, (query, *_ALL_IDS))[0][0] < FEW:
             source = _Sql("FROM (SELECT seq AS run, started FROM runs WHERE seq IN (")
-            source = source.then("SELECT seq FROM runs WHERE run_id = ?", without_nul(text))
+            source = source.then("SELECT seq FROM runs WHERE run_id = ?", run_key(text))
             if terms:
                 source = source.then(f"UNION {runs_matching}", query, *_ALL_IDS)
             source = _in_range(source.then(")) AS t WHERE true"), self.since, before)

@@ -48,6 +48,9 @@ class PostgresConnection(Connection):
     def __init__(self, settings: dict[str, Any]) -> None:
         self._settings = settings
         self._postgres = self._connect()
+        if (encoding := self._postgres.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
+            self.close()
+            raise UsageError(f"The database's encoding is {encoding}. Create one with ENCODING 'UTF8'.")
 
     def _connect(self) -> psycopg.Connection[Row]:
         return psycopg.connect(**self._settings, autocommit=True, prepare_threshold=None)

@@ -8,6 +8,7 @@ import sqlite3
 import threading
 import time
 import weakref
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -32,7 +33,8 @@ def connect_privately(
 ) -> sqlite3.Connection:
     """Open a database in WAL mode that its owner alone can read. SQLite's side files inherit that."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    is_new = not path.exists()
+    if not path.exists():
+        _create_privately(path)
     connection = sqlite3.connect(
         path,
         timeout=timeout,
@@ -41,14 +43,22 @@ def connect_privately(
         cached_statements=cached_statements,
     )
     try:
-        # Not through a descriptor of our own: closing that would drop SQLite's locks on the file.
-        if is_new or path.stat().st_mode & 0o077:
+        if path.stat().st_mode & 0o077:
             path.chmod(0o600)
         _switch_to_wal(connection, timeout)
     except BaseException:
         connection.close()
         raise
     return connection
+
+
+def _create_privately(path: Path) -> None:
+    """By a link, since closing a descriptor of the file itself would drop another thread's locks on it."""
+    draft = path.with_name(f"{path.name}-{os.urandom(8).hex()}")
+    draft.touch(0o600)
+    with suppress(OSError):  # another process was first, or there are no links here and SQLite creates it
+        path.hardlink_to(draft)
+    draft.unlink()
 
 
 def _switch_to_wal(connection: sqlite3.Connection, timeout: float) -> None:

@@ -14,15 +14,15 @@ import msgspec
 from byref.errors import UsageError
 from byref.record import wire
 from byref.record.store import listing, migrations, statistics, writing
-from byref.record.store.database import Connection, Database, Sqlite
-from byref.record.store.entries import NANOS, Entry, micros, own_key, prepare, without_nul
+from byref.record.store.database import Connection, Database, Sqlite, giving_way
+from byref.record.store.entries import NANOS, Entry, micros, own_key, prepare, run_key
 from byref.record.store.results import Counts, Names, RunDetail, RunFilter, RunPage, Stats, ToolReport
 from byref.record.store.runs import Run, decode_run
 from byref.record.store.spool import INBOX, Spool, home
 
 FILE_NAME = "records.db"
 MAX_PAGE = 1000
-_BATCH = 2000  # records that pruning or copying changes in one transaction
+_BATCH = 2000  # records that catching up or copying adds in one transaction
 
 logger = logging.getLogger("byref.record")
 
@@ -71,6 +71,12 @@ class Store:
         with self._changing() as connection:
             writing.add(connection, entries)
 
+    def backlog(self) -> int:
+        """How many records the next read has to index."""
+        with self._database.failures():
+            oldest = self._inbox.read(1) if self._inbox else []
+            return self._inbox.last_id() - oldest[0][0] + 1 if self._inbox and oldest else 0
+
     def catch_up(self) -> None:
         """Index all that the inbox holds now. An entry leaves it only after that, so a crash loses none."""
         if self._inbox is None:
@@ -107,7 +113,7 @@ class Store:
 
     def run(self, run_id: str) -> RunDetail | None:
         with self._reading() as connection:
-            found = connection.execute("SELECT summary FROM runs WHERE run_id = ?", (without_nul(run_id),))
+            found = connection.execute("SELECT summary FROM runs WHERE run_id = ?", (run_key(run_id),))
             if not found:
                 return None
             run = decode_run(found[0][0])
@@ -128,7 +134,7 @@ class Store:
         """One record, by its `wire.key`."""
         sql = "SELECT body FROM records WHERE run = (SELECT seq FROM runs WHERE run_id = ?) AND own_key = ?"
         with self._reading() as connection:
-            found = connection.execute(sql, (without_nul(run_id), own_key(kind, own_id)))
+            found = connection.execute(sql, (run_key(run_id), own_key(kind, own_id)))
         return msgspec.json.decode(found[0][0]) if found else None
 
     def step(self, run_id: str, step_id: str) -> wire.Record | None:
@@ -136,10 +142,11 @@ class Store:
         return self.record("step", run_id, step_id)
 
     def run_ids(self, prefix: str, limit: int = 5) -> list[str]:
-        sql = "SELECT run_id FROM runs WHERE run_id >= ? ORDER BY run_id LIMIT ?"
+        """Ids that start with this text, the very text first."""
+        sql = "SELECT summary FROM runs WHERE run_id >= ? ORDER BY run_id LIMIT ?"
         with self._reading() as connection:
-            found = connection.execute(sql, (without_nul(prefix), limit))
-        return [run_id for (run_id,) in found if run_id.startswith(prefix)]
+            found = connection.execute(sql, (run_key(prefix), limit))
+        return [run_id for (summary,) in found if (run_id := decode_run(summary).run_id).startswith(prefix)]
 
     def stats(self, since: datetime | None = None, until: datetime | None = None) -> Stats:
         with self._reading() as connection:
@@ -161,8 +168,7 @@ class Store:
         self.catch_up()
         cutoff, counts, cursor = micros(before.timestamp()), Counts(), None
         while True:
-            began = time.monotonic()
-            with self._database.reading() if dry_run else self._changing() as connection:
+            with giving_way(), self._database.reading() if dry_run else self._changing() as connection:
                 page = listing.find_runs(connection, RunFilter(until=before), 300, cursor, time.time())
                 old = [run for run in page if run.touched < cutoff]
                 if not dry_run:
@@ -172,7 +178,6 @@ class Store:
             if not page:
                 break
             cursor = listing.cursor_of(page[-1])
-            time.sleep((time.monotonic() - began) / 10)  # SQLite's other writers poll for the lock
         if counts.runs and not dry_run:
             with self._database.connection(write=True) as connection:
                 connection.reclaim_space()

@@ -22,7 +22,7 @@ _SEPARATORS = re.compile(r"[^\x00-\x7f\w]+")
 # Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces, so each character counts as a word.
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]+")
 _WORD = re.compile(r"[^\W_]{1,400}")
-_TERM = re.compile(r"([^\W_]+)(\*?)")
+_TERM = re.compile(r"([^\W_]+)((?<=[^\W_]{3})\*(?!\w))?")  # a shorter prefix would read much of the index
 
 
 class Term(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from byref.record.store.database import Connection, Row
-from byref.record.store.entries import Entry, Facts
+from byref.record.store.entries import Entry, Facts, run_key
 from byref.record.store.runs import Run, decode_facts, decode_run
 from byref.record.store.tallies import Changes
 from byref.record.store.words import searchable
@@ -16,7 +16,7 @@ _DELETE_TAGS = "DELETE FROM tags WHERE (tag, started, run) IN ({rows})"
 
 def add(connection: Connection, entries: Sequence[Entry]) -> None:
     """Store entries. One that is stored already is replaced, so a repeat changes nothing."""
-    run_ids = [(run_id,) for run_id in {entry.run_id for entry in entries}]
+    run_ids = [(run_key(run_id),) for run_id in {entry.run_id for entry in entries}]
     found = connection.execute_over("SELECT summary FROM runs WHERE run_id IN ({rows})", run_ids)
     runs = {run.run_id: run for run in (decode_run(summary) for (summary,) in found)}
     stored = _stored_versions(connection, entries, runs)
@@ -57,7 +57,7 @@ def add(connection: Connection, entries: Sequence[Entry]) -> None:
     connection.execute_over(
         "INSERT INTO runs {rows} ON CONFLICT (seq) "
         "DO UPDATE SET started = excluded.started, ended = excluded.ended, summary = excluded.summary",
-        [(run.seq, run.run_id, run.started, run.ended, _encode(run)) for run in runs.values()],
+        [(run.seq, run_key(run.run_id), run.started, run.ended, _encode(run)) for run in runs.values()],
     )
     connection.execute("UPDATE meta SET last_run = ?", (last_run,))
     tallies.save(connection)
