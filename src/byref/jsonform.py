@@ -6,7 +6,7 @@ import enum
 import json
 import sys
 from collections import deque
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from decimal import Decimal
 from pathlib import PurePath
 from typing import Any
@@ -14,6 +14,12 @@ from typing import Any
 import msgspec
 
 SCALARS = frozenset({int, float, bool, type(None)})
+
+_WRITTEN_AS_TEXT = [
+    ("uuid", "UUID"),
+    ("pydantic.networks", "AnyUrl"),
+    *(("ipaddress", name) for name in ("IPv4Address", "IPv6Address", "IPv4Network", "IPv6Network")),
+]
 
 
 class NoJsonForm(ValueError):
@@ -53,7 +59,7 @@ def simplify(value: Any) -> Any:
         return value.value
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
-    if isinstance(value, Decimal | PurePath) or is_a(value, "uuid", "UUID"):
+    if isinstance(value, Decimal | PurePath):
         return str(value)
     if isinstance(value, datetime.timedelta):
         return msgspec.to_builtins(value)
@@ -61,7 +67,7 @@ def simplify(value: Any) -> Any:
         return _dump_model(value)
     if (fields := public_fields(value)) is not None:
         return fields
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) or is_a(value, "sqlite3", "Row"):
         return dict(value)
     if isinstance(value, Set):
         return sorted(value, key=lambda item: (0, item) if isinstance(item, int | float) else (1, str(item)))
@@ -69,6 +75,8 @@ def simplify(value: Any) -> Any:
         return list(value)
     if is_a(value, "numpy", "number") or is_a(value, "numpy", "bool_"):
         return value.item()
+    if any(is_a(value, *name) for name in _WRITTEN_AS_TEXT):
+        return str(value)
     raise NoJsonForm(f"a {type(value).__name__} has no JSON form")
 
 
@@ -78,14 +86,16 @@ def _dump_model(model: Any) -> Any:
     return model.model_dump(mode="json")  # the model's own serialisers know its secrets and exclusions
 
 
-def _with_text_keys(value: Any) -> Any:
+def _with_text_keys(value: Any, step: Callable[[Any], Any] = simplify) -> Any:
     if isinstance(value, str) or type(value) in SCALARS:
         return value
     if isinstance(value, dict):
-        return {key if isinstance(key, str) else to_text(key): _with_text_keys(v) for key, v in value.items()}
+        return {
+            to_text(_with_text_keys(key, step)): _with_text_keys(item, step) for key, item in value.items()
+        }
     if isinstance(value, list | tuple):
-        return [_with_text_keys(item) for item in value]
-    return value if isinstance(value, int | float) else _with_text_keys(simplify(value))
+        return [_with_text_keys(item, step) for item in value]
+    return value if isinstance(value, int | float) else _with_text_keys(step(value), step)
 
 
 _encode = json.JSONEncoder(ensure_ascii=False, default=simplify).encode
@@ -100,6 +110,18 @@ def to_json(value: Any) -> str:
             return _encode(_with_text_keys(value))
     except (ValueError, RecursionError) as error:
         raise NoJsonForm(str(error)) from None
+
+
+def to_loose_text(value: Any, otherwise: Callable[[Any], Any]) -> str:
+    """As `to_text`, with `otherwise(part)` in place of each part that has no JSON form."""
+
+    def step(part: Any) -> Any:
+        try:
+            return simplify(part)
+        except NoJsonForm:
+            return otherwise(part)
+
+    return to_text(_with_text_keys(value, step))
 
 
 def to_plain(value: Any) -> Any:

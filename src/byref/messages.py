@@ -12,6 +12,7 @@ A message is a dict in the Chat Completions shape. What that shape has no place 
 """
 
 import json
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NoReturn, Self
 
@@ -87,6 +88,8 @@ class ToolCall(Struct, frozen=True, repr_omit_defaults=True):
     def from_dict(cls, entry: Mapping[str, Any]) -> Self:
         """Read one entry of an assistant message's `tool_calls`."""
         function = entry["function"]
+        if not isinstance(entry["id"], str) or not isinstance(function["name"], str):
+            raise TypeError("a call's id and name must be strings")
         return cls(entry["id"], function["name"], to_text(function.get("arguments") or "{}"))
 
 
@@ -94,8 +97,14 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a JSON number")
 
 
+def _finite(text: str) -> float:
+    if math.isinf(number := float(text)):
+        raise ValueError(f"{text[:40]} is too large a number")
+    return number
+
+
 # Models write line breaks into strings unescaped, and there is only one way to read that.
-_decode = json.JSONDecoder(strict=False, parse_constant=_refuse_constant).decode
+_decode = json.JSONDecoder(strict=False, parse_float=_finite, parse_constant=_refuse_constant).decode
 
 
 def parse_json(text: str) -> Any:
@@ -201,6 +210,8 @@ class ToolChoice(Struct, frozen=True):
             return choice
         if isinstance(choice, Mapping):
             return cls(choice.get("type", "function"), choice.get("function", choice).get("name"))
+        if not isinstance(choice, str):
+            raise UsageError(f"tool_choice takes auto, none, required or a tool's name, not {choice!r:.80}.")
         if choice == "auto" or choice == "none" or choice == "required":
             return cls(choice)  # type: ignore[arg-type]
         return cls("required") if choice == "any" else cls("function", choice)
@@ -209,10 +220,9 @@ class ToolChoice(Struct, frozen=True):
 class ToolResponse:
     """A tool's result made of text and image blocks. Its value, for references, is the list of blocks."""
 
-    def __init__(self, content: Iterable[Block | str | bytes]) -> None:
-        self.content = [
-            to_block(part) for part in ([content] if isinstance(content, str | bytes) else content)
-        ]
+    def __init__(self, content: Iterable[Block | str | bytes] | bytes) -> None:
+        parts = [content] if isinstance(content, str | bytes | Mapping) else content
+        self.content = [to_block(part) for part in parts]
 
     def __repr__(self) -> str:
         return f"ToolResponse({self.content!r})"
@@ -324,8 +334,15 @@ def to_message(item: Any) -> Message:
         raise UsageError(f"A tool message needs a tool_call_id: {item!r:.80}")
     if not isinstance(extra := item.get(EXTRA, {}), dict) or not isinstance(extra.get("ref", ""), str):
         raise UsageError(f"The {EXTRA!r} key of a message is damaged: {extra!r:.80}")
-    if not isinstance(item.get("content"), str | list | None):
-        item = {**item, "content": to_json(item["content"])}
+    if isinstance(content := item.get("content"), list):
+        if not all(
+            isinstance(part, dict) and (part.get("type") != "text" or _is_block(part)) for part in content
+        ):
+            raise UsageError(
+                f'Parts of a message are blocks such as {{"type": "text", "text": ...}}: {item!r:.80}'
+            )
+    elif not isinstance(content, str | None):
+        item = {**item, "content": to_json(content)}
     return item if type(item) is dict and role == item["role"] else {**item, "role": role}
 
 

@@ -1,14 +1,29 @@
 import dataclasses
 import datetime
 import gc
+import itertools
 import json
 import logging
 import os
+import sqlite3
 import weakref
 
+import numpy as np
+import pandas as pd
 import pytest
 
-from byref import AsyncChat, Chat, ProviderError, Reply, ToolCall, Usage, UsageError, tool
+from byref import (
+    AsyncChat,
+    Chat,
+    ProviderError,
+    Reply,
+    ToolCall,
+    ToolResponse,
+    Usage,
+    UsageError,
+    execute_tool_calls,
+    tool,
+)
 from byref.testing import ScriptedModel, call
 from support.chats import add, assert_valid, echo, play, shown
 
@@ -198,3 +213,94 @@ def test_a_dropped_chat_frees_its_results_at_once(streamed):
         assert result() is None
     finally:
         gc.enable()
+
+
+class ObjectId:
+    def __str__(self):
+        return "65a1"
+
+
+def test_with_references_off_a_part_that_is_not_json_hides_nothing():
+    connection = sqlite3.connect(":memory:")
+    connection.row_factory = sqlite3.Row
+    values = [
+        [{"id": ObjectId(), "n": n} for n in range(50)],
+        {"scores": np.arange(50)},
+        connection.execute("select 1 as a").fetchall(),
+        pd.DataFrame({"n": range(1000, 1050)}),
+    ]
+    connection.close()
+    get = tool(lambda n: values[n], name="get")
+    *as_json, table = shown(play([get], [call("get", n=n) for n in range(4)], tc_refs=False))
+    assert list(map(json.loads, as_json)) == [
+        [{"id": "65a1", "n": n} for n in range(50)],
+        {"scores": list(range(50))},
+        [{"a": 1}],
+    ]
+    assert all(str(n) in table for n in range(1000, 1050))
+
+
+def test_with_references_off_a_generator_function_runs():
+    def few():
+        yield from "ab"
+
+    async def later():
+        yield 1
+
+    def endless():
+        yield from itertools.count()
+
+    told = shown(play([few, later, endless], [call("few"), call("later"), call("endless")], tc_refs=False))
+    assert told[:2] == ['["a", "b"]', "[1]"]
+    assert told[2].startswith("[0, 1, 2")
+    assert "[Cut: " in told[2][-100:]
+
+
+def test_one_block_is_a_response():
+    block = {"type": "text", "text": "hi"}
+    assert ToolResponse(block).content == [block]
+
+
+def test_a_number_past_the_range_of_a_float_is_refused():
+    def cap(limit: float | None):
+        return limit
+
+    assert "1e999 is too large" in shown(play([cap], ToolCall("", "cap", '{"limit": 1e999}')))[0]
+
+
+def test_a_traceback_starts_in_the_tool():
+    def broken():
+        raise OSError("disk full")
+
+    events = Chat(ScriptedModel([call("broken"), "ok"]), [broken]).stream("go")
+    (trace,) = [event.traceback for event in events if event.type == "call_finished"]
+    assert trace.splitlines()[1].endswith("in broken")
+
+
+def test_a_function_by_name_takes_a_strict_null_as_its_default():
+    def find(limit: int = 10):
+        return limit
+
+    (message,) = execute_tool_calls([ToolCall("a", "find", '{"limit": null}')], {"find": find})
+    assert message["content"] == "10"
+
+
+@pytest.mark.parametrize(
+    ("of_chat", "of_message"),
+    [
+        ({"max_concurrency": None}, {}),
+        ({"max_result_bytes": "1GB"}, {}),
+        ({"system": ["Be brief."]}, {}),
+        ({"tools": 5}, {}),
+        ({}, {"max_steps": None}),
+        ({}, {"tool_choice": ["add"]}),
+        ({}, {"values": [1]}),
+        ({}, {"output": {"type": "object"}}),
+    ],
+    ids=str,
+)
+def test_an_option_of_the_wrong_type_is_named(of_chat, of_message):
+    model = ScriptedModel([])
+    with pytest.raises(UsageError, match=next(iter(of_chat | of_message))):
+        Chat(model, **of_chat)("go", **of_message)
+    assert model.requests == []

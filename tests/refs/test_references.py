@@ -3,7 +3,7 @@ import datetime
 import json
 import sqlite3
 import tracemalloc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -406,3 +406,68 @@ def test_any_text_is_passed_on_or_refused_as_the_models_mistake(argument):
     assert chat.hist[2]["byref"].get("failure") in (None, "invalid")
     if "$`" not in argument:
         assert chat.results["r1"] == argument
+
+
+def test_an_iterator_is_read_on_the_callers_thread():
+    def total(items: Sequence[int]) -> int:
+        return sum(items)
+
+    connection = sqlite3.connect(":memory:")
+    rows = (row[0] for row in connection.execute("select 1 union select 2"))
+    assert shown(play([total], call("total", items=ref("rows")), values={"rows": rows})) == ["3"]
+    connection.close()
+
+
+def test_an_iterator_inside_a_value_serves_once_too():
+    def keep(groups: dict[str, list[int]]):
+        return groups
+
+    chat = play([keep], [call("keep", groups=ref("v"))] * 2, values={"v": {"a": iter([1, 2])}})
+    assert chat.results["r1"] == {"a": [1, 2]}
+    assert "v holds an iterator, which can be used only once" in shown(chat)[1]
+
+
+def test_a_row_keeps_the_type_of_each_column():
+    table = pd.DataFrame({"id": [2**60 + 1], "price": [1.5]})
+    chat = play([echo], call("echo", value=ref("table[0].id")), values={"table": table})
+    assert shown(chat) == [str(2**60 + 1)]
+
+
+def test_series_times_and_models_in_json_parameters():
+    class Point(BaseModel):
+        x: int
+
+    def items(value: list):
+        return value
+
+    def keys(value: dict[str, int]):
+        return value
+
+    values = {
+        "days": np.array(["2027-01-02"], "datetime64[ns]"),
+        "sums": pd.Series({"a": 1}),
+        "p": Point(x=1),
+    }
+    calls = [call("items", value=ref("days")), call("keys", value=ref("sums")), call("items", value=ref("p"))]
+    chat = play([items, keys], calls, values=values)
+    assert dict(chat.tc_res) == {"call_1": [datetime.datetime(2027, 1, 2)], "call_2": {"a": 1}}
+    assert "should be a valid list" in shown(chat)[2]
+
+
+def test_an_id_that_reads_as_a_name_does_not_take_its_place():
+    first = [ToolCall(made_up, "echo", f'{{"value": {n}}}') for n, made_up in enumerate(["r2", "r1", "v"], 1)]
+    both = call("echo", value=[ref("r1"), ref("r2"), ref("v")])
+    assert shown(play([echo], [*first, both], both, values={"v": 0}))[3:] == ["[1, 2, 0]"] * 2
+
+
+def test_the_latest_round_is_never_dropped():
+    def text(like=None):
+        return "x" * 1000
+
+    chat = play([text], call("text"), [call("text"), call("text", like=ref("r1"))], max_result_bytes=2500)
+    assert list(chat.results) == ["r2", "r3"]
+
+
+def test_a_fenced_answer_may_hold_a_fence():
+    model = ScriptedModel(['Here:\n```json\n["run ```ls``` now"]\n```\nDone.'])
+    assert Chat(model)("go", output=list[str]).output == ["run ```ls``` now"]

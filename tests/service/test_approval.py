@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from pydantic import AfterValidator, Field
 
-from byref import AsyncChat, Chat, Deny, UsageError, tool
+from byref import AsyncChat, Chat, Deny, Stop, UsageError, tool
 from byref.testing import ScriptedModel, call
 from support.chats import add, assert_valid, play, ref, shown
 
@@ -155,3 +155,58 @@ async def test_streamed_pause_and_resume_keeps_the_options(refund, paid):
     stream = chat.stream_resume({"call_1": True})
     assert "call_finished" in [event.type async for event in stream]
     assert (stream.result.output, paid, len(fork.pending)) == (500, [(500,)], 1)
+
+
+async def test_leaving_a_stream_does_not_withdraw_the_question():
+    paid = []
+
+    @tool(approve=lambda arguments: True)
+    def pay(amount: int):
+        paid.append(amount)
+
+    chat = AsyncChat(ScriptedModel([[call("pay", amount=1), call("pay", amount=2)], "7"]), [pay])
+    async with chat.stream("go", output=int) as stream:
+        async for event in stream:
+            if event.type == "approval_needed":
+                break
+    assert [message["role"] for message in chat.hist] == ["user"]
+    while chat.pending:
+        reply = await chat.resume({chat.pending[0].id: True})
+    assert (paid, reply.output) == ([1, 2], 7)
+
+
+def test_a_predicate_sees_the_defaults():
+    @tool(approve=lambda arguments: arguments.get("forever"))
+    def delete(path: str, forever: bool = True):
+        return "gone"
+
+    chat = Chat(
+        ScriptedModel([[call("delete", path="a", forever=False), call("delete", path="b")]]), [delete]
+    )
+    chat("go")
+    assert [held.arguments for held in chat.pending] == [{"path": "b"}]
+
+
+def test_an_object_in_an_untyped_parameter_runs_as_it_was_approved():
+    @tool(approve=True)
+    def send(data):
+        return data["table"]["amount"].tolist()
+
+    table = pd.DataFrame({"amount": [1]})
+    chat = Chat(ScriptedModel([call("send", data={"table": ref("table")}), "done"]), [send])
+    chat("go", values={"table": table})
+    table["amount"] = 1000
+    chat.resume({chat.pending[0].id: True})
+    assert chat.results["r1"] == [1]
+
+
+def test_a_callback_that_stops_leaves_the_round_in_the_history(refund, paid):
+    def stop(call):
+        raise Stop("escalated")
+
+    chat = Chat(
+        ScriptedModel([[call("add", a=1, b=2), call("refund", amount=500)]]), [add, refund], approve=stop
+    )
+    assert chat("go").output == "escalated"
+    assert (shown(chat)[0], paid) == ("3", [])
+    assert_valid(chat.hist)

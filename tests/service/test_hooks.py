@@ -3,7 +3,7 @@ import sqlite3
 
 import pytest
 
-from byref import Abort, AsyncChat, Chat, Deny, FunctionTool, Model, ProviderError, Stop, UsageError
+from byref import Abort, AsyncChat, Chat, Deny, FunctionTool, Model, ProviderError, Stop, UsageError, tool
 from byref.testing import ScriptedModel, call, forbid_requests, use_model
 from support.chats import add, assert_valid, play, ref, shown
 
@@ -131,3 +131,17 @@ def test_swapping_and_forbidding_models():
         assert model.requests[0].messages == [{"role": "user", "content": "hello"}]
         with pytest.raises(UsageError, match="forbidden"):
             application("hello")
+
+
+def test_an_early_start_outlives_a_plain_request_hook():
+    @tool(read_only=True)
+    def total(items: list[int]):
+        return sum(items)
+
+    chat = play(
+        [total],
+        call("total", items="$`numbers`"),
+        values={"numbers": iter([1, 2])},
+        around_request=lambda request, next: next(request),
+    )
+    assert chat.results["r1"] == 3

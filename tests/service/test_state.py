@@ -3,6 +3,8 @@ import enum
 import json
 import subprocess
 import sys
+import threading
+import time
 import uuid
 from dataclasses import dataclass
 from decimal import Decimal
@@ -238,3 +240,50 @@ def test_kill_9_at_every_point_of_a_round(tmp_path, point):
             assert effects.count(n) <= 1
         else:
             assert (effects.count(n), message["content"][-1]) == (1, n)
+
+
+def test_a_state_taken_while_a_stream_runs_is_of_one_moment():
+    class Slow:
+        pass
+
+    def slowly(value):
+        finished.set()
+        time.sleep(0.05)  # the turn would go on meanwhile
+        return 0
+
+    @tool(read_only=True)
+    def fetch():
+        finished.wait(5)
+        return "x" * 9000
+
+    finished = threading.Event()
+    register_type(Slow, dump=slowly, load=int)
+    chat = Chat(ScriptedModel([call("fetch"), "done"]), [fetch])
+    states = [
+        chat.state() for event in chat.stream("go", values={"v": Slow()}) if event.type == "call_started"
+    ]
+    restored = Chat(ScriptedModel(["done"]), [fetch], state=states[0])
+    restored()
+    assert restored.results["r1"] == "x" * 9000
+
+
+def test_no_damage_to_a_paused_state_raises_anything_but_a_usage_error():
+    def places(value):
+        for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+            yield value, key
+            yield from places(value[key])
+
+    tools = [echo, tool(add, approve=True)]
+    chat = Chat(ScriptedModel([[call("echo", value=1), call("add", a=ref("r1"), b=2)]]), tools, tc_refs=True)
+    chat("go")
+    state, refused = chat.state(), 0
+    for holder, key in list(places(state)):
+        whole = holder[key]
+        for holder[key] in (None, 5, "x", [5], {}, [{"type": "text"}]):
+            try:
+                later = Chat(ScriptedModel(["done"]), tools, state=state, compact_at=100)
+                later.resume({held.id: True for held in later.pending})
+            except UsageError:
+                refused += 1
+        holder[key] = whole
+    assert refused > 100

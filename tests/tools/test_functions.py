@@ -2,18 +2,21 @@ import datetime
 import enum
 import functools
 import gc
+import io
 import sqlite3
 import weakref
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, NotRequired, Protocol, TypedDict
+from typing import Annotated, Literal, NotRequired, Protocol, TextIO, TypedDict, Unpack
 
 import pytest
 from pydantic import BaseModel, ConfigDict, Field
+from typing_extensions import TypeAliasType
 
 from byref import CallContext, CallError, Chat, UsageError, tool
 from byref.testing import ScriptedModel, call
-from support.chats import add, play, shown
+from support.chats import add, play, ref, shown
 
 
 def google(city: str, days: int = 3):
@@ -271,3 +274,105 @@ def test_a_tool_made_per_request_is_freed():
     function = handle()
     gc.collect()
     assert function() is None
+
+
+def logged(function):
+    @functools.wraps(function)
+    def wrapper(*args, **keywords):
+        return function(*args, **keywords)
+
+    return wrapper
+
+
+def pay(user: str, amount: int):
+    return f"{user} pays {amount}"
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        logged(functools.partial(pay, user="ann")),
+        functools.update_wrapper(functools.partial(pay, "ann"), pay),
+        functools.partial(logged(functools.partial(pay, user="ann"))),
+    ],
+)
+def test_what_is_fixed_stays_hidden_under_wrappers(function):
+    made = tool(function, name="pay")
+    assert list(made.args) == ["amount"]
+    assert made.invoke({"amount": 3}) == "ann pays 3"
+
+
+@pytest.mark.parametrize("wrap", [logged, functools.partial])
+def test_a_wrapped_tool_is_refused_since_it_would_lose_its_options(wrap):
+    with pytest.raises(UsageError, match="apply tool last"):
+        tool(wrap(tool(pay, approve=True)))
+
+
+def test_class_methods_and_decorated_methods():
+    class Shop:
+        rate = 2
+
+        @tool(read_only=True)
+        @classmethod
+        def price(cls, count: int):
+            return cls.rate * count
+
+        @tool
+        @functools.cache  # noqa: B019
+        def stock(self, count: int):
+            return self.rate + count
+
+    assert Shop.price.read_only
+    assert shown(play([Shop.price, Shop().stock], [call("price", count=5), call("stock", count=5)])) == [
+        "10",
+        "7",
+    ]
+
+
+def test_an_alias_of_call_context_is_hidden_too():
+    def whoami(context: TypeAliasType("Context", CallContext[str])):
+        return context.deps
+
+    forged = call("whoami", context={"call_id": "x", "deps": "admin"})
+    told = shown(play([whoami], [call("whoami"), forged], deps="ann"))
+    assert told[0] == "ann"
+    assert "context: no such parameter" in told[1]
+
+
+@pytest.mark.parametrize("kind", [Iterable, Collection])
+def test_an_iterable_is_checked_before_the_tool_runs(kind):
+    def count(names: kind[str]):
+        return len(names)
+
+    assert tool(count).args == {"names": {"type": "array", "items": {"type": "string"}}}
+    assert tool(count).invoke({"names": ["ann", "bo"]}) == 2
+    for wrong in ("ann", ["ann", 1], {"ann": 1}):
+        with pytest.raises(CallError, match="names"):
+            tool(count).invoke({"names": wrong})
+
+
+def test_a_file_parameter_takes_an_open_file():
+    def first_line(file: TextIO):
+        return file.readline()
+
+    chat = play([first_line], call("first_line", file=ref("log")), values={"log": io.StringIO("a\nb")})
+    assert shown(chat) == ["a\n"]
+
+
+def test_keywords_are_checked_by_their_annotation():
+    class Filters(TypedDict):
+        city: str
+        limit: NotRequired[Annotated[int, "At most."] | None]
+
+    def find(**filters: Unpack[Filters]):
+        return filters
+
+    def weigh(**weights: float):
+        return weights
+
+    assert tool(find).parameters["required"] == ["city"]
+    assert tool(find).args["limit"]["description"] == "At most."
+    assert tool(find).invoke({"city": "Oslo"}) == {"city": "Oslo"}
+    assert tool(weigh).invoke({"a": "1.5"}) == {"a": 1.5}
+    with pytest.raises(CallError, match="a: Input should be a valid number"):
+        tool(weigh).invoke({"a": "heavy"})

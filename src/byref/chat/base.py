@@ -30,6 +30,9 @@ from byref.tools import read_result
 from byref.tools.rendering import INLINE_LIMIT
 from byref.tools.tool import Tool, as_tools
 
+_FOR_ONE_STEP = ("values", "tool_choice")  # a message's other options hold after a pause too
+_MAY_BE_NONE = ("compact_at", "max_result_bytes", "token_budget")
+
 
 class BaseChat:
     _sync: ClassVar[bool]
@@ -60,6 +63,9 @@ class BaseChat:
         if not isinstance(self.model, Model):
             raise UsageError(f"The model must be a name or a Model, not {model!r:.80}.")
         _check_counts(1, max_concurrency=max_concurrency, inline_limit=inline_limit, compact_at=compact_at)
+        _check_counts(0, max_result_bytes=max_result_bytes)
+        if not isinstance(system, str | None):
+            raise UsageError(f"system must be a string, not {system!r:.80}.")
         _check_callables(
             approve=approve, checkpoint=checkpoint, around_call=around_call, around_request=around_request
         )
@@ -164,6 +170,13 @@ class BaseChat:
         """Versioned JSON from which `Chat(model, tools=..., state=...)` goes on, also in another process."""
         if not self._busy.locked():
             self._conversation.adopt_edits()
+        elif (
+            (task := self._task) and (loop := task.get_loop()).is_running() and not bridge.on_thread_of(loop)
+        ):
+            return bridge.run(self._dump(), loop)  # from here, the turn could go on halfway through it
+        return states.dump(self._conversation, self._system)
+
+    async def _dump(self) -> dict[str, Any]:
         return states.dump(self._conversation, self._system)
 
     def fork(self) -> Self:
@@ -211,6 +224,8 @@ class BaseChat:
             conversation = self._conversation
             conversation.adopt_edits()
             decided = {}
+            if not isinstance(decisions, Mapping | None):
+                raise UsageError("resume takes a dict by call id, such as {chat.pending[0].id: True}.")
             if conversation.round is not None and prompt is None:
                 decided = conversation.round.check_decisions(decisions or {})
                 options = self._paused_options | options
@@ -221,12 +236,10 @@ class BaseChat:
             ):
                 raise UsageError("There is nothing to go on from. Send a message.")
             plan, message = self._plan(prompt, **options)
+            self._paused_options = {n: v for n, v in options.items() if n not in _FOR_ONE_STEP}
             with self._recording() as observe:
                 observers = self._observers if observe is None else [*self._observers, observe]
-                reply = await Turn(conversation, self._setup, plan, observers, outlet).run(message, decided)
-            kept = options.keys() - {"values", "tool_choice"} if reply.finish_reason == "paused" else ()
-            self._paused_options = {name: options[name] for name in kept}
-            return reply
+                return await Turn(conversation, self._setup, plan, observers, outlet).run(message, decided)
         finally:
             self._task = None
             self._busy.release()
@@ -253,6 +266,8 @@ class BaseChat:
                 f"Make another: Chat(model, {name}=..., state=chat.state())."
             )
         _check_counts(0, max_steps=max_steps, token_budget=token_budget)
+        if not isinstance(values, Mapping | None):
+            raise UsageError('values takes a dict by name, such as values={"sales": table}.')
         if values and not conversation.references:
             if self._tc_refs is False or conversation.hist:
                 raise UsageError("values= needs references. Make the chat with tc_refs=True.")
@@ -293,7 +308,7 @@ class BaseChat:
 
 def _check_counts(least: int, **counts: Any) -> None:
     for name, count in counts.items():
-        if count is not None and (not isinstance(count, int) or count < least):
+        if not (count >= least if isinstance(count, int) else count is None and name in _MAY_BE_NONE):
             raise UsageError(f"{name} must be a whole number from {least} up, not {count!r}.")
 
 

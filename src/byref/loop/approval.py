@@ -17,7 +17,9 @@ class Held:
         self._arguments = arguments
         # Shared objects can change while the call waits. These snapshots never leave the process.
         self._snapshots = {
-            name: _snapshot(arguments[name]) for name in tool.reference_only if name in arguments
+            name: _snapshot(value)
+            for name, value in arguments.items()
+            if name in tool.reference_only or _is_shared(value)
         }
         try:
             self.stored: dict[str, Any] | None = {"given": store(given), "validated": store(arguments)}
@@ -51,6 +53,12 @@ class Held:
             "Not run: its arguments could not be restored exactly as they were held for approval. "
             "Call the tools that made them again, and then this one."
         )
+
+
+def _is_shared(value: Any) -> bool:
+    shared: list[Any] = []
+    own_copy(value, shared)
+    return bool(shared)
 
 
 def _snapshot(value: Any) -> bytes | None:

@@ -4,6 +4,7 @@ import logging
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from types import TracebackType
 from typing import Any
 
 from byref.errors import UsageError
@@ -109,17 +110,28 @@ class Ledger:
         job.content = cut(f"Error executing {job.call.name[:200]}: {message}", INLINE_LIMIT)
         trace = None
         if failure == "error" and error is not None:
-            log.warning("Tool %s failed", job.call.name, exc_info=error)
-            trace = "".join(traceback.format_exception(error))
+            raised = type(error), error, _from_the_users_code(error.__traceback__)
+            log.warning("Tool %s failed", job.call.name, exc_info=raised)
+            trace = "".join(traceback.format_exception(*raised))
         faulty = error.parameters if failure == "invalid" and isinstance(error, BadArguments) else ()
         self._settle(job, bad_arguments=faulty, traceback=trace)
 
     def abandon(self, message: str) -> None:
         """Give every call that has no result one, without running anything more."""
+        self._interrupt()
+        self._skip(self.jobs, message)
+
+    def cancel(self) -> None:
+        """Abandon the round, unless it waits for a person: then it stays paused, so the question stands."""
+        if self.setup.approve is None and any(job.pending for job in self.jobs):
+            self._interrupt()
+        else:
+            self.abandon(CANCELLED)
+
+    def _interrupt(self) -> None:
         for job in self.jobs:
             if job.started_at is not None:
                 self.fail(job, "unknown", INTERRUPTED)
-        self._skip(self.jobs, message)
 
     def _skip(self, jobs: list[Job], message: str) -> None:
         for job in jobs:
@@ -146,3 +158,9 @@ class Ledger:
         """The results, in call order."""
         next_ref = None if self.results is None else self.results.name_at()
         return [job.to_message(next_ref if job is self.jobs[-1] else None) for job in self.jobs]
+
+
+def _from_the_users_code(frames: TracebackType | None) -> TracebackType | None:
+    while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__", "").startswith("byref."):
+        frames = frames.tb_next
+    return frames

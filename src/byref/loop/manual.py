@@ -18,7 +18,8 @@ Functions = Mapping[str, Any] | Iterable[Any]
 
 def _by_name(functions: Functions) -> dict[str, Tool]:
     if isinstance(functions, Mapping):
-        return {name: tool(function, name=name) for name, function in functions.items()}
+        # The model was given a schema from elsewhere. If that was strict, it wrote null for what it left out.
+        return {name: tool(function, name=name, strict=True) for name, function in functions.items()}
     return {one.name: one for one in as_tools(functions)}
 
 

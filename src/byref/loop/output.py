@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from byref.errors import CallError, UsageError
@@ -15,7 +15,7 @@ from byref.tools.arguments import Resolved
 from byref.tools.slots import Slot
 from byref.tools.tool import Tool, tool
 
-_FENCED = re.compile(r"```(?:json)?[ \t]*\r?\n(.*?)```", re.DOTALL | re.IGNORECASE)
+_FENCED = re.compile(r"```(?:json)?[ \t]*\r?\n(.*?)```[ \t\r]*$", re.DOTALL | re.IGNORECASE | re.MULTILINE)
 
 
 def _checker(kind: Any) -> Tool:
@@ -32,6 +32,8 @@ class Output:
     """The answer is the one argument of a tool that is never offered, so the rules for arguments hold."""
 
     def __init__(self, kind: Any, results: Results | None) -> None:
+        if isinstance(kind, Mapping | str | int):
+            raise UsageError(f"output takes a type, such as a dataclass or list[str], not {kind!r:.80}.")
         self._tool = (
             _cached_checker(kind) if isinstance(kind, type) and isinstance(kind, Hashable) else _checker(kind)
         )

@@ -13,7 +13,7 @@ from byref.events import ApprovalNeeded, CallStarted, Event, current_call
 from byref.loop.approval import Held
 from byref.loop.hooks import Call, Stop, around, call_back
 from byref.loop.job import Job, unknown_tool
-from byref.loop.ledger import CANCELLED, INTERRUPTED, Ledger, log
+from byref.loop.ledger import INTERRUPTED, Ledger, log
 from byref.loop.scope import SourceFailed
 from byref.loop.setup import Setup
 from byref.messages import ToolCall
@@ -21,6 +21,7 @@ from byref.refs.marking import may_hold_references
 from byref.refs.results import Results
 from byref.tools import read_result
 from byref.tools.arguments import Resolved
+from byref.tools.rendering import collect
 from byref.tools.tool import Tool
 
 AFTER_ERROR = "Not run: the turn ended with an error first."
@@ -45,7 +46,7 @@ class Round(Ledger):
         self._may_start_early &= job.read_only and not (job.tool and job.tool.approve)
         if self._may_start_early:
             self._accepted = self._accepted or asyncio.Event()
-            self._spawn(job, ())
+            self._spawn(job, None)
 
     def accept(self, calls: Sequence[ToolCall] = (), *, named: bool = True) -> None:
         super().accept(calls, named=named)
@@ -61,23 +62,25 @@ class Round(Ledger):
         """Run every call that can run. False if some wait for approval."""
         self._first_held = math.inf
         running: list[Job] = []  # since the last call that ran alone
-        effects: list[Job] = []  # those of them that a read-only call has to wait for
+        effects: list[asyncio.Future[Any]] = []  # what a read-only call has to wait for
         try:
             for job in self.jobs:
                 if job.task is None and not job.done:
                     if self.setup.runs_alone(job.tool):
                         await _finish(running)
                         running, effects = [], []
-                        await self._advance(job, ())  # no task of its own: this is the common case
+                        await self._advance(job, None)  # no task of its own: this is the common case
                         continue
-                    self._spawn(job, tuple(effects) if job.read_only else ())
+                    if job.read_only and len(effects) > 1:  # as one, or each would wait for all anew
+                        effects = [asyncio.gather(*effects, return_exceptions=True)]
+                    self._spawn(job, effects[0] if job.read_only and effects else None)
                 running.append(job)
-                if not job.read_only:
-                    effects.append(job)
+                if job.task is not None and not job.read_only:
+                    effects.append(job.task)
             await _finish(running)
         except BaseException:
             await bridge.cancel_and_wait(self.tasks())
-            self.abandon(CANCELLED)
+            self.cancel()
             raise
         finally:
             self._slots = self._saving = None  # a paused round may go on under another event loop
@@ -87,15 +90,15 @@ class Round(Ledger):
             raise self._error
         return all(job.done for job in self.jobs)
 
-    def _spawn(self, job: Job, after: Sequence[Job]) -> None:
+    def _spawn(self, job: Job, after: asyncio.Future[Any] | None) -> None:
         self._slots = self._slots or asyncio.Semaphore(self.setup.max_concurrency)
         job.task = asyncio.create_task(self._advance(job, after))
 
-    async def _advance(self, job: Job, after: Sequence[Job]) -> None:
+    async def _advance(self, job: Job, after: asyncio.Future[Any] | None) -> None:
         """Take a call as far as it can go: to its result, or to a wait for approval."""
         try:
-            if after:
-                await _finish(after)
+            if after is not None:
+                await asyncio.wait([after])
             arguments = await self._arguments(job)
             if arguments is None or job.position > self._first_held:
                 return
@@ -152,7 +155,8 @@ class Round(Ledger):
         if not callable(tool.approve):
             return True
         try:
-            return bool(await call_back(tool.approve, self.setup.place, held.arguments()))
+            arguments = tool.signature.defaults | held.arguments()  # a default can need approval too
+            return bool(await call_back(tool.approve, self.setup.place, arguments))
         except Abort:
             raise
         except Exception:
@@ -180,14 +184,16 @@ class Round(Ledger):
         resolved = await Resolved.of(tool, marked, references, scope.value_of, leave_remote=passes_on)
         if only_reads:
             return resolved.validate()
-        if resolved.iterators:
-            if self._accepted is not None and self._unconfirmed is not None:
-                await self._accepted.wait()  # using one up cannot be undone
-            if job.position > self._first_held:
-                return None
-            scope.use_up(resolved)
         job.unwritten = resolved.unwritten()
-        return resolved.validate()
+        if not resolved.iterators:
+            return resolved.validate()
+        if self._accepted is not None and self._unconfirmed is not None:
+            await self._accepted.wait()  # using one up cannot be undone
+        if job.position > self._first_held:
+            return None
+        scope.use_up(resolved)
+        # Reading it runs the user's code, which may block, or need the caller's thread as a cursor does.
+        return await self.setup.place(resolved.validate)  # type: ignore[no-any-return]
 
     async def _execute(self, job: Job, arguments: Arguments) -> None:
         tool, setup = job.tool, self.setup
@@ -236,6 +242,8 @@ class Round(Ledger):
         executor = self.setup.executor_for(tool)
         try:
             if executor is None:
+                if tool.yields and self.results is None:  # nothing else could ever run its body
+                    bound = partial(collect, bound)
                 return await tool.execute(bound, self.setup.place_for(tool))
             return await bridge.within(tool.timeout, executor.run(tool, bound, self._inline_limit(job)))
         except bridge.TimedOut:  # here, since a hook may catch it while the tool is still running

@@ -77,11 +77,11 @@ class Scope:
 
     def use_up(self, resolved: Resolved) -> None:
         taken: dict[int, Any] = {}
-        for reference in resolved.iterators:
-            iterator = resolved.parts[str(reference)]
+        for reference, iterator in resolved.iterators:
             if id(iterator) in taken or id(iterator) in self._results.used_iterators:
+                verb = "is" if iterator is resolved.parts[str(reference)] else "holds"
                 raise CallError(
-                    f"{reference} is an iterator, which can be used only once. Call its tool again."
+                    f"{reference} {verb} an iterator, which can be used only once. Call its tool again."
                 )
             taken[id(iterator)] = iterator
         self._results.used_iterators |= taken

@@ -14,7 +14,7 @@ from byref.loop.job import Job
 from byref.loop.ledger import INTERRUPTED
 from byref.loop.setup import Setup
 from byref.loop.storage import NotStorable, restore, store
-from byref.messages import EXTRA, Content, Message, ToolCall, Usage
+from byref.messages import EXTRA, Content, Message, ToolCall, Usage, to_messages
 from byref.refs.results import NOT_STORED
 from byref.refs.sizes import estimate
 
@@ -172,9 +172,10 @@ def load(state: State, conversation: Conversation, setup: Setup) -> None:
 
 def _load_round(stored: _Round, conversation: Conversation, setup: Setup) -> None:
     try:
+        to_messages([stored.message, *({"role": "user", "content": call.content} for call in stored.calls)])
         calls = list(zip(map(ToolCall.from_dict, stored.message["tool_calls"]), stored.calls, strict=True))
     except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise UsageError(f"The state is damaged: its round does not match its calls ({error!r}).") from None
+        raise UsageError(f"The state is damaged: its round cannot be read ({error!r}).") from None
     round_ = conversation.round = conversation.new_round(setup)
     conversation.asked = stored.message
     round_.accept()

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextvars import copy_context
 
 from byref import bridge
 from byref.errors import UsageError
@@ -33,6 +34,9 @@ class Steps:
         self._emit = emit
         self._outlet = outlet
         self._round = conversation.new_round(setup)
+        self._context = (
+            copy_context()
+        )  # for early starts, which outlive a hook and the thread that it waits on
         self._dropped: list[asyncio.Task[None]] = []
         self._may_start_early = False
         self._seen = False
@@ -112,7 +116,7 @@ class Steps:
                 events.append(TextDelta(chunk.delta))
             if chunk.tool_calls and self._may_start_early:
                 for call in chunk.tool_calls:
-                    self._round.offer(call)
+                    self._context.run(self._round.offer, call)
         if events and self._outlet is not None:
             self._seen = True
             self._outlet.send(events)

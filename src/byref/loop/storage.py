@@ -141,8 +141,6 @@ def _as_builtin(value: Any) -> Any:
         return value.value
     if is_a(value, "pydantic.root_model", "RootModel"):
         return value.root
-    if is_a(value, "pydantic.networks", "AnyUrl") or is_a(value, "pydantic.networks", "HttpUrl"):
-        return str(value)
     if (fields := public_fields(value)) is not None:
         declared = getattr(type(value), "__pydantic_fields__", fields)
         if dataclasses.is_dataclass(value):

@@ -12,7 +12,6 @@ from byref.loop.compaction import Gauge
 from byref.loop.conversation import Conversation, ignore
 from byref.loop.hooks import Deny, Stop
 from byref.loop.job import Job
-from byref.loop.ledger import CANCELLED
 from byref.loop.output import Output
 from byref.loop.round import Round
 from byref.loop.setup import Setup
@@ -87,11 +86,11 @@ class Turn:
                 self._say(message)
             reply = reply or await self._loop()
         except Stop as stop:
+            self._leave_round()
             reply = _stopped(stop)
         except BaseException as error:
             if conversation.round is not None:
-                conversation.round.abandon(CANCELLED)
-                self._commit()
+                self._leave_round()
             elif self._unanswered and not isinstance(error, asyncio.CancelledError):
                 conversation.withdraw(len(self._unanswered))  # else sending it again would say it twice
             raise
@@ -105,6 +104,12 @@ class Turn:
         reply = reply.replace(usage=usage)
         self._emit(TurnFinished(reply))
         return reply
+
+    def _leave_round(self) -> None:
+        if (round_ := self._conversation.round) is not None:
+            round_.cancel()
+            if all(job.done for job in round_.jobs):
+                self._commit()
 
     def _say(self, message: Message) -> None:
         self._conversation.extend([message])
@@ -178,7 +183,7 @@ class Turn:
         if not await round_.run():
             asked = self._conversation.asked or {}
             calls = [ToolCall.from_dict(call) for call in asked["tool_calls"]]
-            return Reply(text=text_of(asked["content"]), tool_calls=calls, finish_reason="paused")
+            return Reply(text=text_of(asked.get("content")), tool_calls=calls, finish_reason="paused")
         self._commit()
         return None if round_.stop is None else _stopped(round_.stop)
 

@@ -69,10 +69,11 @@ class Marker:
 
     def _locate(self, target: str) -> tuple[str, str] | None:
         for name, path in splits(target.strip()):
-            if name in self._in_reply:
-                return self._in_reply[name], path
-            if self._results.knows(name):
-                return self._results.names.get(name, name), path
+            if name in self._in_reply or self._results.knows(name):
+                # Some models make up their own ids, and one that reads as a name must not take its place.
+                if name in self._results or self._results.number_of(name) is not None:
+                    return name, path
+                return self._in_reply.get(name) or self._results.names.get(name, name), path
         return None
 
     def _is_meant(self, target: str) -> bool:

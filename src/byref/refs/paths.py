@@ -85,6 +85,10 @@ def _by_position(value: Any, step: int | slice, where: str) -> Any:
     if isinstance(value, str) and isinstance(step, slice):
         value = _parsed(value) if isinstance(_parsed(value), list) else value
     try:
+        if is_a(value, "pandas", "DataFrame") and isinstance(step, int):
+            return (
+                value.iloc[[step]].astype(object).iloc[0]
+            )  # else a float column turns the integers to floats
         if is_a(value, "pandas", "DataFrame") or is_a(value, "pandas", "Series"):
             return value.iloc[step]
         if is_a(value, "polars", "DataFrame"):

@@ -107,9 +107,14 @@ class Results(MutableMapping[str, Any]):
         self.missing.pop(name, None)
 
     def trim(self, spare: int) -> None:
-        """Drop the least recently used results until the rest fit, but never the newest `spare`."""
-        while self.max_bytes is not None and self._total > self.max_bytes and len(self._sizes) > spare:
-            del self[next(iter(self._sizes))]
+        """Drop the least recently used results until the rest fit. Those of the last `spare` calls stay."""
+        if self.max_bytes is None or self._total <= self.max_bytes:
+            return
+        spared = set(islice(reversed(self.call_ids), spare))
+        for name in [name for name in self._sizes if name not in spared]:
+            del self[name]
+            if self._total <= self.max_bytes:
+                break
 
     def knows(self, name: str) -> bool:
         return name in self._values or name in self.names or name in self.missing

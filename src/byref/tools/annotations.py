@@ -1,8 +1,10 @@
 """Turns a function's annotations into a pydantic validator and the schema that a model sees."""
 
+import io
 import operator
 import types
 import typing
+from collections.abc import Collection, Iterable
 from functools import reduce
 from typing import Any
 
@@ -43,29 +45,36 @@ class _ForModels(GenerateJsonSchema):
         return self.is_instance_schema({"cls": typing.get_origin(typing.Callable)})
 
 
-def compile_fields(
-    fields: dict[str, Any], *, open_ended: bool
-) -> tuple[TypeAdapter[Any], Schema, list[type]]:
-    """A validator for a dict with these fields, its schema, and the classes that need references."""
+def compile_fields(fields: dict[str, Any], rest: Any = None) -> tuple[TypeAdapter[Any], Schema, list[type]]:
+    """A validator for a dict with these fields, its schema, and the classes that need references.
+
+    `rest` is the type under any other key. With None there may be no other key.
+    """
     converted: dict[Any, Any] = {}
     fields = {name: _portable(annotation, converted) for name, annotation in fields.items()}
-    arguments = _TypedDict("Arguments", fields)
+    typed_rest = {} if rest in (None, Any) else {"extra_items": _portable(rest, converted)}
+    arguments = _TypedDict("Arguments", fields, **typed_rest)
     arguments.__pydantic_config__ = ConfigDict(
-        arbitrary_types_allowed=True, extra="allow" if open_ended else "forbid"
+        arbitrary_types_allowed=True, extra="forbid" if rest is None else "allow"
     )
     adapter = TypeAdapter(arguments)
     generator = _ForModels()
     schema = generator.generate(adapter.core_schema)
     for named in (schema, *schema.get("$defs", {}).values()):
         named.pop("title", None)
-    if not open_ended:
+    if rest is None:
         del schema["additionalProperties"]
     return adapter, {"type": "object"} | schema, generator.classes
 
 
 def _portable(annotation: Any, converted: dict[Any, Any]) -> Any:
-    """Before Python 3.12 pydantic refuses `typing.TypedDict`, so rebuild those with `typing_extensions`."""
-    if typing.is_typeddict(annotation):
+    """The annotation, with a stand-in for each part that pydantic refuses or gets wrong."""
+    origin = typing.get_origin(annotation) or annotation
+    if origin in (typing.IO, typing.TextIO, typing.BinaryIO):  # no file is an instance of these
+        return io.IOBase
+    if origin in (Iterable, Collection):  # else checked only as the tool reads it, and "ab" is two items
+        return types.GenericAlias(list, _portable((*typing.get_args(annotation), Any)[0], converted))
+    if typing.is_typeddict(annotation):  # refused before Python 3.12, unless it is from `typing_extensions`
         if annotation not in converted:
             hints = typing.get_type_hints(annotation, include_extras=True)
             twin = converted[annotation] = _TypedDict(annotation.__name__, {})

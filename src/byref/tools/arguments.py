@@ -24,7 +24,7 @@ _PARAMETER_OR_ITEM = re.compile(r"(\w+)(?:\[(\d+)\])?")
 
 
 class Resolved:
-    """A call's arguments with the parts that its references select, before any is copied or used up."""
+    """A call's arguments with the parts that its references select, before any is checked or used up."""
 
     def __init__(
         self, tool: Tool, marked: dict[str, Any], references: list[Reference], parts: dict[str, Any]
@@ -33,7 +33,10 @@ class Resolved:
         self._marked = marked
         self._references = references
         self.parts = parts
-        self.iterators = [ref for ref in references if isinstance(parts[str(ref)], Iterator | AsyncIterator)]
+        self.iterators: list[tuple[Reference, Any]] = []  # also those deep inside a part
+        self._to_drain: list[tuple[Reference, Iterator[Any], list[Any]]] = []
+        self._slot = Slot.of(tool.parameters)
+        self._given = self._fill(marked, self._slot, self._own_copy)
 
     @classmethod
     async def of(
@@ -66,22 +69,28 @@ class Resolved:
     def validate(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The arguments as they were given to validation, and as they came out."""
         tool = self._tool
-        slot = Slot.of(tool.parameters)
         try:
-            given = self._fill(self._marked, slot, own_copy)
-            return given, tool.validate(given)
+            for reference, items, target in self._to_drain:
+                target += _bounded(items, reference)
+            return self._given, tool.validate(self._given)
         except BadArguments as refusal:
             if self.iterators:
                 raise
             try:  # a dataclass for a dict parameter, say: its JSON form may fit where it does not
-                given = self._fill(self._marked, slot, to_plain)
+                given = self._fill(self._marked, self._slot, lambda value, _: to_plain(value))
                 return given, tool.validate(given)
             except (BadArguments, NoJsonForm):
                 raise refusal from None
 
-    def _fill(self, value: Any, slot: Slot, duplicate: Callable[[Any], Any]) -> Any:
+    def _own_copy(self, value: Any, reference: Reference) -> Any:
+        shared: list[Any] = []
+        twin = own_copy(value, shared)
+        self.iterators += [(reference, part) for part in shared if isinstance(part, Iterator | AsyncIterator)]
+        return twin
+
+    def _fill(self, value: Any, slot: Slot, duplicate: Callable[[Any, Reference], Any]) -> Any:
         if isinstance(value, Reference):
-            return _fitted(self.parts[str(value)], value, slot, duplicate)
+            return self._fitted(self.parts[str(value)], value, slot, duplicate)
         if isinstance(value, Template):
             texts = {str(p): _text(self.parts[str(p)], p) for p in value.parts if isinstance(p, Reference)}
             parts = [part if isinstance(part, str) else texts[str(part)] for part in value.parts]
@@ -93,6 +102,22 @@ class Resolved:
         if isinstance(value, list):
             return [self._fill(item, slot.child(n), duplicate) for n, item in enumerate(value)]
         return value
+
+    def _fitted(
+        self, value: Any, reference: Reference, slot: Slot, duplicate: Callable[[Any, Reference], Any]
+    ) -> Any:
+        if slot.takes_reference_only:
+            if isinstance(value, Iterator | AsyncIterator):
+                self.iterators.append((reference, value))
+            return value
+        if isinstance(value, Iterator) and slot.names("array"):
+            self.iterators.append((reference, value))
+            self._to_drain.append((reference, value, []))
+            return self._to_drain[-1][2]
+        try:
+            return duplicate(_converted(value, reference, slot), reference)
+        except RecursionError:
+            raise CallError(f"{reference} contains itself or nests too deeply to be copied.") from None
 
 
 def _is_handed_on(reference: Reference, tool: Tool) -> bool:
@@ -113,30 +138,28 @@ def _text(value: Any, reference: Reference) -> str:
         ) from None
 
 
-def _fitted(value: Any, reference: Reference, slot: Slot, duplicate: Callable[[Any], Any]) -> Any:
-    if slot.takes_reference_only:
-        return value
+def _converted(value: Any, reference: Reference, slot: Slot) -> Any:
+    """The value as the kind of JSON that its place takes, where validation would not see to that."""
     if is_a(value, "numpy", "number") or is_a(value, "numpy", "bool_"):
         value = value.item()
     if slot.takes_plain_text and not isinstance(value, str) and not _fits_besides_text(value, slot):
         return _text(value, reference)
     if slot.names("array"):
-        if isinstance(value, Iterator):
-            return _bounded(value, reference)
-        if is_a(value, "numpy", "ndarray") or is_a(value, "pandas", "Series"):
-            value = value.tolist()
-        elif is_a(value, "polars", "Series"):
-            value = value.to_list()
-        elif is_a(value, "pandas", "DataFrame") or is_a(value, "polars", "DataFrame"):
+        if is_a(value, "numpy", "ndarray"):  # with nanoseconds, `tolist` would turn times into integers
+            return (value.astype(f"{value.dtype.kind}8[us]") if "[ns]" in value.dtype.str else value).tolist()
+        if is_a(value, "pandas", "Series") or is_a(value, "polars", "Series"):
+            return value.to_list()
+        if is_a(value, "pydantic.main", "BaseModel") and not slot.names("object"):
+            return simplify(value)  # validation would take its (name, value) pairs for the items
+        if is_a(value, "pandas", "DataFrame") or is_a(value, "polars", "DataFrame"):
             # Validation would iterate over it, and pass the tool its columns as if they were the items.
             raise CallError(
                 f"{reference.argument} takes a list, and {reference} is a table. Select a column, "
                 f"{reference_to(f'{reference}.COLUMN')}, or the rows, {reference_to(f'{reference}[*]')}."
             )
-    try:
-        return duplicate(value)
-    except RecursionError:
-        raise CallError(f"{reference} contains itself or nests too deeply to be copied.") from None
+    if slot.names("object") and is_a(value, "pandas", "Series") and value.index.is_unique:
+        return value.to_dict()
+    return value
 
 
 def _fits_besides_text(value: Any, slot: Slot) -> bool:
@@ -158,21 +181,21 @@ def _bounded(items: Iterator[Any], reference: Reference) -> Iterator[Any]:
         yield item
 
 
-def own_copy(value: Any) -> Any:
-    """A deep copy of all that is data. Objects with no JSON form are shared, as anywhere in Python."""
+def own_copy(value: Any, shared: list[Any] | None = None) -> Any:
+    """A deep copy of all that is data. Objects with no JSON form are not copied, and go into `shared`."""
     kind = type(value)
     if kind is str or kind in SCALARS:
         return value
     if kind is list:
-        return [item if type(item) in SCALARS else own_copy(item) for item in value]
+        return [item if type(item) in SCALARS else own_copy(item, shared) for item in value]
     if kind is dict:
-        return {key: own_copy(item) for key, item in value.items()}
+        return {key: own_copy(item, shared) for key, item in value.items()}
     if kind is tuple:
-        return tuple(map(own_copy, value))
+        return tuple(own_copy(item, shared) for item in value)
     if (fields := public_fields(value)) is not None and not isinstance(value, tuple):
         twin = copy.copy(value)
         for name, field in fields.items():
-            if (own := own_copy(field)) is not field:
+            if (own := own_copy(field, shared)) is not field:
                 if name in (getattr(twin, "__pydantic_extra__", None) or ()):
                     twin.__pydantic_extra__[name] = own
                 else:
@@ -183,4 +206,6 @@ def own_copy(value: Any) -> Any:
             simplify(value[:0] if kind is range else value)
         return copy.deepcopy(value)
     except (NoJsonForm, TypeError):
+        if shared is not None:
+            shared.append(value)
         return value

@@ -7,16 +7,19 @@ import types
 import typing
 from collections.abc import Callable
 from inspect import Parameter
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, NotRequired, Required
 
 import msgspec
+import typing_extensions
 from pydantic import ValidationError
 
 from byref.errors import UsageError
 from byref.jsonform import SCALARS, NoJsonForm, is_a, to_plain
 from byref.tools.annotations import compile_fields
-from byref.tools.signature import BadArguments, CallContext
+from byref.tools.signature import BadArguments, CallContext, layers
 from byref.tools.slots import Schema
+
+_NO_DEFAULT = object()  # of a keyword that may be left out
 
 
 class FunctionSignature:
@@ -26,12 +29,13 @@ class FunctionSignature:
         self.description, notes = _read_docstring(function)
         self._contexts: list[str] = []
         self._positional: dict[str, Any] = {}  # positional-only parameters, with their defaults
+        self.defaults: dict[str, Any] = {}
         fields: dict[str, Any] = {}
         extras: dict[str, Schema] = {}
-        open_ended = False
+        rest = None  # the type of the keywords that have no parameter of their own
         for parameter in _parameters(name, function):
             if parameter.kind is Parameter.VAR_KEYWORD:
-                open_ended = True
+                rest = parameter.annotation
                 continue
             if parameter.kind is Parameter.POSITIONAL_ONLY:
                 self._positional[parameter.name] = parameter.default
@@ -39,19 +43,21 @@ class FunctionSignature:
                 self._contexts.append(parameter.name)
             else:
                 fields[parameter.name], extras[parameter.name] = _field(parameter, notes.get(parameter.name))
+                if parameter.default is not Parameter.empty and parameter.default is not _NO_DEFAULT:
+                    self.defaults[parameter.name] = parameter.default
         self.portable = not self._contexts
-        self._compile(name, fields, open_ended)
+        self._compile(name, fields, rest)
         for parameter_name, schema in self.parameters["properties"].items():
             extra = extras.get(parameter_name, {})
             if parameter_name in self.reference_only and "pattern" in schema and "description" in extra:
                 schema["description"] = f"{extra['description'].rstrip('.')}. {schema['description']}"
             schema.update(extra | schema)  # a Field of the user's wins
 
-    def _compile(self, name: str, fields: dict[str, Any], open_ended: bool) -> None:
+    def _compile(self, name: str, fields: dict[str, Any], rest: Any) -> None:
         try:
-            adapter, self.parameters, classes = compile_fields(fields, open_ended=open_ended)
+            adapter, self.parameters, classes = compile_fields(fields, rest)
         except Exception:
-            for parameter, field in fields.items():
+            for parameter, field in (fields | {"**kwargs": rest}).items():
                 _classes_of(name, parameter, field)  # raises for the one at fault
             raise
         self._validator = adapter.validator
@@ -102,9 +108,10 @@ class FunctionSignature:
 
 def _classes_of(tool_name: str, parameter: str, field: Any) -> tuple[type, ...]:
     try:
-        return tuple(compile_fields({parameter: field}, open_ended=False)[2])
+        return tuple(compile_fields({parameter: field})[2])
     except Exception as error:
-        cause = str(error).strip().splitlines()[0]
+        # pydantic says first where it was, then the cause, then where to read on.
+        cause = str(error).strip().split("\n\n")[0].splitlines()[-1].strip()
         raise UsageError(
             f"Parameter {parameter!r} of tool {tool_name} has a type that cannot be checked: {cause}"
         ) from error
@@ -112,9 +119,7 @@ def _classes_of(tool_name: str, parameter: str, field: Any) -> tuple[type, ...]:
 
 def _source_of(function: Any) -> Any:
     """The function or class that was written for a callable, and so has its docstring and its globals."""
-    while isinstance(function, functools.partial):
-        function = function.func
-    function = inspect.unwrap(function)
+    function = layers(function)[-1]
     if inspect.isroutine(function) or inspect.isclass(function):
         return function
     return type(function).__call__
@@ -122,18 +127,18 @@ def _source_of(function: Any) -> Any:
 
 def _parameters(tool_name: str, function: Callable[..., Any]) -> list[Parameter]:
     """The parameters that a call fills, with their annotations evaluated."""
+    # What a partial has fixed, such as a key or a user, is not the model's to see or to change.
+    partials = [layer for layer in layers(function) if isinstance(layer, functools.partial)]
+    fixed = {name for partial in partials for name in partial.keywords}
+    if isinstance(function, functools.partial):  # `update_wrapper` hides from `signature` what is fixed
+        function = functools.partial(function.func, *function.args, **function.keywords)
     try:
         parameters = inspect.signature(function).parameters
     except (TypeError, ValueError):
         raise UsageError(f"Tool {tool_name} has no signature to read. Wrap it in a function.") from None
-    # What a partial has fixed, such as a key or a user, is not the model's to see or to change.
-    fixed = function.keywords if isinstance(function, functools.partial) else {}
     source = _source_of(function)
-    scope = getattr(source, "__globals__", None) or getattr(
-        sys.modules.get(source.__module__), "__dict__", {}
-    )
-    if fixed and any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values()):
-        parameters = {n: p for n, p in parameters.items() if p.kind is not Parameter.VAR_KEYWORD}  # type: ignore[assignment]
+    module = sys.modules.get(getattr(source, "__module__", ""))
+    scope = getattr(source, "__globals__", None) or getattr(module, "__dict__", {})
     local_names = _locals_around(source)
     found = []
     for name, parameter in parameters.items():
@@ -142,12 +147,27 @@ def _parameters(tool_name: str, function: Callable[..., Any]) -> list[Parameter]
         if name in fixed:
             continue
         try:
-            found.append(parameter.replace(annotation=_evaluated(parameter.annotation, scope, local_names)))
+            found += _unpacked(parameter, _evaluated(parameter.annotation, scope, local_names))
         except Exception as error:
             raise UsageError(
                 f"The annotation of parameter {name!r} of tool {tool_name} cannot be evaluated: {error}. "
                 "Import or define the type at the top level of the module."
             ) from None
+    return [p for p in found if not (p.name in fixed or (fixed and p.kind is Parameter.VAR_KEYWORD))]
+
+
+def _unpacked(parameter: Parameter, annotation: Any) -> list[Parameter]:
+    """The parameter with its annotation, or for `**options: Unpack[SomeTypedDict]` one for each key."""
+    if typing.get_origin(annotation) not in (typing.Unpack, typing_extensions.Unpack):
+        return [parameter.replace(annotation=annotation)]
+    (options,) = typing.get_args(annotation)
+    found = []
+    for name, hint in typing.get_type_hints(options, include_extras=True).items():
+        marker = typing.get_origin(hint)
+        required = marker is Required or (marker is not NotRequired and name in options.__required_keys__)
+        hint = typing.get_args(hint)[0] if marker in (Required, NotRequired) else hint
+        default = Parameter.empty if required else _NO_DEFAULT
+        found.append(Parameter(name, Parameter.KEYWORD_ONLY, annotation=hint, default=default))
     return found
 
 
@@ -167,10 +187,14 @@ def _evaluated(annotation: Any, scope: dict[str, Any], local_names: dict[str, An
     return typing.get_type_hints(holder, scope, local_names, include_extras=True)["it"]
 
 
-def _is_context(annotation: Any) -> bool:
-    if annotation is CallContext or typing.get_origin(annotation) is CallContext:
+def _is_context(annotation: Any, aliases: tuple[Any, ...] = ()) -> bool:
+    origin = typing.get_origin(annotation) or annotation
+    if isinstance(origin, type) and CallContext in origin.__mro__:
         return True
-    return any(_is_context(part) for part in typing.get_args(annotation))  # CallContext[T] | None
+    parts = typing.get_args(annotation)  # CallContext[T] | None
+    if type(origin).__name__ == "TypeAliasType" and origin not in aliases:  # type Context = CallContext[T]
+        parts, aliases = (*parts, origin.__value__), (*aliases, origin)
+    return any(_is_context(part, aliases) for part in parts)
 
 
 def _field(parameter: Parameter, note: str | None) -> tuple[Any, Schema]:
@@ -181,7 +205,9 @@ def _field(parameter: Parameter, note: str | None) -> tuple[Any, Schema]:
         annotation = annotation.__origin__
     if default is None:
         annotation = typing.Optional[annotation]  # noqa: UP045 - `|` is not defined for every annotation
-    note = next((text for text in metadata if isinstance(text, str)), note)
+    optional = typing.get_args(annotation) if typing.get_origin(annotation) is typing.Union else ()
+    inner = [item for part in optional for item in getattr(part, "__metadata__", ())]  # Annotated[...] | None
+    note = next((text for text in metadata + inner if isinstance(text, str)), note)
     extras = {"description": note} if note else {}
     if is_a(default, "pydantic.fields", "FieldInfo"):
         metadata.append(default)

@@ -42,6 +42,8 @@ class SchemaSignature:
             place = "/".join(map(str, getattr(error, "instance_path", ())))
             cause = f"{getattr(error, 'message', error)}{f' (at {place})' if place else ''}"
             raise UsageError(f"The parameters of tool {name} are no usable JSON Schema: {cause}") from None
+        declared = self.parameters["properties"].items()
+        self.defaults = {key: s["default"] for key, s in declared if isinstance(s, dict) and "default" in s}
 
     def validate(self, arguments: dict[str, Any], *, from_json: bool) -> dict[str, Any]:
         if not from_json:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from types import MethodType
 from typing import Any, Generic, Protocol, TypeVar
 
 from byref.errors import CallError
@@ -10,6 +12,7 @@ from byref.tools.slots import Schema
 
 Deps = TypeVar("Deps")
 FAULTS_SHOWN = 20
+_MAX_LAYERS = 50  # a proxy object answers every attribute with another
 
 
 @dataclass(frozen=True)
@@ -41,11 +44,26 @@ class BadArguments(CallError):
         return "\n".join(["Invalid arguments:", *lines])
 
 
+def layers(function: Any) -> list[Any]:
+    """A callable, then what it wraps, and so on through partials, bound methods and decorators."""
+    found = [function]
+    while len(found) < _MAX_LAYERS:
+        if isinstance(function, partial):
+            function = function.func
+        elif isinstance(function, MethodType):
+            function = function.__func__
+        elif (function := getattr(function, "__wrapped__", None)) is None:
+            break
+        found.append(function)
+    return found
+
+
 class Signature(Protocol):
     description: str
     parameters: Schema
     reference_only: dict[str, tuple[type, ...]]  # the classes that a parameter takes by reference alone
     only_checked: set[str]  # those of them that no validator of the user's looks into
+    defaults: dict[str, Any]  # what a call gets for the parameters that it leaves out
     portable: bool  # a call needs nothing but its arguments, so it can run in another process
 
     def validate(self, arguments: dict[str, Any], *, from_json: bool) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from byref import bridge
 from byref.errors import UsageError
 from byref.messages import ToolCall
 from byref.tools.from_schema import SchemaSignature
-from byref.tools.signature import Signature
+from byref.tools.signature import Signature, layers
 from byref.tools.slots import Schema, Slot, without_filler_nulls
 
 P = ParamSpec("P", default=...)
@@ -53,6 +53,10 @@ class Tool(Generic[P, R]):
         self.signature = signature
         self.description = signature.description
         self.is_async = bridge.is_async(function)
+        self.yields = any(
+            inspect.isgeneratorfunction(layer) or inspect.isasyncgenfunction(layer)
+            for layer in layers(function)
+        )
         self._set(options)
 
     def _set(self, options: Options) -> None:
@@ -65,6 +69,9 @@ class Tool(Generic[P, R]):
                 f"{self.name!r} cannot name a tool. Give it up to 128 letters, digits, _ or -: "
                 'tool(function, name="...").'
             )
+        for option in ("strict", "read_only", "concurrent"):
+            if isinstance(getattr(self, option), str):  # "false" from a config file would be true
+                raise UsageError(f"The option {option} of tool {self.name} must be True or False.")
         for option in ("timeout", "inline_limit"):
             value = getattr(self, option)
             if value is not None and not (isinstance(value, int | float) and value > 0):
@@ -170,11 +177,12 @@ class FunctionTool(Tool[..., Any]):
 class _MethodTool:
     """What `@tool` makes of a function in a class body: each instance gets a tool of its bound method."""
 
-    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+    def __init__(self, function: Any, options: Options) -> None:
         self._function, self._options = function, options
 
     def __get__(self, instance: Any, owner: type) -> Any:
-        return self._function if instance is None else tool(self._function.__get__(instance), **self._options)
+        method = self._function.__get__(instance, owner)
+        return tool(method, **self._options) if inspect.ismethod(method) else method
 
 
 # Signatures are slow to make, so they are kept for as long as their functions live.
@@ -194,9 +202,10 @@ def _signature(name: str, function: Callable[..., Any]) -> Signature:
 
 
 def _is_unbound_method(function: Any) -> bool:
-    if not inspect.isfunction(function) or function.__qualname__.split(".")[-2:-1] in ([], ["<locals>"]):
+    if inspect.ismethod(function) or not inspect.isfunction(source := inspect.unwrap(function)):
         return False
-    return next(iter(inspect.signature(function).parameters), None) == "self"
+    in_class = source.__qualname__.split(".")[-2:-1] not in ([], ["<locals>"])
+    return in_class and next(iter(inspect.signature(function).parameters), None) == "self"
 
 
 @overload
@@ -211,15 +220,19 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
         return functools.partial(tool, **(options | {"name": function} if function else options))
     if isinstance(function, Tool):
         return function.with_options(**options)
+    if isinstance(function, classmethod):
+        return _MethodTool(function, options)
     if not callable(function):
         raise UsageError(
             f"{function!r:.80} cannot be a tool. Give a function, a Tool or a tool's definition."
         )
+    if inner := next((layer for layer in layers(function) if isinstance(layer, Tool)), None):
+        raise UsageError(  # the wrapper would not have its options, such as `approve`
+            f"Tool {inner.name} is inside a decorator or a partial. Wrap its function, and apply tool last."
+        )
     if _is_unbound_method(function):
         return _MethodTool(function, options)
-    source = function
-    while isinstance(source, functools.partial):
-        source = source.func
+    source = next(layer for layer in layers(function) if not isinstance(layer, functools.partial))
     name = options.get("name") or getattr(source, "__name__", type(source).__name__)
     made = Tool(function, _signature(name, function), options | {"name": name})
     for attribute in ("__name__", "__qualname__", "__doc__", "__module__"):
@@ -239,10 +252,12 @@ def as_tool(item: Any) -> Tool:
         return item
     if isinstance(item, Mapping):
         spec = item.get("function", item)
+        if not isinstance(spec, Mapping) or "name" not in spec:
+            raise UsageError(f"A tool's definition needs a name and parameters: {item!r:.80}")
         schema = next(
             (spec[key] for key in ("parameters", "input_schema", "inputSchema") if key in spec), None
         )
-        return FunctionTool(spec.get("name"), spec.get("description"), schema, bool(spec.get("strict")))
+        return FunctionTool(spec["name"], spec.get("description"), schema, bool(spec.get("strict")))
     # The function holds its own tool, so that a new chat costs a lookup and the two are freed together.
     known: _Kept | None = item.__dict__.get("_byref_tool") if inspect.isfunction(item) else None
     if known and known[0].function is item:  # `functools.wraps` copies it to wrappers
@@ -257,7 +272,7 @@ def as_tool(item: Any) -> Tool:
 
 def as_tools(items: Iterable[Any] | None) -> tuple[Tool, ...]:
     """Tools with distinct names. A list inside the list, such as a server's tools, is spliced in."""
-    if callable(items) or isinstance(items, str | Mapping):
+    if callable(items) or isinstance(items, str | Mapping) or not isinstance(items, Iterable | None):
         raise UsageError("tools takes a list: tools=[my_tool].")
     tools: dict[str, Tool] = {}
     for item in items or ():
