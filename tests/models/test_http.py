@@ -181,7 +181,11 @@ def test_the_wait_that_a_provider_asks_for(server):
         failure(429, headers={"retry-after": "soon"}),
         failure(429, headers={"retry-after": formatdate(time.time() + 1000, usegmt=True)}),
     ]
-    waits = [pytest.raises(RateLimitError, server.model(), "Hi").value.retry_after for _ in range(5)]
+    waits = []
+    while server.turns:
+        with pytest.raises(RateLimitError) as caught:
+            server.model()("Hi")
+        waits.append(caught.value.retry_after)
     assert waits == [7.5, 7.5, 7.5, None, pytest.approx(1000, abs=100)]
 
     server.turns += [failure(429, headers={"retry-after": "0.7"}), "Hello"]
@@ -193,11 +197,19 @@ def test_the_wait_that_a_provider_asks_for(server):
 def test_the_proxy_of_the_environment(server, monkeypatch):
     server.turns.append("Direct")
     with ModelServer(["By proxy"]) as proxy:
-        monkeypatch.setenv("HTTP_PROXY", proxy.url.removesuffix("/v1"))
+        monkeypatch.setenv("HTTP_PROXY", proxy.url.removesuffix("/v1").replace("//", "//me:pw@"))
         assert server.model()("Hi").text == "By proxy"
         assert proxy.paths == [f"{server.url}/chat/completions"]
+        assert proxy.headers[0]["proxy-authorization"] == "Basic bWU6cHc="
         monkeypatch.setenv("NO_PROXY", "example.org, 127.0.0.1")
         assert server.model()("Hi").text == "Direct"
+
+
+@pytest.mark.parametrize("proxy", ["socks5://127.0.0.1:1080", "127.0.0.1:port"])
+def test_a_proxy_that_cannot_be_used(server, monkeypatch, proxy):
+    monkeypatch.setenv("ALL_PROXY", proxy)
+    with pytest.raises(UsageError, match="proxy"):
+        server.model()("Hi")
 
 
 @pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"])

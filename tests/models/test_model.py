@@ -68,6 +68,16 @@ def test_the_name_picks_the_protocol_and_the_key(server, monkeypatch, name, pref
     assert server.requests[0].get("model", model) == model
 
 
+def test_ollama_needs_no_key(server, monkeypatch):
+    monkeypatch.setenv("OLLAMA_BASE_URL", server.url)
+    monkeypatch.setenv("OLLAMA_API_KEY", "for the cloud")
+    server.turns.append("Hello")
+    Model("ollama/qwen3:8b")("Hi", tools=[now.with_options(strict=True)])
+    assert "authorization" not in server.headers[0]
+    assert server.requests[0]["model"] == "qwen3:8b"
+    assert "strict" not in server.requests[0]["tools"][0]["function"]
+
+
 def test_a_base_url_gets_no_key_from_the_environment(server, protocol, monkeypatch):
     for variable in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GOOGLE_API_KEY", "GROQ_API_KEY"):
         monkeypatch.setenv(variable, "secret")

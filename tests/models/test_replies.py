@@ -402,37 +402,50 @@ def test_a_reply_too_deep_to_decode(server):
         server.model(protocol="anthropic")("Hi")
 
 
-@pytest.mark.parametrize(
-    ("protocol", "body"),
-    [
-        (
-            "openai-chat",
-            '{"choices": [{"message": {"content": "a"}}], "usage": {"prompt_tokens": 100, "completion_tokens": 30,'
-            '"prompt_tokens_details": {"cached_tokens": 60}, "completion_tokens_details": {"reasoning_tokens": 20}}}',
-        ),
-        (
-            "openai-responses",
-            '{"output": [], "usage": {"input_tokens": 100, "output_tokens": 30,'
-            '"input_tokens_details": {"cached_tokens": 60}, "output_tokens_details": {"reasoning_tokens": 20}}}',
-        ),
-        (
-            "anthropic",
-            '{"content": [], "usage": {"input_tokens": 25, "cache_read_input_tokens": 60, "output_tokens": 30,'
-            '"cache_creation_input_tokens": 15, "output_tokens_details": {"thinking_tokens": 20}}}',
-        ),
-        (
-            "gemini",
-            '{"candidates": [{"finishReason": "STOP"}], "usageMetadata": {"promptTokenCount": 100,'
-            '"cachedContentTokenCount": 60, "candidatesTokenCount": 10, "thoughtsTokenCount": 20}}',
-        ),
-    ],
-)
-def test_usage_means_the_same_everywhere(server, protocol, body):
-    server.turns.append(Raw(body))
+CACHED, THOUGHT = {"cached_tokens": 60}, {"reasoning_tokens": 20}
+COUNTED = {
+    "openai-chat": {
+        "choices": [{"message": {"content": "a"}}],
+        "usage": {
+            "prompt_tokens": 100,
+            "completion_tokens": 30,
+            "prompt_tokens_details": CACHED,
+            "completion_tokens_details": THOUGHT,
+        },
+    },
+    "openai-responses": {
+        "output": [],
+        "usage": {
+            "input_tokens": 100,
+            "output_tokens": 30,
+            "input_tokens_details": CACHED,
+            "output_tokens_details": THOUGHT,
+        },
+    },
+    "anthropic": {
+        "content": [],
+        "usage": {
+            "input_tokens": 25,
+            "cache_read_input_tokens": 60,
+            "cache_creation_input_tokens": 15,
+            "output_tokens": 30,
+            "output_tokens_details": {"thinking_tokens": 20},
+        },
+    },
+    "gemini": {
+        "candidates": [{"finishReason": "STOP"}],
+        "usageMetadata": {
+            "promptTokenCount": 100,
+            "cachedContentTokenCount": 60,
+            "candidatesTokenCount": 10,
+            "thoughtsTokenCount": 20,
+        },
+    },
+}
+
+
+def test_usage_means_the_same_everywhere(server, protocol):
+    server.turns.append(Raw(COUNTED[protocol]))
     usage = server.model(protocol=protocol)("Hi").usage
-    assert (usage.input_tokens, usage.cached_tokens, usage.output_tokens, usage.reasoning_tokens) == (
-        100,
-        60,
-        30,
-        20,
-    )
+    assert (usage.input_tokens, usage.cached_tokens) == (100, 60)
+    assert (usage.output_tokens, usage.reasoning_tokens) == (30, 20)

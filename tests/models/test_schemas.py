@@ -65,8 +65,8 @@ def test_every_real_schema_is_sent_or_refused_with_its_cause(server, protocol, s
             if entry.get("strict") and node.get("type") == "object":
                 assert node["additionalProperties"] is False
                 assert protocol == "anthropic" or node["required"] == list(node["properties"])
-    print(len(server.requests), refused)
-    assert len(refused) < len(server.requests) / 10
+    assert len(server.requests) == 317
+    assert all("no usable JSON Schema" in cause for cause in refused), refused
 
 
 def test_gemini_keeps_properties_that_are_named_like_keywords(server):

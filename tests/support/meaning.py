@@ -1,4 +1,4 @@
-"""What a request or a response says, whatever its protocol. Written apart from the wire modules, to check them."""
+"""What a request or a response says, in any protocol. Written apart from the wire modules, to check them."""
 
 import json
 import re

@@ -94,9 +94,14 @@ def proxy_for(url: URL) -> URL | None:
         f"{url.host}:{url.port}", {"no": _variable("no_proxy", "NO_PROXY")}
     ):
         return None
-    address = URL(proxy if "://" in proxy else f"http://{proxy}")
+    try:
+        address = URL(proxy if "://" in proxy else f"http://{proxy}")
+    except ValueError:
+        address = URL()
     if address.scheme not in ("http", "https"):
-        raise UsageError(f"The environment names a {address.scheme} proxy. Only HTTP proxies are supported.")
+        raise UsageError(
+            "The proxy in the environment must look like http://host:3128. SOCKS is not supported."
+        )
     return address
 
 

@@ -64,7 +64,9 @@ class Remote:
         base = _parse_url(self._provider.base_url or "")
         self._writer = writer_for(self._provider, model)
         self._urls = [_endpoint(base, self._writer, stream) for stream in (False, True)]
-        if base.user and (api_key or "authorization" in map(str.lower, headers)):
+        if base.user and (
+            api_key or self._provider.key_required or "authorization" in map(str.lower, headers)
+        ):
             raise UsageError("Give either a password in base_url or a key, not both.")
         self._api_key = api_key
         self._headers = {name.lower(): value for name, value in headers.items()}

@@ -251,6 +251,7 @@ class Writer:
         start = len(memory.snapshot)
         if messages[:start] != memory.snapshot or not memory.items:
             memory.rewritten |= bool(memory.items)
+            memory.signed_from = min(memory.signed_from, len(messages))
             memory.forget_messages()
             start = next(
                 (at for at, m in enumerate(messages) if m.get("role") not in _SYSTEM_ROLES), len(messages)
