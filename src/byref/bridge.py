@@ -7,6 +7,7 @@ takes events in batches and runs the functions that have to stay on that thread.
 import asyncio
 import atexit
 import contextlib
+import dis
 import inspect
 import os
 import sys
@@ -165,6 +166,27 @@ async def call(function: Callable[[], Any], place: Place | None) -> Any:
     """Call a function at `place`, or right here if that is None, and await what it returns if need be."""
     value = function() if place is None else await place(function)
     return await value if isinstance(value, CoroutineType | asyncio.Future) else value
+
+
+def needs_own_task(function: Any) -> bool:
+    """Before Python 3.13, a `TaskGroup` that fails can leave the task that awaits it marked as cancelled."""
+    if sys.version_info >= (3, 13):
+        return False
+    code = getattr(function, "__code__", None)
+    return code is None or dis.opmap["SEND"] in code.co_code[::2]  # else it awaits nothing
+
+
+async def in_own_task(function: Callable[[], Awaitable[Result]]) -> Result:
+    async def outcome() -> tuple[Any, BaseException | None]:
+        try:
+            return await function(), None
+        except (KeyboardInterrupt, SystemExit) as error:  # from a task, these would end the loop
+            return None, error
+
+    value, error = await asyncio.create_task(outcome())
+    if error is not None:
+        raise error
+    return value  # type: ignore[no-any-return]
 
 
 class TimedOut(TimeoutError):

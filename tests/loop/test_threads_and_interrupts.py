@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import os
 import subprocess
 import sys
@@ -201,3 +202,21 @@ def test_a_second_message_is_refused_while_one_runs():
         release.set()
         assert first.result().text == "done"
     assert len(chat.hist) == 4
+
+
+def test_a_task_group_that_fails_in_a_tool_does_not_cancel_the_turn():
+    async def fail():
+        await asyncio.sleep(0)
+        raise OSError("disk full")
+
+    async def fan_out():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(fail())
+
+    async def careful():
+        with contextlib.suppress(ExceptionGroup):
+            await fan_out()
+        return "in part"
+
+    chat = play([fan_out, careful], [call("fan_out"), call("careful")])
+    assert shown(chat) == ["Error executing fan_out: disk full", "in part"]

@@ -304,3 +304,9 @@ def test_an_option_of_the_wrong_type_is_named(of_chat, of_message):
     with pytest.raises(UsageError, match=next(iter(of_chat | of_message))):
         Chat(model, **of_chat)("go", **of_message)
     assert model.requests == []
+
+
+def test_the_model_can_be_set_by_name():
+    chat = Chat(ScriptedModel([]))
+    chat.model = "claude-sonnet-4-5"
+    assert chat.model.name == "claude-sonnet-4-5"

@@ -376,3 +376,14 @@ def test_keywords_are_checked_by_their_annotation():
     assert tool(weigh).invoke({"a": "1.5"}) == {"a": 1.5}
     with pytest.raises(CallError, match="a: Input should be a valid number"):
         tool(weigh).invoke({"a": "heavy"})
+
+
+def test_a_call_context_inside_an_argument_is_refused():
+    @dataclass
+    class Order:
+        context: CallContext
+
+    def place(order: Order): ...
+
+    with pytest.raises(UsageError, match=r"'order'.* a parameter of its own"):
+        tool(place)

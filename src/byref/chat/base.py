@@ -59,9 +59,7 @@ class BaseChat:
         around_request: Callable[[Any, Any], Any] | None = None,
         executor: Executor | None = None,
     ) -> None:
-        self.model = Model(model) if isinstance(model, str) else model
-        if not isinstance(self.model, Model):
-            raise UsageError(f"The model must be a name or a Model, not {model!r:.80}.")
+        self.model = model
         _check_counts(1, max_concurrency=max_concurrency, inline_limit=inline_limit, compact_at=compact_at)
         _check_counts(0, max_result_bytes=max_result_bytes)
         if not isinstance(system, str | None):
@@ -124,6 +122,16 @@ class BaseChat:
             raise UsageError(f"With references on, {read_result.NAME} is a built-in tool. Rename yours.")
         self._conversation.references = True
         self._setup.tools = {**self._setup.tools, read_result.NAME: read_result.read_result_tool()}
+
+    @property
+    def model(self) -> Model:
+        return self._model
+
+    @model.setter
+    def model(self, model: Model | str) -> None:
+        if not isinstance(model, Model | str):
+            raise UsageError(f"The model must be a name or a Model, not {model!r:.80}.")
+        self._model = Model(model) if isinstance(model, str) else model
 
     @property
     def hist(self) -> list[Message]:

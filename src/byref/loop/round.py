@@ -270,6 +270,8 @@ async def _finish(jobs: Sequence[Job]) -> None:
 
 
 def _describe(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):  # its message only counts them
+        return "; ".join(dict.fromkeys(map(_describe, error.exceptions)))
     if isinstance(error, KeyError):  # its message is nothing but the key
         return f"KeyError: {error}"
     return str(error) or type(error).__name__

@@ -13,6 +13,7 @@ from pydantic import ConfigDict, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 from byref.refs.syntax import REFERENCE_PATTERN
+from byref.tools.signature import CallContext
 from byref.tools.slots import Schema
 
 _TypedDict: Any = typing_extensions.TypedDict  # made at run time here, which type checkers cannot follow
@@ -40,6 +41,11 @@ class _ForModels(GenerateJsonSchema):
             "pattern": REFERENCE_PATTERN,
             "description": f"A reference to a {schema['cls'].__name__}.",
         }
+
+    def dataclass_schema(self, schema: Any) -> Schema:
+        if issubclass(schema["cls"], CallContext):  # the model would get to write it
+            raise TypeError("a CallContext has to be a parameter of its own")
+        return super().dataclass_schema(schema)
 
     def callable_schema(self, schema: Any) -> Schema:
         return self.is_instance_schema({"cls": typing.get_origin(typing.Callable)})

@@ -53,6 +53,9 @@ class Tool(Generic[P, R]):
         self.signature = signature
         self.description = signature.description
         self.is_async = bridge.is_async(function)
+        self._apart = any(
+            bridge.is_async(layer) and bridge.needs_own_task(layer) for layer in layers(function)
+        )
         self.yields = any(
             inspect.isgeneratorfunction(layer) or inspect.isasyncgenfunction(layer)
             for layer in layers(function)
@@ -125,11 +128,11 @@ class Tool(Generic[P, R]):
 
     async def execute(self, call: Callable[[], Any], on_thread: bridge.Place) -> Any:
         """Run a bound call: an async one here, a plain one through `on_thread`. Raises `TimedOut`."""
-        if self.timeout is None:
-            return await bridge.call(call, None if self.is_async else on_thread)
-        return await bridge.within(
-            self.timeout, bridge.call(call, None if self.is_async else bridge.in_worker)
+        place = None if self.is_async else on_thread if self.timeout is None else bridge.in_worker
+        work = (
+            bridge.in_own_task(lambda: bridge.call(call, place)) if self._apart else bridge.call(call, place)
         )
+        return await (work if self.timeout is None else bridge.within(self.timeout, work))
 
     def _prepare(self, args: Mapping[str, Any] | ToolCall | str | None, deps: Any) -> Callable[[], Any]:
         if isinstance(args, ToolCall):
