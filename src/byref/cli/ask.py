@@ -53,7 +53,7 @@ def command(
     _refuse_existing(document)
 
     script = Script("", pick=options.model_picker(model, base_url, protocol, api_key_env), notify=note)
-    offered = options.tools_at(tools, script.host)
+    offered = options.tools_at(tools, script.host())
     chat = Chat(script.model(), offered, system=system, tc_refs=bool(offered), record=not no_record)
     with document.folder.locked() if document else contextlib.nullcontext():
         if document:

@@ -47,7 +47,7 @@ def command(
         script = Script(document, options.context_from(path, variables), pick, user=user, notify=note)
         if dry_run:
             return _describe(script, tools, model)
-        offered = options.tools_at(tools, script.host)
+        offered = options.tools_at(tools, script.host())
         session = Session(script, offered, user=user, save=save, step=step, record=not no_record)
         if session.answer is not None:
             return note(f"{document.name} ends with an answer. Add a 'user:' block, or pass --user.")
@@ -70,7 +70,7 @@ def _describe(script: "Script", tools: list[Path] | None, model: str | None) -> 
     from byref.chat.files.script import picker
     from byref.messages import EXTRA
 
-    offered = script.tools(options.tools_at(tools, script.host))
+    offered = script.tools(options.tools_at(tools, script.host()))
     state = script.state(to_run=True)
     chat = Chat(picker(model)(script.mentioned_model), offered, state=state, tc_refs=bool(offered) or None)
     system = chat._plan(None)[0].system

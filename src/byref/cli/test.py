@@ -55,7 +55,7 @@ def command(
         try:
             with opened(file, save=update) as document, contextlib.redirect_stdout(sys.stderr):
                 script = Script(document, context)
-                offered = script.tools(options.tools_at(tools, script.host))
+                offered = script.tools(options.tools_at(tools, script.host()))
                 known |= {tool.name for tool in offered}
                 outcomes = list(replay(script, offered, allow or (), varying + varying_in(script)))
                 if changed := [each for each in outcomes if update and each.differs and each.job]:

@@ -36,7 +36,7 @@ def command(
             with opened(each, save=False) as document:
                 tools += Script(document, context, pick, notify=note).tools()
         else:
-            tools += options.tools_at([each], Script("", context, pick, notify=note).host)
+            tools += options.tools_at([each], Script("", context, pick, notify=note).host())
     if as_json:
         return say(json.dumps([tool.to_dict() for tool in tools], indent=2))
     for tool in tools:

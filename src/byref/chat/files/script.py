@@ -63,6 +63,7 @@ class Script:
         if document:
             self.context = self.context.beside(document.path)
         self._pick, self._notify = pick, notify
+        self._loaded: dict[Path, tuple[Any, ...]] = {}
         self._finder = self.context.finder()
         self.blocks = conversation(
             document.text if document else str(source), self.name, titled=user is not None
@@ -111,14 +112,13 @@ class Script:
         )
         return model
 
-    @cached_property
     def host(self) -> Host:
         model = (lambda: self._plain_model) if self._pick else None
-        return Host(self.context, model, self._run_sub_chat, self._notify)
+        return Host(self.context, model, self._run_sub_chat, self._notify, self._loaded)
 
     def tools(self, more: Iterable[Any] | None = None) -> list[Tool]:
         """Load the mentioned tools. Of two with one name the later wins, and `more` come last."""
-        mentioned = [tool for item in self._expanded.tools for tool in item.load(self.host)]
+        mentioned = [tool for item in self._expanded.tools for tool in item.load(self.host())]
         return list({tool.name: tool for tool in (*mentioned, *as_tools(more))}.values())
 
     def state(self, *, to_run: bool) -> dict[str, Any]:
