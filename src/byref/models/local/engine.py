@@ -9,6 +9,7 @@ import contextlib
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -23,6 +24,7 @@ from byref.models.local.template import Template
 from byref.models.local.weights import folder_of, source_of
 
 STOP_CHECK_SECONDS = 0.05
+_END_OF_TEXT = re.compile(r"</s>|<eos>|<.end.?of.?(text|sentence).>")
 
 
 class Stopped(Exception):
@@ -137,7 +139,9 @@ class Engine:
         """Continue the prompt, within a Lark grammar if there is one."""
         assert self._worker is not None
         constraint = {"grammar": grammar, "grammar_type": "lark"} if grammar else {}
-        self._worker.send({"prompt": prompt, **constraint, **settings})
+        # A finished grammar yields the end-of-text token, and the engine stops only at the end of a turn.
+        stops = [*settings.get("stop_seqs", ()), *filter(_END_OF_TEXT.fullmatch, self.template.tokens)]
+        self._worker.send({"prompt": prompt, **constraint, **settings, "stop_seqs": stops or None})
         text = ""
         while "text" in (answer := self._worker.receive(self._stop)):
             text += answer["text"]

@@ -7,11 +7,12 @@ and a small model learns those from an example far better than from a descriptio
 
 from collections.abc import Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
-from byref.errors import CallError, RequestError
+from byref.errors import RequestError
 from byref.jsonform import to_json
 from byref.messages import EXTRA, Message, ToolCall, text_of
+from byref.models.history import repair
 from byref.models.local.template import CallFormat, Template
 from byref.models.request import Request
 from byref.refs.labels import NOTE, unlabelled
@@ -24,36 +25,41 @@ INSTRUCTIONS = """\
 You are an expert in composing functions. You are given a question and a set of possible functions.
 Based on the question, you will need to make one or more function/tool calls to achieve the purpose.
 If none of the functions can be used, point it out and refuse to answer.
+If the given question lacks the parameters required by the function, also point it out.
 
 You have access to the following tools:
 <tools>{tools}</tools>
 
-Write the calls as one list. Please make sure the parameter type is correct.
-<tool_call>[{{"name": "func_name1", "arguments": {{"argument1": "value1"}}}}, ...]</tool_call>
-Once the results answer the question, give the answer in plain words."""
+The output MUST strictly adhere to the following format, and NO other text MUST be included.
+The example format is as follows. Please make sure the parameter type is correct. \
+If no function call is needed, please make the tool calls an empty list '[]'.
+{format}"""
 
-REFERENCES = "Each call's result has a name. To use a result in a later call, pass its name as the argument."
+NO_CALLS = "<tool_call>[]"
+REFERENCES = "Never guess the result of a call. To use it in a later call, pass its name as the argument."
+AFTER_RESULTS = "Answer my question from these results. Make another call only if they are not enough."
+AFTER_FAILURE = "A call failed. Make only that call again, with corrected arguments."
+IN_WORDS = "Make no call now. Reply to me in plain words."
 
-
-class Step(NamedTuple):
-    tool: str
-    arguments: dict[str, Any]
-    result: str
-
-
-# Its names are not r1, r2, ..., since a name stands for one value only.
-EXAMPLE_QUESTION = "Open the album Coast, keep the photos from 2019, and tell me how many there are."
-EXAMPLE_STEPS = (
-    Step("open_album", {"title": "Coast"}, "Album, 240 photos"),
-    Step("keep_year", {"album": reference_to("x1"), "year": 2019}, "Album"),
-    Step("count_photos", {"album": reference_to("x2")}, "36"),
-)
-EXAMPLE_ANSWER = "There are 36 photos from 2019."
-PLAIN_EXAMPLE = (
-    "How many photos are in the album Coast?",
-    Step("count_photos", {"album": "Coast"}, "36"),
-    "There are 36 photos in the album Coast.",
-)
+Calls = Sequence[tuple[str | None, str, dict[str, Any]]]  # each call's name, tool and arguments
+PLAIN_FORMAT: Calls = [(None, "func_name1", {"argument1": "value1", "argument2": "value2"})]
+CHAINED_FORMAT: Calls = [
+    ("x1", "func_name1", {"argument1": "value1", "argument2": "value2"}),
+    ("x2", "func_name2", {"argument1": reference_to("x1")}),
+]
+# Shown as turns of the chat. They have no results, which a model would repeat as facts, and their names
+# are not r1, r2, ..., since a name stands for one value only.
+EXAMPLES: dict[str, Calls] = {
+    "Open the album Coast, keep the photos where year is 2019, and count them.": [
+        ("x1", "open_album", {"title": "Coast"}),
+        ("x2", "keep_photos", {"album": reference_to("x1"), "field": "year", "value": 2019}),
+        ("x3", "count_photos", {"album": reference_to("x2")}),
+    ],
+    "When does the train of ticket AB12 leave?": [
+        ("x4", "find_ticket", {"code": "AB12"}),
+        ("x5", "get_departure", {"train_number": reference_to("x4.train")}),
+    ],
+}
 
 
 def convention(name: str | None, following: str | None) -> CallFormat:
@@ -67,11 +73,16 @@ def convention(name: str | None, following: str | None) -> CallFormat:
     )
 
 
-def render(request: Request, template: Template) -> str:
-    messages = [_as_text(message) for message in request.messages]
+def render(request: Request, template: Template, *, in_words: bool = False) -> str:
+    """`in_words` says that the reply may make no call."""
+    messages = [_as_text(message) for message in repair(request.messages)]
     if template.call_format:
         return template.render(list(map(_native, messages)), [tool.to_dict() for tool in request.tools])
-    return template.render(_conventional(messages, request))
+    turns = _conventional(messages, request)
+    if in_words and _own_tools(request) and turns[-1]["role"] == "user":
+        asked = turns[-1]["content"].removesuffix(AFTER_RESULTS).removesuffix(AFTER_FAILURE).rstrip()
+        turns[-1] = {"role": "user", "content": f"{asked}\n\n{IN_WORDS}"}
+    return template.render(turns)
 
 
 def _as_text(message: Message) -> Message:
@@ -83,19 +94,24 @@ def _as_text(message: Message) -> Message:
     return message | {"content": text_of(content)}
 
 
-def _arguments(call: ToolCall) -> dict[str, Any]:
-    try:
-        return call.get_arguments()
-    except CallError:  # its result says what was wrong
-        return {}
-
-
 def calls_of(message: Message) -> list[tuple[ToolCall, dict[str, Any]]]:
-    return [(call, _arguments(call)) for call in map(ToolCall.from_dict, message.get("tool_calls") or ())]
+    """The calls of a repaired message, whose arguments are sure to be JSON objects."""
+    return [(call, call.get_arguments()) for call in map(ToolCall.from_dict, message.get("tool_calls") or ())]
+
+
+def _failed(result: Message) -> bool:
+    return bool(result.get(EXTRA, {}).get("error"))
+
+
+def last_calls(messages: list[Message]) -> list[tuple[str, dict[str, Any], bool]]:
+    """The calls whose results the messages end with: tool, arguments, and whether it failed."""
+    last = next((message for message in reversed(repair(messages)) if message["role"] != "tool"), {})
+    failed = {message.get("tool_call_id") for message in messages if _failed(message)}
+    return [(call.name, arguments, call.id in failed) for call, arguments in calls_of(last)]
 
 
 def _native(message: Message) -> Message:
-    plain = {key: message[key] for key in ("role", "content", "tool_call_id") if key in message}
+    plain: Message = {key: message[key] for key in ("role", "content", "tool_call_id") if key in message}
     if calls := calls_of(message):
         plain["tool_calls"] = [
             call.to_dict() | {"function": {"name": call.name, "arguments": arguments}}
@@ -104,7 +120,7 @@ def _native(message: Message) -> Message:
     return plain
 
 
-def _calls_text(calls: Sequence[tuple[str | None, str, dict[str, Any]]]) -> str:
+def _calls_text(calls: Calls) -> str:
     text = ""
     for name, tool, arguments in calls:
         form = convention(name, name)
@@ -115,19 +131,6 @@ def _calls_text(calls: Sequence[tuple[str | None, str, dict[str, Any]]]) -> str:
 def _results_text(results: Sequence[tuple[str | None, str]]) -> str:
     lines = (f"{reference_to(name)} = {text}" if name else text for name, text in results)
     return "Results:\n" + "\n".join(lines)
-
-
-def _example(references: bool) -> list[Message]:
-    question, steps, answer = EXAMPLE_QUESTION, EXAMPLE_STEPS, EXAMPLE_ANSWER
-    if not references:
-        question, steps, answer = PLAIN_EXAMPLE[0], PLAIN_EXAMPLE[1:2], PLAIN_EXAMPLE[2]
-    named = [(f"x{number}" if references else None, step) for number, step in enumerate(steps, 1)]
-    return [
-        {"role": "user", "content": question},
-        {"role": "assistant", "content": _calls_text([(name, s.tool, s.arguments) for name, s in named])},
-        {"role": "user", "content": _results_text([(name, step.result) for name, step in named])},
-        {"role": "assistant", "content": answer},
-    ]
 
 
 def _definition(tool: Tool) -> dict[str, Any]:
@@ -160,12 +163,10 @@ def _own_tools(request: Request) -> list[Tool]:
 def _is_preview(message: Message, request: Request) -> bool:
     """True for a part of a text or of JSON. An object such as a table is left to the tools that take it."""
     facts = message.get(EXTRA, {})
-    value = request.references.values.get(facts.get("ref")) if request.references else None
-    return (
-        "form" not in facts
-        and text_size(value, 10_000) > 2 * len(text_of(message.get("content"))) > 0
-        and isinstance(value, str | dict | list)
-    )
+    if request.references is None or "ref" not in facts or "form" in facts:
+        return False
+    value, shown = request.references.values.get(facts["ref"]), len(text_of(message.get("content")))
+    return isinstance(value, str | dict | list) and text_size(value, 2 * shown) > 2 * shown
 
 
 def _conventional(messages: list[Message], request: Request) -> list[Message]:
@@ -175,9 +176,15 @@ def _conventional(messages: list[Message], request: Request) -> list[Message]:
     ]
     turns: list[Message] = []
     if tools := _own_tools(request):
-        system.append(INSTRUCTIONS.format(tools=to_json(list(map(_definition, tools)))))
-        system.append(REFERENCES if references else "")
-        turns += _example(references)
+        definitions = to_json(list(map(_definition, tools)))
+        form = f"{_calls_text(CHAINED_FORMAT)}\n{REFERENCES}" if references else _calls_text(PLAIN_FORMAT)
+        system.append(INSTRUCTIONS.format(tools=definitions, format=form))
+        if references:
+            for question, example in EXAMPLES.items():
+                turns += [
+                    {"role": "user", "content": question},
+                    {"role": "assistant", "content": _calls_text(example)},
+                ]
     unmentioned = [tool for tool in request.tools if tool not in tools]
     names = {message.get("tool_call_id"): message.get(EXTRA, {}).get("ref") for message in messages}
     for role, group in groupby(messages, key=lambda message: message["role"]):
@@ -189,7 +196,8 @@ def _conventional(messages: list[Message], request: Request) -> list[Message]:
                 text += (
                     f"\nTo see more of a preview: <tools>{to_json([_definition(unmentioned.pop())])}</tools>"
                 )
-            turns.append({"role": "user", "content": text})
+            cue = AFTER_FAILURE if any(map(_failed, results)) else AFTER_RESULTS
+            turns.append({"role": "user", "content": f"{text}\n\n{cue}"})
         elif role != "system":
             for message in group:
                 calls = [(names.get(call.id), call.name, arguments) for call, arguments in calls_of(message)]

@@ -117,9 +117,10 @@ class Template:
                 continue
             # Compared from the question on, since some templates move the tools about.
             reply = whole.rpartition(question["content"])[2]
-            reply = reply.removeprefix(prompt.rpartition(question["content"])[2])
-            parts = re.split(f"(sample_tool|{re.escape(to_json(arguments))})", reply)
-            if "sample_tool" in prompt and parts[1::2] == ["sample_tool", to_json(arguments)] * count:
+            cue = prompt.rpartition(question["content"])[2]
+            parts = re.split(f"(sample_tool|{re.escape(to_json(arguments))})", reply.removeprefix(cue))
+            written = parts[1::2] == ["sample_tool", to_json(arguments)] * count
+            if "sample_tool" in prompt and written and parts[0].strip() and reply.startswith(cue):
                 # The turn's last token ends generation, so it is no part of the grammar.
                 *closing, last = self.token_pattern.split(parts[-1].rstrip())
                 ending = "".join(closing[:-1]) if closing and not last else parts[-1].rstrip()

@@ -1,6 +1,7 @@
 """Where a model's files are: its source, and the quantised copy in the user's cache."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,9 +44,8 @@ def folder_of(source: str | Path) -> Path:
         files = sorted({file for pattern in FILES for file in source.glob(pattern)})
         facts += [f"{file.name} {file.stat().st_size} {file.stat().st_mtime_ns}" for file in files]
     digest = hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
-    return (
-        platformdirs.user_cache_path("byref") / f"models-v{CACHE_VERSION}" / f"{Path(source).name}-{digest}"
-    )
+    cache = Path(os.environ.get("BYREF_CACHE") or platformdirs.user_cache_path("byref")).expanduser()
+    return cache.resolve() / f"models-v{CACHE_VERSION}" / f"{Path(source).name}-{digest}"
 
 
 @contextmanager

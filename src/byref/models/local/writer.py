@@ -6,32 +6,55 @@ makes each continuation cheap.
 """
 
 import json
+import re
 import secrets
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from byref.errors import RequestError, UsageError
-from byref.messages import Chunk, Reply, ToolCall, ToolChoice, Usage
+from byref.messages import Chunk, Reply, ToolCall, ToolChoice, Usage, text_of
 from byref.models.local import grammar, prompt
 from byref.models.local.engine import Engine, Generated
+from byref.models.local.slots import Slots, kind_of
 from byref.models.local.template import CallFormat
 from byref.models.request import Request
 from byref.tools.tool import Tool
 
 MAX_TOKENS = 2048
 MAX_CALLS = 16  # in one reply; a small model can go on for ever
-SETTINGS = ("max_tokens", "temperature", "top_p", "top_k", "min_p", "frequency_penalty", "presence_penalty")
+SAMPLING = ("max_tokens", "temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
 
 
 def settings_of(request: Request) -> dict[str, Any]:
-    given = {key: value for key, value in request.settings.items() if value is not None}
-    if unknown := given.keys() - SETTINGS:
-        raise UsageError(f"A local model has no setting {min(unknown)!r}. It has: {', '.join(SETTINGS)}.")
-    for key, value in given.items():
-        if not isinstance(value, int | float) or (key == "max_tokens" and value < 1):
-            raise UsageError(f"{value!r} is no valid number for {key}.")
-    greedy = {} if given.get("temperature") else {"top_k": 1, "temperature": 1.0}
-    return {"max_tokens": MAX_TOKENS, **given, **greedy}
+    """The engine's settings. Those that it could not honour are refused."""
+    given = request.settings
+    if given.get("reasoning_effort", "none") != "none":
+        raise UsageError("A local model runs with reasoning off. Leave out reasoning_effort.")
+    if "seed" in given and given.get("temperature"):
+        raise UsageError("A local model takes no seed. For repeatable replies, leave out temperature.")
+    if given.get("stop") and request.tools:
+        raise UsageError("A local model cannot take stop together with tools, since it could cut a call.")
+    settings = {"max_tokens": MAX_TOKENS} | {key: given[key] for key in SAMPLING if key in given}
+    if given.get("stop"):
+        settings["stop_seqs"] = list(given["stop"])
+    return settings if given.get("temperature") else settings | {"top_k": 1, "temperature": 1.0}
+
+
+def _slots(request: Request) -> Slots:
+    if request.references is None:
+        return Slots()
+    said = (text_of(message.get("content")) for message in request.messages)
+    return Slots(
+        kinds={name: kind_of(value) for name, value in request.references.values.items()},
+        objects=tuple(
+            kind
+            for tool in request.tools
+            for kinds in tool.reference_only.values()
+            for kind in kinds
+            if kind is not object
+        ),
+        dollar_text=any(re.search(r"\$(?!`)", text) for text in said),
+    )
 
 
 class _CutOff(Exception):
@@ -44,8 +67,8 @@ class Writer:
         self.template = engine.template
         self.settings = settings_of(request)
         self.choice = request.tool_choice or ToolChoice()
-        self.prompt = prompt.render(request, self.template)
-        self.kinds = grammar.kinds_held(request.references.values) if request.references else {}
+        self.prompt = prompt.render(request, self.template, in_words=self.choice.type == "none")
+        self.slots = _slots(request)
         if self.choice.name:
             self.tools = [tool for tool in request.tools if tool.name == self.choice.name]
         else:
@@ -56,8 +79,8 @@ class Writer:
 
     def write(self) -> Reply:
         try:
-            while (tool := self._start()) and not self._calls(tool):
-                self.tools.remove(tool)
+            if (tool := self._start()) and not self._calls(tool) and not self._mend():
+                self._answer()
             reason = "tool_calls" if self.calls else "stop"
         except _CutOff:
             reason = "length"
@@ -81,10 +104,11 @@ class Writer:
         position = len(self.calls)
         return self.template.call_format or prompt.convention(self._name(position), self._name(position + 1))
 
-    def _heads(self, kinds: grammar.Kinds) -> dict[str, Tool]:
-        # The space after the middle belongs to the token that starts the arguments.
-        middle = self._format().middle.rstrip(" ")
-        return {tool.name + middle: tool for tool in self.tools if grammar.can_call(tool, kinds)}
+    def _heads(self, slots: Slots) -> dict[str, Tool]:
+        """What to generate to pick each tool that can be called."""
+        # No more than ends the name: the cache misses if the next prompt adds nothing to what it holds.
+        middle = self._format().middle.partition(" ")[0]
+        return {tool.name + middle: tool for tool in self.tools if slots.can_call(tool)}
 
     def _spellings(self, text: str) -> set[str]:
         """The engine leaves control tokens out of its output, though not every added token is one."""
@@ -95,7 +119,7 @@ class Writer:
     ) -> Generated:
         left = self.settings["max_tokens"] - self.output_tokens
         if left < 1:
-            raise _CutOff
+            return Generated("", cut_off=True, input_tokens=0, output_tokens=0)
         generated = self.engine.generate(
             self.prompt + written, rules, self.settings | {"max_tokens": left}, on_text
         )
@@ -105,17 +129,18 @@ class Writer:
 
     def _start(self) -> Tool | None:
         """Stream the reply's text, and return the tool of its first call, if it makes one."""
-        form, heads, said = self._format(), self._heads(self.kinds), self.text
+        form, heads, said = self._format(), self._heads(self.slots), self.text
         forced = self.choice.type in ("required", "function")
         if forced and not heads:
             raise RequestError("A call is required, but no tool can be called with the values at hand.")
-        if heads:
-            rules: str | None = grammar.start_grammar(form.opening, heads, self.template, text=not forced)
+        starts: dict[str, Tool | None] = {form.opening + head: tool for head, tool in heads.items()}
+        if starts and not forced and not self.template.call_format:
+            starts[prompt.NO_CALLS] = None
+        if starts:
+            rules: str | None = grammar.start_grammar(starts, self.template, text=not forced)
         else:
             rules = grammar.text_grammar(form.opening, self.template) if self.request.tools else None
-        endings = {
-            shown: tool for head, tool in heads.items() for shown in self._spellings(form.opening + head)
-        }
+        endings = {shown: tool for start, tool in starts.items() for shown in self._spellings(start)}
 
         def show(text: str) -> None:
             if delta := text[len(self.text) - len(said) :]:
@@ -129,7 +154,21 @@ class Writer:
             raise _CutOff
         ending = max((ending for ending in endings if generated.text.endswith(ending)), key=len, default="")
         show(generated.text.removesuffix(ending))
+        if ending == prompt.NO_CALLS and not self.text:
+            self._answer()
         return endings.get(ending)
+
+    def _mend(self) -> bool:
+        """Skip ahead to the call that failed. False if there is none, or if it is only repeated."""
+        failed = next((name for name, _, failed in prompt.last_calls(self.request.messages) if failed), None)
+        tool = next((tool for tool in self._heads(self.slots).values() if tool.name == failed), None)
+        return tool is not None and self._calls(tool)
+
+    def _answer(self) -> None:
+        """Go on in words alone. Barring just one tool could push the model into another."""
+        self.tools = []
+        self.prompt = prompt.render(self.request, self.template, in_words=True)
+        self._start()
 
     def _calls(self, first: Tool) -> bool:
         """Write calls until the model closes the list. False if it only began to repeat its last reply."""
@@ -138,23 +177,24 @@ class Writer:
         limit = 1 if self.request.parallel_tool_calls is False else MAX_CALLS
         while tool:
             form, name = self._format(), self._name(len(self.calls))
-            kinds = self.kinds | {name: grammar.kinds_returned(tool)} if name else self.kinds
-            heads = self._heads(kinds) if form.between and len(self.calls) + 1 < limit else {}
-            middle = form.middle.rstrip(" ")
+            slots = self.slots.after(name, tool)
+            heads = self._heads(slots) if form.between and len(self.calls) + 1 < limit else {}
+            middle = form.middle.rstrip(" ")  # a space belongs to the token that starts the arguments
             space = form.middle.removeprefix(middle)
-            schema = grammar.arguments_schema(tool, self.kinds)
+            schema = self.slots.schema(tool)
             rules = grammar.call_grammar(space, schema, form, heads, self.template)
             generated = self._generate(written + tool.name + middle, rules)
-            if generated.cut_off:
-                raise _CutOff
             text = generated.text.lstrip()
+            if generated.cut_off:  # kept, so that the model can be told why it did not run
+                self.calls.append(ToolCall("", tool.name, text))
+                raise _CutOff
             arguments, end = json.JSONDecoder(strict=False).raw_decode(text)
             if not self.calls and self._repeats(tool, arguments):
                 return False
-            self.calls.append(ToolCall(f"call_{secrets.token_hex(6)}", tool.name, text[:end]))
+            self.calls.append(ToolCall("", tool.name, text[:end]))
             self.emit(Chunk(tool_calls=(self.calls[-1],)))
             written += tool.name + form.middle + self.template.inert(text[:end]) + form.between
-            self.kinds = kinds
+            self.slots = slots
             tool = next(
                 (t for head, t in heads.items() if text[end:] in self._spellings(form.between + head)), None
             )
@@ -164,8 +204,7 @@ class Writer:
         """A model that was never trained on tool results tends to answer them with the same calls again."""
         if self.template.call_format or self.choice.type != "auto":
             return False
-        last = next((message for message in reversed(self.request.messages) if message["role"] != "tool"), {})
-        return any((call.name, earlier) == (tool.name, arguments) for call, earlier in prompt.calls_of(last))
+        return (tool.name, arguments) in (call[:2] for call in prompt.last_calls(self.request.messages))
 
 
 def _before(text: str, endings: Iterable[str]) -> str:

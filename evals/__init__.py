@@ -1,0 +1,1 @@
+"""Scores a real model on tool calling. See docs/evaluation.md."""
