@@ -339,7 +339,7 @@ def to_message(item: Any) -> Message:
             isinstance(part, dict) and (part.get("type") != "text" or _is_block(part)) for part in content
         ):
             raise UsageError(
-                f'Parts of a message are blocks such as {{"type": "text", "text": ...}}: {item!r:.80}'
+                f"The parts of a message must be blocks in the Chat Completions shape: {item!r:.80}"
             )
     elif not isinstance(content, str | None):
         item = {**item, "content": to_json(content)}
