@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 from hashlib import blake2b
+from typing import Protocol
 
 import msgspec
 from msgspec import Struct
@@ -26,6 +27,15 @@ _VARIABLE_PARTS = re.compile(
 )
 
 
+class Usage(Protocol):
+    input_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    cost: int
+    priced_steps: int
+    unpriced_steps: int
+
+
 class Facts(Struct, array_like=True, gc=False):
     """What a record adds to its run and to the statistics. Stored, so that it can be taken back exactly."""
 
@@ -46,6 +56,16 @@ class Facts(Struct, array_like=True, gc=False):
 
     def supersedes(self, stored: "Facts") -> bool:
         return not self.running or (stored.running and self.ended >= stored.ended)
+
+    def add_usage_to(self, total: Usage, sign: int) -> None:
+        total.input_tokens += sign * self.input_tokens
+        total.cached_tokens += sign * self.cached_tokens
+        total.output_tokens += sign * self.output_tokens
+        if self.cost is not None:
+            total.cost += sign * self.cost
+            total.priced_steps += sign
+        elif self.input_tokens or self.output_tokens:
+            total.unpriced_steps += sign
 
 
 class Heading(Struct, array_like=True, gc=False):
@@ -137,11 +157,11 @@ def _facts(record: wire.Record) -> Facts:
     elif kind == "step":
         facts.name = label(get("model_used") or get("model_requested") or "")
         facts.timed = not facts.running
-        _add_usage(facts, record)
+        _read_usage(facts, record)
     return facts
 
 
-def _add_usage(facts: Facts, step: wire.Record) -> None:
+def _read_usage(facts: Facts, step: wire.Record) -> None:
     uncached = step.get("prompt_uncached_tokens") or 0
     facts.cached_tokens = cached = step.get("prompt_cached_tokens") or 0
     facts.input_tokens = uncached + cached

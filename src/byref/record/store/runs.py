@@ -76,14 +76,7 @@ class Run(Struct, array_like=True, gc=False):
     def _count(self, facts: Facts, sign: int) -> None:
         if facts.type == "step":
             bump(self.models, facts.name, sign)
-            self.input_tokens += sign * facts.input_tokens
-            self.cached_tokens += sign * facts.cached_tokens
-            self.output_tokens += sign * facts.output_tokens
-            if facts.cost is not None:
-                self.cost += sign * facts.cost
-                self.priced_steps += sign
-            elif facts.input_tokens or facts.output_tokens:
-                self.unpriced_steps += sign
+            facts.add_usage_to(self, sign)
             return
         bump(self.tools, facts.name, sign)
         self.saved_tokens += sign * facts.saved_tokens

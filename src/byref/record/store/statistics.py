@@ -84,7 +84,7 @@ def _usage(tally: Tally) -> dict[str, Any]:
         "input_tokens": tally.input_tokens,
         "cached_tokens": tally.cached_tokens,
         "output_tokens": tally.output_tokens,
-        "cost": tally.cost / NANOS if tally.priced else None,
+        "cost": tally.cost / NANOS if tally.priced_steps else None,
     }
 
 
@@ -103,7 +103,7 @@ def stats(connection: Connection, span: Span) -> Stats:
         tool_calls=calls.count,
         failed_calls=calls.errors,
         saved_tokens=calls.saved_tokens,
-        unpriced_steps=steps.unpriced,
+        unpriced_steps=steps.unpriced_steps,
         **_usage(steps),
         tools=[_tool(name, tally, []) for name, tally in tools],
         models=[ModelStats(name=name, **_calls(tally), **_usage(tally)) for name, tally in models],

@@ -25,8 +25,8 @@ class Tally(Struct, array_like=True, gc=False):
     output_tokens: int = 0
     saved_tokens: int = 0
     cost: int = 0
-    priced: int = 0
-    unpriced: int = 0
+    priced_steps: int = 0
+    unpriced_steps: int = 0
     durations: dict[int, int] = {}  # a histogram
 
     def add(self, other: "Tally") -> None:
@@ -37,8 +37,8 @@ class Tally(Struct, array_like=True, gc=False):
         self.output_tokens += other.output_tokens
         self.saved_tokens += other.saved_tokens
         self.cost += other.cost
-        self.priced += other.priced
-        self.unpriced += other.unpriced
+        self.priced_steps += other.priced_steps
+        self.unpriced_steps += other.unpriced_steps
         durations = self.durations
         for index, count in other.durations.items():
             if total := durations.get(index, 0) + count:
@@ -82,14 +82,7 @@ class Changes:
             duration = facts.ended - facts.started
             bump(tally.durations, round(math.log(duration) / _BIN_WIDTH) if duration else -1, sign)
         if facts.type == "step":
-            tally.input_tokens += sign * facts.input_tokens
-            tally.cached_tokens += sign * facts.cached_tokens
-            tally.output_tokens += sign * facts.output_tokens
-            if facts.cost is not None:
-                tally.cost += sign * facts.cost
-                tally.priced += sign
-            elif facts.input_tokens or facts.output_tokens:
-                tally.unpriced += sign
+            facts.add_usage_to(tally, sign)
             return
         tally.saved_tokens += sign * facts.saved_tokens
         if facts.cause:
