@@ -53,9 +53,7 @@ class Tool(Generic[P, R]):
         self.signature = signature
         self.description = signature.description
         self.is_async = bridge.is_async(function)
-        self._apart = any(
-            bridge.is_async(layer) and bridge.needs_own_task(layer) for layer in layers(function)
-        )
+        self._apart = any(map(bridge.is_async, layers(function)))
         self.yields = any(
             inspect.isgeneratorfunction(layer) or inspect.isasyncgenfunction(layer)
             for layer in layers(function)
