@@ -9,12 +9,13 @@ import uuid
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
+from typing import Annotated
 from zoneinfo import ZoneInfo
 
 import pandas as pd
 import pytest
 from hypothesis import given, settings, strategies as st
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
 from byref import Chat, UsageError, register_type, tool
 from byref.testing import ScriptedModel, call
@@ -39,6 +40,14 @@ class Order(BaseModel):
 
 class Login(BaseModel):
     password: SecretStr
+
+
+class Price(BaseModel):
+    cents: Annotated[int, AfterValidator(lambda euros: euros * 100)]
+
+
+class Name(BaseModel):
+    text: Annotated[str, AfterValidator(str.strip)]
 
 
 ORDER = Order(orderId=1, placed=datetime.datetime(2027, 1, 2, 3), parcels=[Parcel(Size.SMALL, b"\xff")])
@@ -72,6 +81,7 @@ def after_restoring(value, annotation):
         float("inf"),
         Parcel(Size.SMALL, b"\xff"),
         ORDER,
+        Name(text=" Ann "),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -97,7 +107,9 @@ def test_any_plain_value_survives(value):
     assert chat.state() == json.loads(state)
 
 
-@pytest.mark.parametrize("value", [pd.DataFrame({"a": [1]}), iter([1]), Login(password="hunter2")], ids=type)
+@pytest.mark.parametrize(
+    "value", [pd.DataFrame({"a": [1]}), iter([1]), Login(password="hunter2"), [Price(cents=3)]], ids=type
+)
 def test_a_value_that_cannot_be_stored_says_to_call_again(value):
     assert "hunter2" not in state_with(value)
     assert (

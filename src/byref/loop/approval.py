@@ -22,7 +22,10 @@ class Held:
             if name in tool.reference_only or _is_shared(value)
         }
         try:
-            self.stored: dict[str, Any] | None = {"given": store(given), "validated": store(arguments)}
+            self.stored: dict[str, Any] | None = {
+                "given": store(given, rebuilds=False),  # `from_stored` checks the outcome itself
+                "validated": store(arguments, rebuilds=False),
+            }
         except NotStorable:
             self.stored = None
 

@@ -4,6 +4,7 @@ import base64
 import dataclasses
 import datetime
 import enum
+import functools
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from pathlib import Path
@@ -13,6 +14,7 @@ from byref.errors import UsageError
 from byref.jsonform import NoJsonForm, encodable, is_a, public_fields, simplify
 from byref.refs.previews import register_preview
 from byref.refs.remote import Remote
+from byref.tools.arguments import own_copy
 
 TAG = "$byref"  # {"$byref": KIND, "value": ...} stands for what JSON has no type for
 
@@ -95,15 +97,18 @@ def register_type(
         _by_class[cls] = _by_name[form.name] = form
 
 
-def store(value: Any) -> Any:
-    """The storage form, as fresh JSON values. Raises `NotStorable`."""
+def store(value: Any, *, rebuilds: bool = True) -> Any:
+    """The storage form, as fresh JSON values. Raises `NotStorable`.
+
+    With `rebuilds`, a record is refused unless validating its fields gives an equal one.
+    """
     try:
-        return _store(value)
+        return _store(value, rebuilds)
     except Exception as error:  # a cycle, or anything from a user's `dump`
         raise NotStorable(str(error)) from error
 
 
-def _store(value: Any) -> Any:
+def _store(value: Any, rebuilds: bool = True) -> Any:
     kind = type(value)
     if kind is str:
         return value if "\0" not in value and encodable(value) == value else _tagged(_RAW_TEXT, value)
@@ -112,46 +117,79 @@ def _store(value: Any) -> Any:
     if kind is float:
         return value if value - value == 0 else _tagged(_FLOAT, value)
     if kind is list:
-        return [_store(item) for item in value]
+        return [_store(item, rebuilds) for item in value]
     if kind is dict:
         if TAG in value or not all(type(key) is str and _store(key) is key for key in value):
-            return _tagged(_PAIRS, value)
-        return {key: _store(item) for key, item in value.items()}
+            return _tagged(_PAIRS, value, rebuilds)
+        return {key: _store(item, rebuilds) for key, item in value.items()}
     if isinstance(value, Remote):
         if not issubclass(value.kind, (str, list, dict, *_by_class)) and not _is_record(value.kind):
             raise NoJsonForm("it is not worth fetching")
-        return _store(value.get())
+        return _store(value.get(), rebuilds)
     form = next((_by_class[base] for base in kind.__mro__ if base in _by_class), None)
     if form is not None and not (form.name == "tuple" and hasattr(kind, "_fields")):
-        return _tagged(form, value)
-    return _tagged(_UUID, value) if is_a(value, "uuid", "UUID") else _store(_as_builtin(value))
+        return _tagged(form, value, rebuilds)
+    return (
+        _tagged(_UUID, value)
+        if is_a(value, "uuid", "UUID")
+        else _store(_as_builtin(value, rebuilds), rebuilds)
+    )
 
 
 def _is_record(kind: type) -> bool:
     return dataclasses.is_dataclass(kind) or hasattr(kind, "__pydantic_fields__")
 
 
-def _tagged(form: _Form, value: Any) -> dict[str, Any]:
-    return {TAG: form.name, "value": _store(form.dump(value))}
+def _tagged(form: _Form, value: Any, rebuilds: bool = True) -> dict[str, Any]:
+    return {TAG: form.name, "value": _store(form.dump(value), rebuilds)}
 
 
-def _as_builtin(value: Any) -> Any:
+def _as_builtin(value: Any, rebuilds: bool) -> Any:
     """Records become dicts: a parameter of their type rebuilds them, and no class has to be imported."""
+    kind: type = type(value)
     if isinstance(value, enum.Enum):
         return value.value
     if is_a(value, "pydantic.root_model", "RootModel"):
         return value.root
     if (fields := public_fields(value)) is not None:
-        declared = getattr(type(value), "__pydantic_fields__", fields)
+        declared = getattr(kind, "__pydantic_fields__", fields)
         if dataclasses.is_dataclass(value):
             declared = [field.name for field in dataclasses.fields(value)]
         if any(name not in fields for name in declared):
-            raise NoJsonForm(f"a {type(value).__name__} would come back without its hidden fields")
+            raise NoJsonForm(f"a {kind.__name__} would come back without its hidden fields")
+        if rebuilds and _converts(kind) and _rebuilt(kind, fields) != value:
+            raise NoJsonForm(f"validating a {kind.__name__} again would change it")
         return fields
     base: Any = next((base for base in (str, int, float, list) if isinstance(value, base)), None)
     if base is not None:
         return base(value)
     return dict(value) if isinstance(value, Mapping) else simplify(value)
+
+
+@functools.lru_cache(maxsize=256)
+def _adapter(kind: type) -> Any:
+    from pydantic import ConfigDict, TypeAdapter
+
+    return TypeAdapter(tuple[kind], config=ConfigDict(arbitrary_types_allowed=True))  # type: ignore[valid-type]
+
+
+@functools.lru_cache(maxsize=256)
+def _converts(kind: type) -> bool:
+    """Whether making the record runs code of the user's, which might scale a field or reset it."""
+    if not _is_record(kind):
+        return False
+    try:
+        schema = repr(_adapter(kind).core_schema)
+    except Exception:  # then no parameter can have this type either
+        return False
+    return any(
+        mark in schema
+        for mark in ("'function-", "'post_init': True", "'post_init': '", "'custom_init': True")
+    )
+
+
+def _rebuilt(kind: type, fields: dict[str, Any]) -> Any:
+    return _adapter(kind).validate_python((own_copy(fields),), by_name=True)[0]
 
 
 def restore(stored: Any) -> Any:
