@@ -108,7 +108,7 @@ def test_tools_shows_what_the_model_sees():
 
 def test_the_examples_run():
     program("node")
-    assert byref("test", ROOT / "examples" / "calendar").returncode == 0
+    assert byref("test", ROOT / "examples" / "calendar" / "schedule.chat").returncode == 0
     shutil.copytree(ROOT / "examples" / "notes", "notes")
     assert byref("run", "notes/notes.chat", "--step", stdin="y\n").returncode == 0
     assert Path("notes/tasks.txt").read_text().count("TODO") == 2
@@ -122,6 +122,6 @@ def test_the_local_model_writes_a_schema_and_calls_the_javascript_tool():
     program("node")
     shutil.copytree(ROOT / "examples" / "calendar", ".", dirs_exist_ok=True)
     Path("calendar.schema.json").unlink()
-    reply = run_chat("schedule.chat", user="What is on my calendar on 2024-02-26?", save=True)
+    reply = run_chat("question.chat", save=True)
     assert "dentist" in reply.text.lower()
-    assert Chat.load("schedule.chat").results["r1"]["events"][0]["title"] == "Dentist"
+    assert Chat.load("question.chat").results["r1"]["events"][0]["title"] == "Dentist"
