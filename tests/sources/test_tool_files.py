@@ -224,6 +224,13 @@ def test_a_schema_by_the_model_is_validated_and_saved():
     assert list(json.loads(Path("t.schema.json").read_text())) == ["description", "parameters"]
 
 
+def test_a_models_required_flag_becomes_the_list():
+    put("t.tool.py", "def main(args): return args['date']")
+    parameters = {"type": "object", "properties": {"date": {"type": "string", "required": True}}}
+    assert "required" in results(json.dumps(ANY | {"parameters": parameters}), call("t"))[0]
+    assert json.loads(Path("t.schema.json").read_text())["parameters"]["required"] == ["date"]
+
+
 def test_a_file_that_cannot_load_names_its_line():
     with pytest.raises(UsageError, match=r"t.tool.py:2: ModuleNotFoundError"):
         tools_from(put("t.tool.py", "import os\nimport not_installed"))

@@ -100,7 +100,7 @@ def write_schema(tool_file: Path, schema_file: Path, model: "Model") -> dict[str
     for _ in range(ATTEMPTS):
         reply = model(messages)
         try:
-            definition = _checked(reply.text, source)
+            definition = _checked(reply.text, source, tool_file.name.partition(".")[0])
         except ValueError as error:
             cause = str(error)
             messages += [
@@ -121,14 +121,28 @@ def write_schema(tool_file: Path, schema_file: Path, model: "Model") -> dict[str
     )
 
 
-def _checked(answer: str, source: str) -> dict[str, Any]:
+def _gather_required(schema: Any) -> None:
+    """Small models write `"required": true` into a property, which can mean only one thing."""
+    match schema:
+        case dict({"properties": dict(properties)}):
+            for name, part in properties.items():
+                flagged = isinstance(part, dict) and isinstance(part.get("required"), bool)
+                if flagged and part.pop("required"):
+                    listed = schema.get("required")
+                    others = [each for each in listed if each != name] if isinstance(listed, list) else []
+                    schema["required"] = [*others, name]
+                _gather_required(part)
+
+
+def _checked(answer: str, source: str, tool_name: str) -> dict[str, Any]:
     start, end = answer.find("{"), answer.rfind("}")
     if not 0 <= start < end:
         raise ValueError("The answer holds no JSON object.")
     written = parse_lenient_json(answer[start : end + 1])
+    _gather_required(written.get("parameters"))
     # The model says what the tool takes, and never when it may run.
     tool = make_tool(
-        "tool", {key: written[key] for key in ("description", "parameters") if key in written}, None
+        tool_name, {key: written[key] for key in ("description", "parameters") if key in written}, None
     )
     for name in tool.args:
         if not re.search(rf"(?<!\w){re.escape(name)}(?!\w)", source):
