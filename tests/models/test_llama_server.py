@@ -54,7 +54,8 @@ def test_a_call_runs_and_the_model_reads_its_result(model, streamed):
         stream = chat.stream("What is the door code in Oslo?", **options)
         list(stream)
     reply = stream.result if streamed else chat("What is the door code in Oslo?", **options)
-    assert asked[:1] == ["Oslo"], chat.hist
+    assert asked == ["Oslo"], chat.hist
+    assert len(chat.hist[9]["tool_calls"]) == 1
     assert "4711" in reply.text
     assert reply.usage.input_tokens > 50 and reply.usage.output_tokens > 5
 

@@ -192,6 +192,19 @@ def test_odd_fragments_make_the_right_calls(server, ask, shape, finish):
     assert len({each.id for each in reply.tool_calls} - {""}) == 2
 
 
+@pytest.mark.parametrize("item_id", [None, "call_0", "changing"])
+def test_responses_events_without_index_or_ids(server, ask, item_id):
+    events = events_of("openai-responses", ["Well then.", OSLO, call("weather", city="Rome")])
+    for number, event in enumerate(events):
+        event.pop("output_index", None)
+        event.get("item", {}).pop("id", None)
+        if "delta" in event and "arguments" in event["type"] and (item_id != "call_0" or number < 8):
+            event["item_id"] = f"id_{number}" if item_id == "changing" else item_id
+    server.turns.append(Raw(sse(*events)))
+    reply = ask(server.model(protocol="openai-responses"), "Hi")
+    assert (reply.text, cities(reply)) == ("Well then.", ["Oslo", "Rome"])
+
+
 def test_a_call_that_goes_on_after_it_was_passed_on_does_not_run(server):
     server.turns.append(
         fragments(piece("{}", "weather", index=0), piece(B, "weather", index=1), piece(A, index=0))

@@ -61,6 +61,13 @@ def _text_in(parts: Any, separator: str = "") -> str:
     return separator.join(part.get("text") or part.get("refusal") or "" for part in parts or ())
 
 
+def _kind_of(item: Fields) -> str:
+    if item.get("type") == "function_call":
+        return "call"
+    # Commentary is said on the way, and is no part of the answer.
+    return "text" if item.get("type") == "message" and item.get("phase") != "commentary" else "raw"
+
+
 class ResponsesReader(Reader):
     event_decoder = msgspec.json.Decoder(_Event)
     whole_decoder = msgspec.json.Decoder(_Response)
@@ -80,23 +87,25 @@ class ResponsesReader(Reader):
             size += len(piece)
             key = event.item_id if event.output_index is None else event.output_index
             if event.type in _TEXT_DELTAS:
-                draft = items.get(key) or self._open(key, {"type": "message"})
+                draft = items.get(key) or self._unfinished(key, {"type": "message"})
                 draft.pieces.append(piece)
                 chunks.append(Chunk(piece) if draft.kind == "text" else Chunk("", piece))
             elif event.type == "response.function_call_arguments.delta":
-                (items.get(key) or self._open(key, {"type": "function_call"})).pieces.append(piece)
+                (items.get(key) or self._unfinished(key, {"type": "function_call"})).pieces.append(piece)
             elif event.type in _REASONING_DELTAS:
                 chunks.append(Chunk("", piece))
         self.size += size
 
     def _read_structure(self, event: _Event, chunks: list[Chunk]) -> None:
         if item := event.item:
-            key = item.get("id") if event.output_index is None else event.output_index
+            key = (
+                (item.get("id") or item.get("call_id")) if event.output_index is None else event.output_index
+            )
             if event.type == "response.output_item.added":
                 self._open(key, item)
             elif event.type == "response.output_item.done":
                 draft = self._items.get(key)
-                draft = self._open(key, item) if draft is None or draft in self._done else draft
+                draft = self._unfinished(key, item) if draft is None or draft in self._done else draft
                 self._close(draft, item, chunks)
                 if draft.kind == "call" and not self._veto and draft is self.calls[-1]:
                     self.release(chunks, len(self.calls) - 1)
@@ -107,13 +116,17 @@ class ResponsesReader(Reader):
             self.fail({"error": event.error, "message": event.message, "code": event.code})
 
     def _open(self, key: int | str | None, item: Fields) -> Draft:
-        if item.get("type") == "function_call":
-            draft = self.begin("call", {}, item.get("call_id") or "", item.get("name") or "")
-        else:  # commentary is said on the way, and is no part of the answer
-            is_answer = item.get("type") == "message" and item.get("phase") != "commentary"
-            draft = self.begin("text" if is_answer else "raw", {})
-        self._items[key] = draft
+        draft = self.begin(_kind_of(item), {}, item.get("call_id") or "", item.get("name") or "")
+        if key is not None:
+            self._items[key] = draft
         return draft
+
+    def _unfinished(self, key: int | str | None, item: Fields) -> Draft:
+        """The item for a key that was never announced. Some servers give no index, and change or omit ids."""
+        last = self.drafts[-1] if self.drafts else None
+        if last and last not in self._done and last.kind == _kind_of(item) and not isinstance(key, int):
+            return last
+        return self._open(key, item)
 
     def _close(self, draft: Draft, item: Fields, chunks: list[Chunk]) -> None:
         self._done.add(draft)
@@ -175,17 +188,20 @@ def _replayable(parts: list[Part]) -> list[Part]:
     readable = all(item.get("encrypted_content") or item.get("content") for item in reasoning)
     if reasoning and readable and parts[-1][1] is not reasoning[-1]:
         return parts
-    return [
-        (value, fields if value is None else {key: item for key, item in fields.items() if key != "id"})
-        if fields.get("type") != "message"
-        else (None, _plain_message(_text_in(fields.get("content")), fields))
-        for value, fields in parts
-        if fields.get("type") != "reasoning"
-    ]
+    return [_unlinked(*part) for part in parts if part[1].get("type") != "reasoning"]
+
+
+def _unlinked(value: str | ToolCall | None, fields: Fields) -> Part:
+    if value is not None:
+        return value, {key: item for key, item in fields.items() if key != "id"}
+    if fields.get("type") == "message" and "id" in fields:
+        return None, _plain_message(_text_in(fields.get("content")), fields)
+    return None, fields
 
 
 def _plain_message(text: str, fields: Fields) -> Fields:
-    return {"role": "assistant", "content": text} | ({"phase": fields["phase"]} if "phase" in fields else {})
+    message = {"type": "message", "role": "assistant", "content": text}  # llama.cpp needs the type
+    return message | {"phase": fields["phase"]} if "phase" in fields else message
 
 
 def _input(content: Content) -> str | list[Fields]:
