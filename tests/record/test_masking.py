@@ -18,7 +18,8 @@ NAMES = [
     *("password", "Password", "db_password", "PGPASSWORD", "passwd", "passphrase", "api_key", "apiKey"),
     *("X-API-Key", "OPENAI_API_KEY", "client_secret", "secret", "access_token", "refreshToken", "token"),
     *("aws_secret_access_key", "private_key", "Authorization", "Cookie", "Set-Cookie", "credentials"),
-    *("GITHUB_TOKEN", "DB_PASS"),
+    *("GITHUB_TOKEN", "DB_PASS", "pass", "password2", "password_confirmation", "SecretString", "api_keys"),
+    *("SECRET_KEY_BASE", "passwords", "secret_value"),
 ]
 SECRET = "hunter2-Zq9"
 
@@ -56,6 +57,10 @@ def test_a_token_is_known_by_its_shape(token, frame):
         "https://example.com/?{}={}&n=1",
         "tool --{} {} --verbose",
         'headers["{}"] = "{}"',
+        "{}\t= {}",
+        "- name: {}\n  value: {}\n- name: next",
+        '{{"Name": "{}", "Value": "{}"}}',
+        '{{"value": "{1}", "name": "{0}"}}',
         'cut off: {{\\"{}\\": \\"{}\\", ',
     ],
 )
@@ -78,6 +83,13 @@ def test_a_secret_is_known_by_its_name(name, frame):
         "Server=db;Uid=sa;Pwd={};Database=shop",
         "api_key: str = '{}'",
         "https://example.com/blob?sv=1&sig={}",
+        "https://maps.example.com/api?key={}&zoom=1",
+        "git clone https://{}@example.com/x.git",
+        "https://hooks.slack.com/services/T000/B000/{}",
+        "https://api.telegram.org/bot123456789:{}/getMe",
+        "CREATE USER ann WITH PASSWORD '{}';",
+        "Headers([('host', 'a'), ('Authorization', '{}')])",
+        "[(b'x-api-key', b'{}')]",
     ],
 )
 def test_secrets_in_their_usual_places(template):
@@ -95,6 +107,11 @@ def test_secrets_in_their_usual_places(template):
         ("{'auth': ('bob', 'swordfish'), 'n': 1}", f"{{'auth': {MASK}, 'n': 1}}"),
         ('cut: "credentials": {"pin": "7", "us', f'cut: "credentials": {MASK}'),
         ('[r1]\n[{"name": "API_KEY", "value": "abc"}]', f'[r1]\n[{{"name": "API_KEY", "value": "{MASK}"}}]'),
+        (
+            '{"a": 19.90, "b": 0.1234567890123456789, "c": 1e400, "d": NaN, "password": "x"}',
+            f'{{"a": 19.90, "b": 0.1234567890123456789, "c": 1e400, "d": NaN, "password": "{MASK}"}}',
+        ),
+        ('{"secrets": {"db": "abc"}}', f'{{"secrets": "{MASK}"}}'),
         ("login(password='two words')", f"login(password='{MASK}')"),
         ("mysql://root:p@ss@db/shop", f"mysql://root:{MASK}@db/shop"),
         (
@@ -141,6 +158,12 @@ def test_json_stays_json(value, expected):
         "commit 3f786850e387550fdab836ed7e6dc881de23001b, id 123e4567-e89b-12d3-a456-426614174000",
         "if cookie == 0: input('Password: ')\nprint('token=' + repr(x)); secret: 'Bearer ${key}'",
         "SyntaxError: Unexpected token: '}'. PWD=/home/ann",
+        '{"cookies": 12, "day_pass": 12.5, "api_keys": 3, "pwd": "/home/ann", "token": "東京", "pass": true}',
+        '{"cookies": ["chocolate chip", "oatmeal"], "boarding_pass": "AB123", "prior_authorization": "yes"}',
+        "WHERE password = ? OR password = %s OR password = $1 OR api_key = :key",
+        "Basic input/output system, Basic Python3Tutorial and service_CustomerAccountManagerImpl",
+        "The token is 24-hour valid, and the cookie is 100% vegan. docker run --user root:root image",
+        "columns = ('password', 'email'); https://example.com/?key=user-profile-settings-2024",
     ],
 )
 def test_ordinary_text_stays_as_it_is(text):
@@ -151,6 +174,13 @@ def test_ordinary_text_stays_as_it_is(text):
 def test_a_secret_that_an_error_repeats_goes_too():
     masked = mask_record(call(status_message=f"{SECRET} was refused", args=json.dumps({"password": SECRET})))
     assert masked["status_message"] == f"{MASK} was refused"
+
+
+@pytest.mark.parametrize("secret", [SECRET, 'a"b\\c-1é'])
+def test_a_later_record_is_searched_for_a_known_secret(secret):
+    masker = Masker()
+    masker.record(call(args=json.dumps({"password": secret})))
+    assert masker.record(call(result=f"tried {secret}"))["result"] == f"tried {MASK}"
 
 
 def test_ids_and_tool_definitions_keep_their_meaning():

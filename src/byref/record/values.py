@@ -5,7 +5,7 @@ import traceback
 from typing import Any
 
 from byref.errors import UsageError
-from byref.jsonform import NoJsonForm, simplify, to_text
+from byref.jsonform import to_loose_text, to_text
 from byref.record import wire
 from byref.record.masking import Masker, encode, is_image, map_texts, rewrite
 from byref.record.wire import Record
@@ -19,24 +19,15 @@ _outline.maxdict = _outline.maxlist = _outline.maxtuple = _outline.maxset = 20
 _outline.maxlevel = 3
 
 
-def _with_outlines(value: Any) -> Any:
-    if isinstance(value, str | int | float | None):
-        return value
-    if isinstance(value, dict):
-        return {as_text(key): _with_outlines(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_with_outlines(item) for item in value]
-    try:
-        return _with_outlines(simplify(value))
-    except NoJsonForm:
-        return "..." if value is ... else _outline.repr(value)
+def _with_outlines(value: Any) -> str:
+    return to_loose_text(value, lambda part: "..." if part is ... else _outline.repr(part))
 
 
 def as_text(value: Any) -> str:
     """A string as it is, else JSON, with `repr` for the parts that have no JSON form. Never raises."""
     if type(value) is str:
         return value
-    for attempt in (to_text, lambda value: to_text(_with_outlines(value)), _outline.repr):
+    for attempt in (to_text, _with_outlines, _outline.repr):
         try:
             return attempt(value)
         except Exception:  # a value's own methods can raise anything
@@ -58,8 +49,9 @@ def prepare(record: Record, masker: Masker) -> bytes:
         wire.check(record)
     except UsageError:
         record = _set_bad_fields_aside(record)
-    record = masker.record(record)
     data = encode(record)
+    if (masked := masker.record(record, data)) is not record:
+        record, data = masked, encode(masked)
     length = MAX_RECORD_BYTES // 2
     while len(data) > MAX_RECORD_BYTES and length:
         data = encode(shorten(record, length))
