@@ -95,6 +95,31 @@ def test_an_html_page_is_named_by_its_title(server, protocol, status):
     assert len(str(caught.value)) < 250
 
 
+@pytest.mark.parametrize(
+    ("start", "status", "kind", "words"),
+    [
+        ("<html><TITLE>Sign in</TITLE>", 200, ProviderError, "HTML page.*Sign in"),
+        ('{"error": {"message": "Bad key"}}', 401, AuthError, "Bad key"),
+    ],
+)
+def test_an_error_page_that_stalls_is_not_waited_for(server, monkeypatch, start, status, kind, words):
+    monkeypatch.setattr("byref.models.remote.ERROR_BODY_WAIT", 0.2)
+    server.turns.append(Raw([start, threading.Event()], status))
+    with pytest.raises(kind, match=words):
+        server.model(timeout=10)("Hi")
+
+
+@pytest.mark.parametrize(
+    ("body", "advises"),
+    [("404 page not found", True), ("<title>Not Found</title>", True), ({"error": "no such model"}, False)],
+)
+def test_a_path_that_the_server_lacks_points_to_the_url_and_the_protocol(server, body, advises):
+    server.turns.append(Raw(body, 404))
+    with pytest.raises(RequestError) as caught:
+        server.model()("Hi")
+    assert ("ends in /v1, and that the server speaks openai-chat" in str(caught.value)) == advises
+
+
 def test_secrets_never_show_in_an_error(server):
     key, other = "sk-" + "k" * 20, "h" * 20
     server.turns.append(failure(401, f"Bad key {key}, {other}"))

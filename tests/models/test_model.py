@@ -1,12 +1,13 @@
 """`Model` itself: its calling forms, names and keys, and back ends of one's own."""
 
 import copy
+import pickle
 
 import pytest
 
 from byref import AuthError, Chunk, Model, Provider, Reply, ToolCall, UsageError, add_provider
 from byref.models.model import overrides
-from byref.models.providers import PROVIDERS
+from byref.models.providers import PROVIDERS, locate
 from support.city import now, weather
 from support.server import call
 
@@ -118,6 +119,56 @@ def test_a_key_function_is_asked_for_each_request(server):
 def test_a_name_that_names_no_provider(name):
     with pytest.raises(UsageError, match="PROVIDER/MODEL"):
         Model(name)("Hi")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"api_key": "hunter22"},
+        {"headers": {"X-Gateway-Token": "hunter22"}},
+        {"base_url": "http://me:hunter22@localhost/v1"},
+        {"base_url": "http://localhost/v1?key=hunter22"},
+    ],
+)
+def test_a_key_is_in_no_pickle_and_no_dump(options):
+    model = copy.deepcopy(Model("gpt-5.5", **options))
+    assert "hunter22" not in repr(vars(model))
+    with pytest.raises(UsageError, match="cannot be pickled"):
+        pickle.dumps(model)
+
+
+def test_a_pickled_model_finds_its_key_in_the_environment(server, monkeypatch):
+    monkeypatch.setenv("GROQ_BASE_URL", server.url)
+    monkeypatch.setenv("GROQ_API_KEY", "hunter22")
+    server.turns = lambda body: "Hello"
+    model = Model("groq/llama")
+    model("Hi")
+    assert b"hunter22" not in (data := pickle.dumps(model))
+    assert pickle.loads(data)("Hi").text == "Hello"
+    assert server.headers[1]["authorization"] == "Bearer hunter22"
+
+
+def test_a_rows_key_header_holds_whatever_its_variable_is_called(server, monkeypatch):
+    monkeypatch.setenv("GATE_TOKEN", "k")
+    server.turns.append("Hello")
+    Model("m", provider=Provider("gate", server.url, key_variables=("GATE_TOKEN",), key_header="Api-Key"))(
+        "Hi"
+    )
+    assert (server.headers[0]["api-key"], server.headers[0].get("authorization")) == ("k", None)
+
+
+@pytest.mark.parametrize(
+    ("url", "row"),
+    [
+        ("https://api.deepseek.com/v1/", "deepseek"),
+        ("http://127.0.0.1:11434/v1", "ollama"),
+        ("https://api.mistral.ai/v1/chat/completions", "mistral"),
+        ("https://api.deepseek.com.example/v1", ""),
+    ],
+)
+def test_a_known_base_url_gets_its_rows_deviations_and_no_key(url, row):
+    provider, _ = locate("m", url, None, None)
+    assert (provider.name, provider.base_url, provider.key_variables) == (row, url, ())
 
 
 def test_azure_needs_a_url():

@@ -35,6 +35,7 @@ def response(exchange, cuts=None):
 
 def test_all_recordings_are_there():
     assert len(NAMES) == 59
+    assert sum(len(follow_ups(name)) for name in NAMES) == 71  # the other requests begin anew
 
 
 @each_recording

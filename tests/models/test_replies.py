@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from byref import Chat, ProviderError, RateLimitError, ReplyError, tool
+from byref import AsyncChat, Chat, ModelError, ProviderError, RateLimitError, ReplyError, tool
 from support.city import now, weather
 from support.replies import RENDERERS, to_answer
 from support.server import Answer, Raw, call, sse
@@ -107,6 +107,80 @@ def test_a_stream_that_ends_anywhere_early_is_an_error(server, protocol, cut):
         with pytest.raises(ProviderError) as caught:
             model("Hi")
         assert caught.value.retryable
+
+
+async def chat_in_each_form(model, tools):
+    """The reply or the error of a chat that is sync, async, and each of those streamed."""
+
+    async def outcome(kind, streamed):
+        chat = kind(model, tools=tools)
+        if not streamed:
+            return await chat("Go") if kind is AsyncChat else chat("Go")
+        stream = chat.stream("Go")
+        _ = [event async for event in stream] if kind is AsyncChat else list(stream)
+        return stream.result
+
+    outcomes = []
+    for kind, streamed in itertools.product((Chat, AsyncChat), (False, True)):
+        try:
+            outcomes.append(await outcome(kind, streamed))
+        except ModelError as error:
+            outcomes.append(error)
+    return outcomes
+
+
+@pytest.mark.parametrize("trailer", [[], ["[DONE]"], [{"type": "message_stop"}]], ids=str)
+async def test_a_chat_runs_nothing_of_a_cut_stream_whatever_a_gateway_adds(server, protocol, trailer):
+    moved = []
+
+    def move(src: str = "everything") -> None:
+        moved.append(src)
+
+    events = events_of(protocol, [call("move", src="a b"), call("move", src="c d")])
+    ends = range(1, len(events) - {"openai-chat": 2, "anthropic": 1}.get(protocol, 0))
+    if protocol == "openai-chat" and trailer == [
+        "[DONE]"
+    ]:  # whole calls and no reason are a reply of Ollama's
+        ends = [end for end in ends if not json.dumps(events[end - 1]).count('\\"}')]
+    for end in ends:
+        server.turns = lambda body, end=end: Raw(sse(*events[:end], *trailer))
+        outcomes = await chat_in_each_form(server.model(protocol=protocol), [move])
+        assert [(type(each), each.retryable) for each in outcomes] == [(ProviderError, True)] * 4
+    assert not moved
+
+
+@pytest.mark.parametrize("finish", ["length", "refusal"])
+async def test_a_chat_runs_nothing_of_a_reply_that_is_vetoed_at_its_end(server, protocol, finish):
+    moved = []
+
+    def move(src: str) -> None:
+        moved.append(src)
+
+    server.turns = lambda body: Answer(calls=[call("move", src="a"), call("move", src="b")], finish=finish)
+    outcomes = await chat_in_each_form(server.model(protocol=protocol), [move])
+    assert ([each.finish_reason for each in outcomes], moved) == ([finish] * 4, [])
+
+
+@pytest.mark.parametrize(
+    ("reason", "meaning"),
+    [
+        ("eos_token", "tool_calls"),
+        ("function_call", "tool_calls"),
+        ("MAX_TOKENS", "length"),
+        ("model_context_window_exceeded", "length"),
+        ("content_filter: PROHIBITED_CONTENT", "refusal"),
+        ("refusal", "refusal"),
+        ("function_call_filter: MALFORMED_FUNCTION_CALL", ReplyError),
+        ("network_error", ProviderError),
+    ],
+)
+def test_finish_reasons_that_a_gateway_passes_on(server, ask, reason, meaning):
+    server.turns.append(fragments(piece("{}", "now", index=0), finish=reason))
+    if isinstance(meaning, str):
+        assert ask(server.model(), "Hi").finish_reason == meaning
+    else:
+        with pytest.raises(meaning, match=reason):
+            ask(server.model(), "Hi")
 
 
 def test_a_lost_trailer_loses_no_reply(server):
@@ -224,6 +298,23 @@ def test_a_call_is_streamed_before_the_reply_ends(server, protocol):
     assert [chunk.tool_calls[0]["args"] for chunk in stream] == [{"city": "Bergen by the sea"}]
 
 
+@pytest.mark.parametrize("city", ["Oslo", "a {b} c"])
+def test_a_read_only_call_starts_before_anything_follows_it(server, protocol, city):
+    started = threading.Event()
+
+    @tool(read_only=True)
+    def look(city: str) -> str:
+        started.set()
+        return city
+
+    events = events_of(protocol, call("look", city=city))
+    held = len(events) - {"openai-chat": 3, "anthropic": 2}.get(protocol, 1)
+    paced = [each for event in events[:held] for each in (sse(event), 0.002)]
+    server.turns += [Raw([*paced, started, sse(*events[held:])]), "Done."]
+    chat = Chat(server.model(protocol=protocol, timeout=5), tools=[look])
+    assert (chat("Hi").text, chat.hist[2]["content"]) == ("Done.", city)
+
+
 def test_ids_are_made_unique_across_replies(server, protocol, ask):
     server.turns = lambda body: [{**OSLO, "id": "same"}, {**OSLO, "id": "same"}, {**OSLO, "id": ""}]
     model = server.model(protocol=protocol)
@@ -263,6 +354,12 @@ def test_groq_refusing_a_call_is_the_models_mistake(server, attempt, in_stream):
     chat = Chat(server.model(), tools=[weather])
     assert chat("Hi").text == "Rain."
     assert "no city" in server.requests[1]["messages"][-1]["content"]
+
+
+def test_no_call_runs_of_a_reply_that_groq_refused_midway(server):
+    error = {"error": {"code": "tool_use_failed", "message": "no city", "failed_generation": "oops"}}
+    server.turns.append(Raw(sse(*events_of("openai-chat", call("now"))[:3], error)))
+    assert [bool(each.problem) for each in server.model()("Hi").tool_calls] == [True, True]
 
 
 STREAM_ERRORS = [
@@ -378,6 +475,12 @@ def test_endless_keep_alives_time_out(server):
     server.turns.append(Raw(itertools.cycle([": ping\n\n", 0.01])))
     with pytest.raises(ProviderError, match="timed out"):
         server.model(timeout=0.15)("Hi")
+
+
+def test_a_flood_of_comments_meets_the_size_limit(server):
+    server.turns.append(Raw(itertools.repeat(f": {'x' * 5000}\n\n" * 100)))
+    with pytest.raises(ReplyError, match="does not end"):
+        server.model()("Hi")
 
 
 def test_an_endless_stream_of_text_meets_the_size_limit(server, protocol):

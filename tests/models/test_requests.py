@@ -19,7 +19,6 @@ from byref import (
     UsageError,
     tool,
 )
-from byref.models.history import repair
 from support.city import PNG, now, weather
 from support.meaning import turns_of
 from support.server import PROTOCOLS, Raw, call, sse
@@ -103,9 +102,31 @@ def test_results_go_in_call_order_and_a_stray_one_is_kept(server, protocol):
     assert re.fullmatch(r'Hurry.*gone.*"stray"', turns[5].text)
 
 
-def test_repair_can_alternate_roles():
-    history = [calling("a"), ToolMessage("noon", "a"), {"role": "user", "content": "And?"}]
-    assert [m["role"] for m in repair(history, alternate=True)] == ["assistant", "tool", "assistant", "user"]
+def test_mistrals_models_get_an_assistant_between_a_result_and_a_user(server):
+    turns = sent(server, "openai-chat", ["Go", calling("a"), ToolMessage("noon", "a"), "And?"], "devstral")
+    assert [turn.role for turn in turns] == ["user", "assistant", "tool", "assistant", "user"]
+
+
+def test_content_that_an_edit_made_no_text_is_sent_as_json(server, protocol):
+    server.turns += [OSLO, "Rain.", "Yes."]
+    chat = Chat(server.model(protocol=protocol), tools=[weather])
+    chat("Weather?")
+    chat.hist[2]["content"], chat.hist[3]["content"] = {"sky": "clear"}, 7
+    chat("Sure?")
+    check_request(protocol, server.requests[-1])
+    assert [turn.text for turn in turns_of(protocol, server.requests[-1])[2:4]] == ['{"sky": "clear"}', "7"]
+
+
+def test_half_a_character_in_arguments_does_not_go_back(server, protocol):
+    turns = sent(server, protocol, ["Go", calling("a", arguments='{"text": "\\ud83d, \\ud83c\\udf27"}')])
+    assert turns[1].calls == [("now", {"text": "?, 🌧"})]
+
+
+def test_a_deployment_that_does_not_reason_is_not_asked_for_reasoning(server):
+    message = "Encrypted content is not supported with this model."
+    server.turns += [Raw({"error": {"message": message, "param": "include"}}, 400), OSLO, "Rain."]
+    assert Chat(server.model("prod", provider="azure"), tools=[weather])("Weather?").text == "Rain."
+    assert ["include" in body for body in server.requests] == [True, False, False]
 
 
 def test_gemini_gets_all_results_in_one_turn(server):
@@ -352,6 +373,18 @@ def test_a_choice_that_cannot_be_forced_is_asked_for_and_checked(server, name, o
         model("Hi", tools=[now], tool_choice="required")
 
 
+def test_a_call_that_was_asked_for_may_come_as_text(server):
+    server.turns.append('<tool_call>{"name": "now", "arguments": {}}</tool_call>')
+    reply = server.model(provider="ollama", text_calls=True)("Hi", tools=[now], tool_choice="required")
+    assert [each.name for each in reply.tool_calls] == ["now"]
+
+
+def test_a_request_removes_a_field_although_the_model_has_an_extra_body_too(server):
+    server.turns.append("Done.")
+    server.model(protocol="anthropic", extra_body={"x": 1})("Hi", extra_body={"cache_control": None})
+    assert server.requests[0].keys() == {"model", "max_tokens", "messages", "x"}
+
+
 def test_a_refused_forced_choice_is_asked_for_instead(server):
     server.turns += [
         Raw({"error": {"message": "This model does not support this tool_choice"}}, 400),
@@ -402,8 +435,10 @@ def test_strict_tools_past_anthropics_limits_are_sent_plain(server):
 @pytest.mark.parametrize(
     ("options", "strict", "widened"),
     [
-        ({}, False, False),
-        ({}, True, True),
+        ({"provider": "openai"}, False, False),
+        ({"provider": "openai"}, True, True),
+        ({}, False, True),
+        ({"provider": "openrouter"}, False, True),
         ({"provider": "groq"}, False, True),
         ({"protocol": "gemini"}, False, True),
     ],

@@ -25,6 +25,12 @@ def real_definitions():
             )
 
 
+def first_tool(body):
+    """Its definition and its schema."""
+    entry = body["tools"][0].get("function") or body["tools"][0].get("functionDeclarations", body["tools"])[0]
+    return entry, entry.get("parameters") or entry.get("input_schema") or entry["parametersJsonSchema"]
+
+
 def nodes(schema):
     yield schema
     children = [
@@ -53,10 +59,7 @@ def test_every_real_schema_is_sent_or_refused_with_its_cause(server, protocol, s
         assert real.parameters == before
         body = server.requests[-1]
         check_request(protocol, body)
-        entry = (
-            body["tools"][0].get("function") or body["tools"][0].get("functionDeclarations", body["tools"])[0]
-        )
-        sent = entry.get("parameters") or entry.get("input_schema") or entry["parametersJsonSchema"]
+        entry, sent = first_tool(body)
         jsonschema_rs.Draft202012Validator(sent)
         assert sent["type"] == "object" and not sent.keys() & {"anyOf", "oneOf", "allOf"}
         assert sent["properties"].keys() >= before.get("properties", {}).keys()
@@ -120,6 +123,21 @@ def test_definitions_that_double_at_each_level_are_not_written_out():
     levels = {f"L{n}": {"properties": dict.fromkeys("ab", {"$ref": f"#/$defs/L{n + 1}"})} for n in range(40)}  # noqa: RUF024
     schema = {"properties": {"top": {"$ref": "#/$defs/L0"}}, "$defs": levels | {"L40": {"type": "string"}}}
     assert inline(schema) == schema
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("references", [False, True])
+@pytest.mark.parametrize("pointer", ["#/properties/rows/items", "#/definitions/Row%3CT%3E"])
+def test_a_pointer_into_the_schema_survives_its_adaptation(server, protocol, strict, references, pointer):
+    row = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+    properties = {"rows": {"type": "array", "items": row}, "best": {"$ref": pointer}}
+    schema = {"properties": properties, "required": ["rows", "best"], "definitions": {"Row<T>": row}}
+    server.turns.append("Done.")
+    rank = FunctionTool("rank", "Rank.", schema, strict=strict, function=print)
+    Chat(server.model(protocol=protocol), tools=[rank], tc_refs=references)("Hi")
+    fits = jsonschema_rs.Draft202012Validator(first_tool(server.requests[0])[1]).is_valid
+    verdicts = [fits({"rows": [], "best": {"n": n}}) for n in (1, 1.5, "$`r1`")]
+    assert verdicts == [True, False, references]
 
 
 def random_pair(choose, depth=0):

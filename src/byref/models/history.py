@@ -15,7 +15,6 @@ from byref.jsonform import to_json
 from byref.messages import EXTRA, MAX_ARGUMENTS_DEPTH, Message, ToolCall, text_of, to_message
 
 NO_RESULT = "This call has no result. Its outcome is unknown."
-ACKNOWLEDGEMENT: Message = {"role": "assistant", "content": "OK."}
 
 _check_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -41,10 +40,13 @@ def to_exchange(messages: list[Message]) -> Exchange:
     """Read one span, pairing its calls and results."""
     assistant = messages[0] if messages[0].get("role") == "assistant" else None
     rest = messages[1:] if assistant else messages
+    if assistant and not isinstance(assistant.get("content"), str | None):
+        assistant = to_message(assistant)
     calls = [_to_call(entry) for entry in assistant.get("tool_calls") or ()] if assistant else []
     if assistant and not calls and not text_of(assistant.get("content")).strip():
         assistant = None
-    if len(rest) == len(calls) and [m.get("tool_call_id") for m in rest] == [call.id for call in calls]:
+    answered = [type(m.get("content")) is str and m.get("tool_call_id") for m in rest]
+    if answered == [call.id for call in calls]:
         return Exchange(assistant, calls, rest, [])
 
     results = [_no_result(call) for call in calls]
@@ -54,7 +56,7 @@ def to_exchange(messages: list[Message]) -> Exchange:
     others = []
     for message in map(to_message, rest):
         if message["role"] != "tool":
-            if isinstance(content := message.get("content"), list) or (content and content.strip()):
+            if (content := message.get("content")) and (isinstance(content, list) or content.strip()):
                 others.append(message)
         elif positions := unanswered.get(message["tool_call_id"]):
             results[positions.pop(0)] = message
@@ -97,19 +99,13 @@ def _without_call(result: Message) -> Message:
     return {"role": "user", "content": [{"type": "text", "text": text}, *images] if images else text}
 
 
-def repair(messages: list[Message], *, alternate: bool = False) -> list[Message]:
-    """The history with one result after each call, arguments that are JSON objects, and no empty turns.
-
-    With `alternate`, an assistant's turn stands between a result and a user's message, as some chat
-    templates demand.
-    """
+def repair(messages: list[Message]) -> list[Message]:
+    """The history with one result after each call, arguments that are JSON objects, and no empty turns."""
     repaired: list[Message] = []
     for start, end in spans(messages):
         exchange = to_exchange(messages[start:end])
         if exchange.assistant:
             calls = {"tool_calls": [call.to_dict() for call in exchange.calls]} if exchange.calls else {}
             repaired += [exchange.assistant | calls, *exchange.results]
-        if alternate and exchange.others and repaired and repaired[-1]["role"] == "tool":
-            repaired.append(dict(ACKNOWLEDGEMENT))
         repaired += exchange.others
     return repaired

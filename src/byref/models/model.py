@@ -10,7 +10,7 @@ from byref import bridge
 from byref.errors import UsageError
 from byref.messages import Chunk, Reply, ToolChoice, to_messages
 from byref.models.checks import ReplyCheck
-from byref.models.providers import Provider, check_protocol
+from byref.models.providers import SECRET_NAME, Provider, check_protocol
 from byref.models.request import Listener, Request
 from byref.models.settings import check_settings, merged
 
@@ -27,6 +27,27 @@ class _Overrides:
 
 
 overrides = _Overrides()
+
+
+class _Access(dict[str, Any]):
+    """How a model is reached. It may hold a key, which no debugger's dump or pickle should."""
+
+    def __repr__(self) -> str:
+        return "<hidden>"
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # it never changes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        url = self["base_url"] or ""
+        names = [*self["headers"], url.partition("?")[2]]
+        key = self["api_key"]
+        if (key and isinstance(key, str)) or "@" in url or any(map(SECRET_NAME.search, names)):
+            raise UsageError(
+                "This model holds a key, so it cannot be pickled. Make it in the other process, or leave the "
+                "key to the provider's variable, or give api_key as a function."
+            )
+        return _Access, (dict(self),)
 
 
 class Model:
@@ -68,15 +89,15 @@ class Model:
         self.tools: tuple[Tool, ...] = ()
         self._bound: dict[str, Any] = {}
         self._remote: Remote | None = None
-        self._access: dict[str, Any] = {
-            "base_url": base_url and str(base_url),
-            "api_key": api_key,
-            "protocol": protocol,
-            "provider": provider,
-            "headers": dict(headers or {}),
-            "timeout": timeout,
-            "max_retries": max_retries,
-        }
+        self._access = _Access(
+            base_url=base_url and str(base_url),
+            api_key=api_key,
+            protocol=protocol,
+            provider=provider,
+            headers=dict(headers or {}),
+            timeout=timeout,
+            max_retries=max_retries,
+        )
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"

@@ -1,6 +1,7 @@
 """The provider table: where each one is, and how it departs from its protocol."""
 
 import os
+import re
 from typing import Any, Literal
 
 from msgspec import Struct, structs
@@ -8,6 +9,7 @@ from msgspec import Struct, structs
 from byref.errors import UsageError
 
 PROTOCOLS = ("openai-chat", "openai-responses", "anthropic", "gemini")
+SECRET_NAME = re.compile(r"key|auth|token|secret|cookie", re.IGNORECASE)  # of a header or a query parameter
 
 
 def check_protocol(protocol: str) -> None:
@@ -90,6 +92,7 @@ for _row in (
         "openrouter",
         "https://openrouter.ai/api/v1",
         key_variables=("OPENROUTER_API_KEY",),
+        enforces_schemas=True,  # some of its upstreams do
         renames=(("reasoning_effort", "reasoning.effort"),),
     ),
     Provider(
@@ -143,7 +146,8 @@ for _row in (
 ):
     add_provider(_row)
 
-_UNKNOWN = Provider("", key_required=False)
+# A server that we know nothing of may well be vLLM or llama.cpp, whose grammars would block references.
+_UNKNOWN = Provider("", key_required=False, enforces_schemas=True)
 
 
 def _named(provider: str | Provider) -> Provider:
@@ -169,13 +173,19 @@ def _by_model(name: str) -> tuple[Provider, str]:
     )
 
 
+def _place(url: str) -> str:
+    """A base URL, less what people write in more than one way."""
+    url = url.strip().lower().rstrip("/").removesuffix("/chat/completions").removesuffix("/v1")
+    return url.replace("//127.0.0.1:", "//localhost:")
+
+
 def locate(
     name: str, base_url: str | None, protocol: str | None, provider: str | Provider | None
 ) -> tuple[Provider, str]:
     """The row for a model, with the URL and protocol to use filled in, and the name to send."""
     if base_url:
         if provider is None:
-            rows = (row for row in PROVIDERS.values() if row.base_url == base_url.rstrip("/"))
+            rows = (row for row in PROVIDERS.values() if _place(row.base_url or "") == _place(base_url))
             row, protocol = next(rows, _UNKNOWN), protocol or "openai-chat"
         else:
             row = _named(provider)

@@ -20,7 +20,7 @@ from byref import bridge
 from byref.errors import AuthError, ModelError, ProviderError, ReplyError, RequestError, UsageError
 from byref.messages import Reply
 from byref.models import http
-from byref.models.providers import Provider, locate
+from byref.models.providers import SECRET_NAME, Provider, locate
 from byref.models.request import Listener, Request
 from byref.models.wire.reader import Reader
 from byref.models.wire.writer import Prepared, Writer
@@ -28,6 +28,7 @@ from byref.models.wire.writer import Prepared, Writer
 FIRST_RETRY_WAIT = 0.5
 LONGEST_RETRY_WAIT = 120
 MAX_ERROR_SIZE = 1_000_000
+ERROR_BODY_WAIT = 2
 
 _MODULES = {
     "openai-chat": "chat",
@@ -35,7 +36,6 @@ _MODULES = {
     "anthropic": "anthropic",
     "gemini": "gemini",
 }
-_SECRET_HEADER = re.compile(r"key|auth|token|secret|cookie", re.IGNORECASE)
 _NOT_IN_HEADERS = re.compile(r"[^\t -~]")
 
 
@@ -131,13 +131,12 @@ class Remote:
             raise AuthError(
                 f"{source} holds a line break or another character that no key has. Copy it again."
             )
-        header = (
-            "authorization" if source.endswith("_TOKEN") else provider.key_header or self._writer.key_header
-        )
-        return key, {header.lower(): f"Bearer {key}" if header.lower() == "authorization" else key}
+        usual = "authorization" if source == "ANTHROPIC_AUTH_TOKEN" else self._writer.key_header
+        header = (provider.key_header or usual).lower()
+        return key, {header: f"Bearer {key}" if header == "authorization" else key}
 
     def _has_own_credentials(self) -> bool:
-        return any(map(_SECRET_HEADER.search, self._headers))
+        return any(map(SECRET_NAME.search, self._headers))
 
     async def _attempt(
         self, url: URL, headers: dict[str, str], prepared: Prepared, listener: Listener | None
@@ -184,7 +183,7 @@ class Remote:
             place += f" (through the proxy {proxy.host}:{proxy.port})"
         secrets = [key, url.password, proxy and proxy.password]
         pairs = [*self._headers.items(), *url.query.items()]
-        secrets += [value.rpartition(" ")[2] for name, value in pairs if _SECRET_HEADER.search(name)]
+        secrets += [value.rpartition(" ")[2] for name, value in pairs if SECRET_NAME.search(name)]
         text = str(error)
         for secret in secrets:
             if secret and len(secret) > 3:
@@ -194,6 +193,11 @@ class Remote:
         if isinstance(error, AuthError):
             source = self._provider.key_variables if self._api_key is None else ()
             text += f" (check {' or '.join(source) or 'api_key'})"
+        elif error.status in (404, 405) and "model" not in text.lower().replace("model's reply", ""):
+            text += (
+                f" (check the base URL, which often ends in /v1, and that the server speaks "
+                f"{self._provider.protocol}; protocol= picks another)"
+            )
         error.args = (f"{self._writer.model} at {place}: {text}",)
 
 
@@ -237,8 +241,9 @@ async def _read_refusal(response: aiohttp.ClientResponse, reader: Reader) -> Non
         )
     body = bytearray()
     with contextlib.suppress(aiohttp.ClientError, TimeoutError):  # the status says enough
-        while len(body) < MAX_ERROR_SIZE and (data := await response.content.readany()):
-            body += data
+        async with asyncio.timeout(ERROR_BODY_WAIT):
+            while len(body) < MAX_ERROR_SIZE and (data := await response.content.readany()):
+                body += data
     try:
         reader.refused(response.status, bytes(body))
     except ModelError as error:

@@ -72,14 +72,14 @@ def _advice(name: str) -> str:
     return f"The settings are {', '.join(SETTINGS)}. A provider's own fields go into extra_body."
 
 
-def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """`base` with `changes` laid over it, at every depth. None removes a key."""
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any], *, removes: bool = False) -> dict[str, Any]:
+    """`base` with `changes` laid over it, at every depth. With `removes`, None takes a key out."""
     result = dict(base)
     for key, value in changes.items():
-        if value is None:
+        if value is None and removes:
             result.pop(key, None)
         elif isinstance(value, Mapping) and isinstance(result.get(key), Mapping):
-            result[key] = merged(result[key], value)
+            result[key] = merged(result[key], value, removes=removes)
         else:
             result[key] = value
     return result

@@ -7,19 +7,25 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec import Raw, Struct
 
+from byref.errors import ReplyError
 from byref.messages import Chunk, Message, ToolCall, Usage, parse_json, text_of
-from byref.models.history import ACKNOWLEDGEMENT, Exchange
+from byref.models.history import Exchange
 from byref.models.providers import Provider
 from byref.models.request import Request
 from byref.models.wire.faults import fields_of
 from byref.models.wire.native import Fields, Part
-from byref.models.wire.reader import Draft, Reader, arguments_text
+from byref.models.wire.reader import Draft, Reader, arguments_text, is_object
 from byref.models.wire.schemas import Schema, inline, strict_for_openai
 from byref.models.wire.values import NO_OUTPUT, UNSIGNED, encode, wire_name
 from byref.models.wire.writer import Definition, Memory, Writer
 
-_ENDINGS = {"length": "length", "model_length": "length", "max_tokens": "length", "content_filter": "refusal"}
-_FAILURES = ("error", "abort", "insufficient_system_resource")
+# Servers pass their upstream's reasons on, such as "function_call_filter: MALFORMED_FUNCTION_CALL".
+_BAD_ENDING = re.compile(
+    r"(?P<aborted>malformed|unexpected_tool|function_call_filter)|(?P<failed>error|abort|cancel|insufficient)"
+    r"|(?P<length>length|max_\w*tokens|context_window)"
+    r"|(?P<refusal>content_filter|refusal|safety|sensitive|recitation|guardrail|prohibited)",
+    re.IGNORECASE,
+)
 _MISTRAL_MODEL = re.compile(r"(mis|mix|minis|magis|codes|devs|pix)tral", re.IGNORECASE)
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
 
@@ -110,7 +116,13 @@ class ChatReader(Reader):
         self._by_index: dict[int | None, Draft] = {}
         self._by_id: dict[str, Draft] = {}
         self._echo: Fields = {}  # the message's fields that go back with it
+        self._refused = False
         self._reasoning_field = ""
+        self._braces = (
+            -1,
+            0,
+            0,
+        )  # a call's position, the pieces counted, and the braces that they leave open
         self._details: list[tuple[Fields, dict[str, list[str]]]] = []
 
     def read_whole(self, body: _Event) -> None:
@@ -118,7 +130,7 @@ class ChatReader(Reader):
             return
         self.read_events([body], [])
         if body.choices and body.choices[0].message:
-            self.ending = self.ending or "stop"
+            self.ending = self.ending or ("refusal" if self._refused else "stop")
 
     def read_events(self, events: list[_Event], chunks: list[Chunk]) -> None:
         text, by_index, size = self._text, self._by_index, 0
@@ -162,6 +174,20 @@ class ChatReader(Reader):
             if event.usage or event.x_groq or event.error or event.message or not self.id:
                 self._read_envelope(event)
         self.size += size
+        if self.calls and not self.ending and (pieces := self.calls[-1].pieces) and "}" in pieces[-1]:
+            self._release_if_closed(chunks, pieces)
+
+    def _release_if_closed(self, chunks: list[Chunk], pieces: list[str]) -> None:
+        """No event ends a call. Each is parsed once, when its braces first balance, so the cost is linear."""
+        at = len(self.calls) - 1
+        _, counted, unclosed = self._braces if self._braces[0] == at else (at, 0, 0)
+        if counted and not unclosed:
+            return
+        text = "".join(pieces[counted:])
+        unclosed += text.count("{") - text.count("}")
+        self._braces = (at, len(pieces), unclosed)
+        if not unclosed:
+            self.release(chunks, at)
 
     def _read_envelope(self, event: _Event) -> None:
         self.id, self.model = event.id or self.id, event.model or self.model
@@ -172,10 +198,19 @@ class ChatReader(Reader):
 
     def _read_ending(self, choice: _Choice, event: _Event) -> None:
         reason = choice.finish_reason or ""
-        if choice.error or reason in _FAILURES:
+        found = reason not in ("stop", "tool_calls") and _BAD_ENDING.search(reason)
+        ending = (found and found.lastgroup) or "stop"
+        if choice.error or ending == "failed":
             self.fail(choice.error or event.error or f"the reply ended with the reason {reason!r}")
+        elif ending == "aborted":
+            raise ReplyError(f"the reply was aborted with {reason}", code=reason, retryable=True)
         elif self.ending in ("", "stop"):
-            self.ending = "refusal" if self._echo.get("refusal") else _ENDINGS.get(reason.lower(), "stop")
+            self.ending = "refusal" if self._refused else ending
+
+    def is_whole_without_reason(self) -> bool:
+        """Ollama may give no reason. It sends each call in one piece, so one that is not whole was cut."""
+        calls_are_whole = all(is_object(self.joined(call.pieces)) for call in self.calls)
+        return self.closed and bool(self.drafts) and calls_are_whole and not self._refused
 
     def _read_message(self, message: _Delta, chunks: list[Chunk]) -> None:
         if (
@@ -209,7 +244,7 @@ class ChatReader(Reader):
         chunks.append(Chunk(content))
 
     def _read_refusal(self, text: str, chunks: list[Chunk]) -> None:
-        self._echo["refusal"] = True
+        self._refused = True
         self._read_content(text, chunks)
 
     def _think(self, text: str, chunks: list[Chunk]) -> None:
@@ -263,10 +298,7 @@ class ChatReader(Reader):
             return True
         if not arguments_text(function.arguments).startswith("{") or not draft.pieces:
             return False
-        try:
-            return draft.pieces[-1].rstrip().endswith("}") and parse_json("".join(draft.pieces)) is not None
-        except ValueError:
-            return False
+        return draft.pieces[-1].rstrip().endswith("}") and is_object("".join(draft.pieces))
 
     def _release_latest(self, chunks: list[Chunk]) -> None:
         if self.calls[-1].pieces:  # else its arguments may still come, interleaved with the next call's
@@ -292,6 +324,8 @@ class ChatReader(Reader):
             name, arguments = str(written["name"]), arguments_text(written.get("arguments"))
         except (ValueError, KeyError, TypeError):
             name, arguments = "invalid_call", arguments_text({"text": attempt})
+        for earlier in self.calls:
+            earlier.problem = "This call did not run: the provider refused the reply for another call in it."
         draft = self.begin("call", {}, name=name)
         draft.pieces.append(arguments)
         draft.problem = f"The provider refused this call: {error.get('message')}"
@@ -300,7 +334,6 @@ class ChatReader(Reader):
 
     def native(self, parts: list[Part]) -> Fields | None:
         echo = self._echo
-        echo.pop("refusal", None)
         if self._details:
             echo["reasoning_details"] = [
                 fields | {key: self.joined(pieces) for key, pieces in texts.items()}
@@ -357,7 +390,7 @@ class ChatWriter(Writer):
         others = [{"role": "user", "content": images}] if images else []
         others += [{key: m[key] for key in ("role", "content", "name") if key in m} for m in exchange.others]
         if others and self._alternate and (calls or (after == "tool" and not parts)):
-            items.append(ACKNOWLEDGEMENT)
+            items.append({"role": "assistant", "content": "OK."})
         return items + others
 
     def _assistant(self, parts: list[Part]) -> Message:

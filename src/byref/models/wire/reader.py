@@ -50,6 +50,7 @@ class Reader:
         self.size = 0  # characters of output so far
         self._released = 0
         self._events = 0
+        self._idle = 0  # bytes since the last event: an endless line, or endless comments
         self._body = bytearray()
         self._splitter: EventSplitter | None = None
         self._half_pair: str | None = None  # None until the reply turns out to need mending
@@ -61,6 +62,10 @@ class Reader:
     def read_whole(self, body: Any) -> None:
         """Take in a decoded reply that was not streamed."""
         raise NotImplementedError
+
+    def is_whole_without_reason(self) -> bool:
+        """Is a stream that never said why it ended a reply? Gateways add a last event to a cut one, too."""
+        return False
 
     def fail(self, body: Any, status: int | None = None) -> None:
         """Take in an error."""
@@ -75,7 +80,7 @@ class Reader:
             self._body += data
             self._check_size(len(self._body))
             start = bytes(self._body[:4096]).lstrip(b"\xef\xbb\xbf \t\r\n")
-            if start[:1] == b"<" and len(self._body) > 20_000:
+            if start[:1] == b"<" and (len(self._body) > 20_000 or b"</title>" in self._body.lower()):
                 raise self._not_a_reply(self._body)
             if start[:1] in (b"", b"{", b"[", b"<"):
                 return []
@@ -83,11 +88,14 @@ class Reader:
             data = bytes(self._body.removeprefix(b"\xef\xbb\xbf"))
         chunks: list[Chunk] = []
         if lines := self._splitter.feed(data):
+            self._idle = 0
             try:
                 self._read_lines(lines, chunks)
             except _MISSHAPEN as error:
                 raise self._not_a_reply(b"\n".join(lines)) from error
-        self._check_size(self.size + len(self._splitter.pending))
+        else:
+            self._idle += len(data)
+        self._check_size(self.size + self._idle)
         return chunks
 
     def finish(self) -> Reply:
@@ -141,11 +149,7 @@ class Reader:
         """Pass on the call at position `at`, if it is whole. One that is not holds back all later ones."""
         if at == self._released:
             call = self._to_call(self.calls[at])
-            try:
-                whole = call.name and isinstance(parse_json(call.arguments), dict)
-            except ValueError:
-                return
-            if whole:
+            if call.name and is_object(call.arguments):
                 chunks.append(Chunk(tool_calls=(call,)))
                 self._released += 1
 
@@ -228,9 +232,9 @@ class Reader:
             raise to_error(parse_body(stray))
         if stray and not self._events:
             raise self._not_a_reply(stray)
-        if not (self.closed and self.drafts):
+        if not self.is_whole_without_reason():
             raise ProviderError("the stream ended before the reply was complete", code="connection")
-        self.ending = "stop"  # Ollama may give no reason
+        self.ending = "stop"
 
     def _not_a_reply(self, data: bytes | bytearray) -> ModelError:
         body = parse_body(bytes(data))
@@ -239,6 +243,13 @@ class Reader:
         if data.lstrip().startswith(b"<"):
             return ProviderError(f"it sent {body}. Check base_url.", retryable=False)
         return ProviderError(f"it sent something that is not a reply in this protocol: {body or 'nothing'}")
+
+
+def is_object(text: str) -> bool:
+    try:
+        return isinstance(parse_json(text), dict)
+    except ValueError:
+        return False
 
 
 def _mended(text: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec import Raw, Struct
 
-from byref.errors import ReplyError
+from byref.errors import ModelError, ReplyError
 from byref.messages import Chunk, Content, ToolCall, Usage
 from byref.models.history import Exchange
 from byref.models.request import Request
@@ -268,7 +268,7 @@ class ResponsesWriter(Writer):
         # The newest models cache a leading message, but never `instructions`.
         system = [{"role": "system", "content": memory.system}] if memory.system else []
         body: Fields = {"model": self.model, "input": [*system, *items], "store": False}
-        if not self.model.startswith(_WITHOUT_REASONING):
+        if not self.model.startswith(_WITHOUT_REASONING) and "include" not in memory.refusals:
             body["include"] = ["reasoning.encrypted_content"]
         if request.tools:
             body["tools"] = memory.encoded_tools
@@ -281,6 +281,14 @@ class ResponsesWriter(Writer):
         if stream:
             body["stream"] = True
         return body
+
+    def adapt(self, request: Request, error: ModelError) -> bool:
+        # The name of a deployment on Azure does not say whether its model reasons.
+        if "encrypted content is not supported" in str(error).lower() and self.memory(request).learn(
+            "include"
+        ):
+            return True
+        return super().adapt(request, error)
 
 
 WRITER = ResponsesWriter

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from byref.refs.schema import Schema, map_children
+from byref.refs.schema import Schema, hoisted, map_children, target_of
 
 __all__ = ["Schema", "for_gemini", "inline", "portable", "strict_for_anthropic", "strict_for_openai"]
 
@@ -44,13 +44,14 @@ class _Unfit(Exception):
 
 def portable(schema: Schema) -> Schema:
     """A plain object at the root, and `items` on every array: providers refuse anything else."""
+    schema = hoisted(schema)
     root = {key: value for key, value in schema.items() if key not in ("$schema", "$id")}
     if "$ref" in root:
-        root = _target(root, root.pop("$ref")) | root
+        root = target_of(root, root.pop("$ref")) | root
     properties, required = dict(root.get("properties", {})), list(root.get("required", ()))
     for keyword in _UNIONS:
         members = [m for m in root.pop(keyword, ()) if isinstance(m, dict)]
-        members = [_target(schema, m["$ref"]) | m if "$ref" in m else m for m in members]
+        members = [target_of(schema, m["$ref"]) | m if "$ref" in m else m for m in members]
         choices: dict[str, list[Any]] = {}
         for member in members:
             required += member.get("required", ()) if keyword == "allOf" else ()
@@ -82,16 +83,6 @@ def _note(node: Schema, text: str) -> None:
     node["description"] = f"{node['description']} ({text})" if node.get("description") else text
 
 
-def _target(root: Schema, reference: str) -> Schema:
-    node: Any = root
-    for step in reference.split("/")[1:]:
-        step = step.replace("~1", "/").replace("~0", "~")
-        if isinstance(node, list):
-            node = dict(zip(map(str, range(len(node))), node, strict=True))
-        node = node.get(step) if isinstance(node, dict) else None
-    return node if isinstance(node, dict) and reference.startswith("#") else {}
-
-
 def inline(schema: Schema) -> Schema:
     """The schema with each `$ref` written out, since some models never see `$defs`.
 
@@ -104,7 +95,7 @@ def inline(schema: Schema) -> Schema:
             raise _Unfit
         if isinstance(reference := node.get("$ref"), str):
             siblings = {key: value for key, value in node.items() if key != "$ref"}
-            return expand(_target(schema, reference), (*within, reference)) | expand(siblings, within)
+            return expand(target_of(schema, reference), (*within, reference)) | expand(siblings, within)
         node = {key: value for key, value in node.items() if key not in (*_DEFINITIONS, "discriminator")}
         return map_children(node, lambda child: expand(child, within))
 

@@ -54,7 +54,7 @@ class Prepared(Struct):
     body: bytes
     headers: Mapping[str, str]
     names: Mapping[str, str]  # of tools, from the wire's to ours
-    asked_to_call: bool  # the choice could not be forced, so it is only an instruction
+    asked_to_call: bool  # the choice is only an instruction, so the reply has to be checked for a call
 
 
 class Definition(Struct):
@@ -191,8 +191,9 @@ class Writer:
         body = self.write_body(request, memory, items, stream)
         if request.settings:
             body = self._with_settings(body, request.settings)
+        checked = ask and not request.settings.get("text_calls")  # those are read from the text later
         try:
-            return Prepared(encode(body), self.headers(request, memory), memory.names, ask)
+            return Prepared(encode(body), self.headers(request, memory), memory.names, checked)
         except TypeError as error:
             raise UsageError(f"extra_body must be JSON: {error}") from None
 
@@ -216,7 +217,7 @@ class Writer:
         if extra := settings.get("extra_body"):
             if isinstance(extra.get("tools"), list):  # the provider's own tools go beside ours
                 extra = {**extra, "tools": [*body.get("tools", ()), *extra["tools"]]}
-            return merged(body, extra)
+            return merged(body, extra, removes=True)
         return body
 
     def _encode_tools(self, request: Request, memory: Memory) -> None:
