@@ -30,9 +30,10 @@ def sum_by(table: pd.DataFrame, group_by: str, sum_column: str) -> pd.Series:
     return table.groupby(group_by)[sum_column].sum()
 
 
-def plot(totals: pd.Series, path: str) -> None:
+def plot(totals: pd.Series, path: str) -> str:
     """Save a bar chart."""
     totals.plot.bar(rot=0).figure.savefig(path)
+    return f"The chart is saved as {path}."
 
 
 TOOLS = [load_csv, filter_rows, sum_by, plot]

@@ -125,22 +125,30 @@ def test_threads_and_forks_get_their_own_replies():
         assert (os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), ask(2)) == (5, 2)
 
 
-@pytest.mark.parametrize("template", [local.TAGGED_TEMPLATE, local.TOKEN_TEMPLATE], ids=["tags", "tokens"])
-def test_a_model_calls_in_the_format_of_its_own_template(model_folder, cache, template):
+@pytest.mark.parametrize(
+    ("template", "rooms"),
+    [
+        (local.TAGGED_TEMPLATE, ["hall", "café"]),
+        (local.TOKEN_TEMPLATE, ["hall"]),
+        (local.SINGLE_TEMPLATE, ["hall"]),
+    ],
+    ids=["tags", "tokens", "bare"],
+)
+def test_a_model_calls_in_the_format_of_its_own_template(model_folder, cache, template, rooms):
     model = Model(f"local/{model_folder(template)}", max_tokens=100)
     calls = [
         {"id": room, "function": {"name": "switch", "arguments": {"room": room, "on": True}}}
-        for room in ("hall", "café")
+        for room in rooms
     ]
     shown = [
-        "Light both rooms.",
+        "Lights on.",
         {"role": "assistant", "tool_calls": calls},
         *({"role": "tool", "tool_call_id": one["id"], "content": "true"} for one in calls),
     ]
     # Shown the same turn three times, even this model makes it a fourth time of its own accord.
     stream = model.stream([*shown * 3, shown[0]], tools=[switch])
     streamed = [made for chunk in stream for made in chunk.tool_calls]
-    assert [made["args"]["room"] for made in streamed] == ["hall", "café"]
+    assert [made["args"]["room"] for made in streamed] == rooms
     assert (stream.result.tool_calls, stream.result.text) == (streamed, "")
 
 
@@ -155,3 +163,12 @@ def test_a_killed_first_start_breaks_nothing_and_two_at_once_quantise_once(model
     assert [out for out, _ in outputs] == ["3\n", "3\n"]
     assert sorted(err.count("\n") for _, err in outputs) == [0, 1]
     assert len([entry for entry in cache.iterdir() if entry.is_dir()]) == 1
+
+
+def test_memory_stays_bounded_since_a_full_cache_restarts_the_engine():
+    unload()
+    served_by = []
+    for number in range(14):
+        Model(SMALL)(f"Count to {number}.", max_tokens=1)
+        served_by += workers()
+    assert [served_by.count(worker) for worker in dict.fromkeys(served_by)] == [12, 2]

@@ -90,10 +90,11 @@ def test_no_text_can_start_a_turn(source):
     attacked.encode()
 
 
-def test_read_result_is_mentioned_after_a_preview_and_the_prompt_only_grows():
+def test_read_result_is_mentioned_after_a_preview():
     first, second, third = prompts(NO_TOOLS, [call("load", path="a"), call("fetch", size=1000)])
     assert '"name": "read_result"' not in second and '"name": "read_result"' in third
-    assert second.startswith(first) and third.startswith(second)
+    assert third.startswith(second)
+    assert "open_album" in first and "open_album" not in second
 
 
 def test_a_question_with_an_image_is_refused():

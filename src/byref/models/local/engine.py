@@ -8,6 +8,7 @@ import atexit
 import contextlib
 import io
 import json
+import math
 import os
 import re
 import subprocess
@@ -24,6 +25,10 @@ from byref.models.local.template import Template
 from byref.models.local.weights import folder_of, source_of
 
 STOP_CHECK_SECONDS = 0.05
+# On a CPU the engine caches every finished sequence for good, in blocks, at 0.2 MB a token for the default
+# model. Only a restart frees them.
+MAX_CACHED_TOKENS = 6144
+CACHE_BLOCK = 512
 _END_OF_TEXT = re.compile(r"</s>|<eos>|<.end.?of.?(text|sentence).>")
 
 
@@ -46,6 +51,7 @@ class _Worker:
         # Unbuffered, since a buffer's lock would stay held in a forked child.
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0)
         self.lines: SimpleQueue[bytes] = SimpleQueue()
+        self.cached_tokens = 0
         threading.Thread(target=self._read, args=(self.process.stdout,), daemon=True).start()
         threading.Thread(target=self._relay, args=(self.process.stderr,), daemon=True).start()
 
@@ -84,6 +90,9 @@ class _Worker:
             return answer
         raise Stopped
 
+    def spent(self) -> bool:
+        return self.process.poll() is not None or self.cached_tokens >= MAX_CACHED_TOKENS
+
     def end(self) -> None:
         self.process.kill()
         self.process.wait()
@@ -113,7 +122,7 @@ class Engine:
                 raise Stopped
             self._stop = stop
             try:
-                if self._worker is None or self._worker.process.poll() is not None:
+                if self._worker is None or self._worker.spent():
                     if not self.folder.exists():
                         self._start("prepare")
                     self._start("serve")
@@ -147,7 +156,11 @@ class Engine:
             text += answer["text"]
             if on_text:
                 on_text(text)
-        return Generated(text, answer["finish"] == "length", answer["input"], answer["output"])
+        if answer["cached"]:
+            self._worker.cached_tokens += (
+                math.ceil((answer["input"] + answer["output"]) / CACHE_BLOCK) * CACHE_BLOCK
+            )
+        return Generated(text, answer["cut_off"], answer["input"], answer["output"])
 
     def close(self) -> None:
         worker, self._worker = self._worker, None

@@ -7,6 +7,9 @@ from collections.abc import Collection, Iterable
 from byref.models.local.slots import Schema
 from byref.models.local.template import CallFormat, Template
 
+# Text that no JSON holds. The worker abandons a step when it comes, which keeps the step out of the cache.
+END_MARK = "\x1f"
+END_RULE = json.dumps(END_MARK) + " /[a-z]{999}/"
 _SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _ANY_TEXT = r"/(.|\n)*/"
 _SOME_TEXT = r"/(.|\n)+/"
@@ -55,8 +58,11 @@ def call_grammar(
     space: str, schema: Schema, form: CallFormat, heads: Collection[str], template: Template
 ) -> str:
     """One call's arguments, and then the end of the reply or the next call's head."""
-    endings = literal(form.closing, template)
+    # Where the list could also go on, the model has to be able to choose its own end token.
+    endings = literal(form.closing, template) + (
+        "" if form.between.startswith(form.closing) else f" {END_RULE}"
+    )
     if heads:
-        endings += f" | {literal(form.between, template)} {one_of(heads, template)}"
+        endings += f" | {literal(form.between, template)} {one_of(heads, template)} {END_RULE}"
     rule = json.dumps({"x-guidance": _SPACING, **schema})
     return f"start: {json.dumps(space)} arguments ({endings})\narguments: %json {rule}"

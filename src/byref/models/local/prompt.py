@@ -37,9 +37,12 @@ If no function call is needed, please make the tool calls an empty list '[]'.
 
 NO_CALLS = "<tool_call>[]"
 REFERENCES = "Never guess the result of a call. To use it in a later call, pass its name as the argument."
-AFTER_RESULTS = "Answer my question from these results. Make another call only if they are not enough."
+AFTER_RESULTS = (
+    "If the results answer my question, tell me the answer in a sentence. If not, make the next call."
+)
 AFTER_FAILURE = "A call failed. Make only that call again, with corrected arguments."
-IN_WORDS = "Make no call now. Reply to me in plain words."
+FOLLOW_UP = "If this needs a function, use it."
+IN_WORDS = "Reply to me in plain words."
 
 Calls = Sequence[tuple[str | None, str, dict[str, Any]]]  # each call's name, tool and arguments
 PLAIN_FORMAT: Calls = [(None, "func_name1", {"argument1": "value1", "argument2": "value2"})]
@@ -47,8 +50,7 @@ CHAINED_FORMAT: Calls = [
     ("x1", "func_name1", {"argument1": "value1", "argument2": "value2"}),
     ("x2", "func_name2", {"argument1": reference_to("x1")}),
 ]
-# Shown as turns of the chat. They have no results, which a model would repeat as facts, and their names
-# are not r1, r2, ..., since a name stands for one value only.
+# Shown as turns of the chat. Their names are not r1, r2, ..., since a name stands for one value only.
 EXAMPLES: dict[str, Calls] = {
     "Open the album Coast, keep the photos where year is 2019, and count them.": [
         ("x1", "open_album", {"title": "Coast"}),
@@ -78,10 +80,14 @@ def render(request: Request, template: Template, *, in_words: bool = False) -> s
     messages = [_as_text(message) for message in repair(request.messages)]
     if template.call_format:
         return template.render(list(map(_native, messages)), [tool.to_dict() for tool in request.tools])
-    turns = _conventional(messages, request)
-    if in_words and _own_tools(request) and turns[-1]["role"] == "user":
-        asked = turns[-1]["content"].removesuffix(AFTER_RESULTS).removesuffix(AFTER_FAILURE).rstrip()
-        turns[-1] = {"role": "user", "content": f"{asked}\n\n{IN_WORDS}"}
+    turns = _conventional(messages, request, in_words)
+    if _own_tools(request) and turns[-1]["role"] == "user":
+        asked = turns[-1]["content"]
+        if in_words:
+            asked = asked.removesuffix(AFTER_FAILURE).removesuffix(AFTER_RESULTS).rstrip() + f"\n\n{IN_WORDS}"
+        elif messages[-1]["role"] == "user" and any(message["role"] == "assistant" for message in messages):
+            asked += f"\n\n{FOLLOW_UP}"  # after an answer in words, the model tends to invent the next one
+        turns[-1] = {"role": "user", "content": asked}
     return template.render(turns)
 
 
@@ -169,7 +175,7 @@ def _is_preview(message: Message, request: Request) -> bool:
     return isinstance(value, str | dict | list) and text_size(value, 2 * shown) > 2 * shown
 
 
-def _conventional(messages: list[Message], request: Request) -> list[Message]:
+def _conventional(messages: list[Message], request: Request, in_words: bool) -> list[Message]:
     references = request.references is not None
     system = [
         message["content"].replace(NOTE, "").strip() for message in messages if message["role"] == "system"
@@ -179,12 +185,11 @@ def _conventional(messages: list[Message], request: Request) -> list[Message]:
         definitions = to_json(list(map(_definition, tools)))
         form = f"{_calls_text(CHAINED_FORMAT)}\n{REFERENCES}" if references else _calls_text(PLAIN_FORMAT)
         system.append(INSTRUCTIONS.format(tools=definitions, format=form))
-        if references:
+        # Once there are results, the examples would only leak into the answer or prompt more calls.
+        if references and not in_words and all(message["role"] != "tool" for message in messages):
             for question, example in EXAMPLES.items():
-                turns += [
-                    {"role": "user", "content": question},
-                    {"role": "assistant", "content": _calls_text(example)},
-                ]
+                turns.append({"role": "user", "content": question})
+                turns.append({"role": "assistant", "content": _calls_text(example)})
     unmentioned = [tool for tool in request.tools if tool not in tools]
     names = {message.get("tool_call_id"): message.get(EXTRA, {}).get("ref") for message in messages}
     for role, group in groupby(messages, key=lambda message: message["role"]):

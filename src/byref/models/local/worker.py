@@ -15,6 +15,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from byref.errors import ByrefError, ContextOverflowError, ProviderError, RequestError, UsageError
+from byref.models.local.grammar import END_MARK, END_RULE
 from byref.models.local.template import Template
 from byref.models.local.weights import QUANTISATION, download, source_of
 
@@ -51,8 +52,7 @@ def _load(name: str, folder: Path, weights: dict[str, Any], precision: str, **op
 
     which: Any = Which.Plain(model_id=str(folder), dtype=getattr(ModelDType, precision), **weights)
     try:
-        # Each cached prefix holds its own copy of the attention state, 0.2 MB a token for the default model.
-        return Runner(which, max_seqs=1, prefix_cache_n=1, token_source="none", **options)
+        return Runner(which, max_seqs=1, token_source="none", **options)
     except Exception as error:
         raise UsageError(f"The engine cannot load {name} from {folder}: {error}") from None
 
@@ -74,23 +74,28 @@ def serve(name: str, folder: Path, requests: SimpleQueue[Answer]) -> Iterator[An
             continue
         request["max_tokens"] = min(request["max_tokens"], context - size)
         try:
-            for chunk in runner.send_chat_completion_request(
-                ChatCompletionRequest(messages=prompt, model="default", stream=True, **request)
-            ):
-                choice = chunk.choices[0]
-                if choice.delta.content:
-                    yield {"text": choice.delta.content}
-                if choice.finish_reason:
-                    yield {
-                        "finish": choice.finish_reason,
-                        "input": size,
-                        "output": chunk.usage.completion_tokens,
-                    }
-                    break
-            else:
-                raise ValueError("it stopped without a reason")
+            job = ChatCompletionRequest(messages=prompt, model="default", stream=True, **request)
+            yield from _read(
+                runner.send_chat_completion_request(job), size, marked=END_RULE in request.get("grammar", "")
+            )
         except (ValueError, TypeError, OverflowError) as error:
             yield _failure(RequestError(f"The local engine refused the request: {error}"))
+
+
+def _read(chunks: Iterator[Any], size: int, *, marked: bool) -> Iterator[Answer]:
+    for count, chunk in enumerate(chunks, 1):
+        choice = chunk.choices[0]
+        text = choice.delta.content or ""
+        if abandon := marked and END_MARK in text:
+            text = text.partition(END_MARK)[0]
+        if text:
+            yield {"text": text}
+        if abandon or choice.finish_reason:
+            output = chunk.usage.completion_tokens if chunk.usage else count
+            cut_off = choice.finish_reason == "length" and not abandon
+            yield {"cut_off": cut_off, "input": size, "output": output, "cached": bool(choice.finish_reason)}
+            return
+    raise ValueError("it stopped without a reason")
 
 
 def _failure(error: ByrefError) -> Answer:

@@ -108,6 +108,8 @@ class Writer:
         """What to generate to pick each tool that can be called."""
         # No more than ends the name: the cache misses if the next prompt adds nothing to what it holds.
         middle = self._format().middle.partition(" ")[0]
+        if "" in self._spellings(middle):  # else prose that ends in a tool's name would look like a call
+            middle = self._format().middle + "{"
         return {tool.name + middle: tool for tool in self.tools if slots.can_call(tool)}
 
     def _spellings(self, text: str) -> set[str]:
