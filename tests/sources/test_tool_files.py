@@ -224,9 +224,11 @@ def test_a_schema_by_the_model_is_validated_and_saved():
     assert list(json.loads(Path("t.schema.json").read_text())) == ["description", "parameters"]
 
 
-def test_a_models_required_flag_becomes_the_list():
+@pytest.mark.parametrize("bare", [False, True])
+def test_a_models_required_flag_becomes_the_list(bare):
     put("t.tool.py", "def main(args): return args['date']")
     parameters = {"type": "object", "properties": {"date": {"type": "string", "required": True}}}
+    parameters = parameters["properties"] if bare else parameters
     assert "required" in results(json.dumps(ANY | {"parameters": parameters}), call("t"))[0]
     assert json.loads(Path("t.schema.json").read_text())["parameters"]["required"] == ["date"]
 

@@ -139,6 +139,13 @@ def _checked(answer: str, source: str, tool_name: str) -> dict[str, Any]:
     if not 0 <= start < end:
         raise ValueError("The answer holds no JSON object.")
     written = parse_lenient_json(answer[start : end + 1])
+    listed = written.get("parameters")
+    if (
+        isinstance(listed, dict)
+        and "properties" not in listed
+        and all(type(p) is dict for p in listed.values())
+    ):
+        written["parameters"] = {"type": "object", "properties": listed}  # it left out the outer object
     _gather_required(written.get("parameters"))
     # The model says what the tool takes, and never when it may run.
     tool = make_tool(
