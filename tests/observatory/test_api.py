@@ -3,7 +3,7 @@ from urllib.parse import quote
 
 import pytest
 
-from byref.record.store.spool import inbox
+from byref.record.store.spool import INBOX, Spool, home
 from support.observatory import Observatory, batch, call_record, run_record
 
 T = 1_780_000_000  # 2026-05-28T20:26:40Z
@@ -61,5 +61,5 @@ def test_a_bad_parameter_is_named(server, query):
 def test_what_a_local_program_has_committed_is_in_the_next_answer():
     with Observatory() as server:
         for number in range(3):
-            inbox().append(json.dumps(run_record(f"run{number}")).encode())
+            Spool(home() / INBOX).append(json.dumps(run_record(f"run{number}")).encode())
             assert server.get("/api/stats").json()["runs"] == number + 1

@@ -11,6 +11,7 @@ import pytest
 
 from byref.record import wire
 from support.endpoint import Endpoint, eventually, run_program, start_program, stored, stored_runs
+from support.observatory import Observatory
 
 WRITER = """
     import sys, byref
@@ -161,6 +162,42 @@ def test_records_leave_only_under_their_own_key_and_never_by_a_redirect(endpoint
         assert not first.records
         run_program(FLUSH, TCC_URL=first.url, TCC_API_KEY="one")
     assert (ids(first.records), endpoint.requests) == (expected(2, "r"), [])
+
+
+def test_our_server_gets_what_was_left_under_an_old_key(tmp_path):
+    with Observatory(tmp_path, env={"BYREF_INGEST_KEY": "the-new-key-0123456789"}) as server:
+        _, errors = run_program(WRITER, "r", 3, TCC_URL=server.url, TCC_API_KEY="the-old-key")
+        assert "HTTP 401" in errors
+        assert run_program(FLUSH, TCC_URL=server.url, TCC_API_KEY="the-new-key-0123456789") == ("", "")
+        assert ids(server.store.run("r").tool_calls) == expected(3, "r")
+
+
+def test_records_that_another_key_left_for_a_plain_endpoint_are_pointed_out():
+    with Endpoint(lambda body: 401) as endpoint:
+        run_program(WRITER, "r", 2, TCC_URL=endpoint.url, TCC_API_KEY="one")
+        endpoint.answer = lambda body: 200
+        assert not run_program(FLUSH, TCC_URL=endpoint.url, TCC_API_KEY="two")[1]
+        later = "    import byref.record.outbox; byref.record.outbox.STRANDED = 0" + FLUSH
+        assert (
+            "only a program with another key"
+            in run_program(later, TCC_URL=endpoint.url, TCC_API_KEY="two")[1]
+        )
+    assert not endpoint.records
+
+
+def test_past_the_limit_of_the_outbox_the_oldest_records_go(closed_port):
+    limits = """
+    from byref.record import outbox
+    outbox.MAX_UNSENT_BYTES, outbox.BATCH_COUNT = 200_000, 50
+    """
+    url = f"http://127.0.0.1:{closed_port}"
+    _, errors = run_program(limits + WRITER, "r", 2000, TCC_URL=url)
+    assert errors.count("the oldest are dropped") == 1
+    with Endpoint(port=closed_port) as endpoint:
+        run_program(FLUSH, TCC_URL=url)
+    kept = ids(endpoint.records)
+    assert 200 < len(kept) < 600
+    assert kept == expected(2000, "r")[-len(kept) :]
 
 
 def test_a_refused_record_costs_no_other():

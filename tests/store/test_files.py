@@ -17,7 +17,7 @@ from byref.errors import UsageError
 from byref.record.store import migrations
 from byref.record.store.database import StoreUnavailable
 from byref.record.store.results import Counts, RunFilter
-from byref.record.store.spool import Spool, home, inbox
+from byref.record.store.spool import INBOX, Spool, home
 from byref.record.store.store import Store
 from support.observatory import call_record, run_record
 from support.postgres import shared_postgres
@@ -25,6 +25,10 @@ from support.postgres import shared_postgres
 T = 1_780_000_000
 VERSION_1 = Path(__file__).with_name("version-1.sql")
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and file modes")
+
+
+def inbox():
+    return Spool(home() / INBOX)
 
 
 def append(record):
@@ -37,6 +41,18 @@ def test_a_reader_sees_what_was_appended_and_empties_the_inbox():
             append(call_record(call_id=f"c{number}"))
             assert (store.backlog(), store.stats().tool_calls, store.backlog()) == (1, number + 1, 0)
     assert inbox().read() == []
+
+
+def test_a_spool_never_reuses_an_id_so_a_slow_reader_removes_nothing_new():
+    spool = inbox()
+    for entry in b"a", b"b":
+        spool.append(entry)
+    spool.remove(2)
+    assert (spool.first_id(), spool.last_id()) == (0, 0)
+    spool.append(b"c")
+    spool.remove(1)
+    spool.remove(2)
+    assert spool.read() == [(3, b"c")]
 
 
 def test_a_bad_entry_does_not_hold_up_the_inbox(caplog):
@@ -61,13 +77,14 @@ def test_a_reader_that_dies_before_it_empties_the_inbox_doubles_nothing(monkeypa
 def test_forked_writers_and_two_readers_lose_and_double_nothing():
     script = f"""
 import json, os
-from byref.record.store.spool import inbox
+from byref.record.store.spool import INBOX, Spool, home
+inbox = Spool(home() / INBOX)
 call = {call_record()!r}
-inbox().append(json.dumps(call).encode())
+inbox.append(json.dumps(call).encode())
 for child in range(8):
     if os.fork() == 0:
         for i in range(200):
-            inbox().append(json.dumps(call | {{"tool_call_id": f"{{child}}-{{i}}"}}).encode())
+            inbox.append(json.dumps(call | {{"tool_call_id": f"{{child}}-{{i}}"}}).encode())
         os.kill(os.getpid(), 9)
 assert [os.wait()[1] for _ in range(8)] == [9] * 8
 """

@@ -14,8 +14,9 @@ from typing import Any, ClassVar, Literal, Self
 
 from byref.errors import UsageError
 from byref.record import wire
+from byref.record.destinations import flush, outbox_for
 from byref.record.masking import Masker
-from byref.record.outbox import Outbox, flush, outbox_for, warn_once
+from byref.record.outbox import Outbox, warn_once
 from byref.record.scope import active_run
 from byref.record.values import as_text, describe, excerpt, prepare
 from byref.record.wire import Record, format_time

@@ -7,8 +7,7 @@ both to the endpoint, if there is one.
 
 from __future__ import annotations
 
-import atexit
-import hashlib
+import json
 import logging
 import os
 import random
@@ -17,25 +16,26 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 
 from byref.errors import UsageError
-from byref.record.store.spool import INBOX, Spool, home
+from byref.record import wire
+from byref.record.store.spool import Spool
 
 if TYPE_CHECKING:
     from byref.record.shipping import Endpoint
 
-EXIT_WAIT = 2.0
 LOCK_WAIT = 1.0
 LOCK_WAIT_ON_A_LOOP = 0.02
 LINGER = 0.1  # lets a batch gather
 IDLE_CHECK = 5.0  # other processes may have left records in the same spool
+STRANDED = 3600.0  # the age of a record that no running program seems to be sending
 FIRST_RETRY, LAST_RETRY = 0.25, 15.0
 MAX_MEMORY_BYTES = 64 << 20
+MAX_UNSENT_BYTES = 1 << 30  # on disk; an endpoint that stays away must not cost the program its disk
 BATCH_COUNT, BATCH_BYTES = 1000, 900_000  # under the 1 MB that proxies allow by default
 
 _DISK_ERRORS = (OSError, sqlite3.Error, UsageError)
@@ -58,14 +58,19 @@ def _is_on_a_loop() -> bool:
 class Outbox:
     """The records on their way to the local store (no `endpoint`) or to a URL."""
 
-    def __init__(self, path: Path, endpoint: Endpoint | None = None) -> None:
+    def __init__(
+        self, path: Path, on_thread_start: Callable[[], None], endpoint: Endpoint | None = None
+    ) -> None:
         # Three connections, so that nobody queues behind a thread that may wait longer for the file.
         self._spool = Spool(path, LOCK_WAIT)
         self._spool_for_callers = Spool(path, LOCK_WAIT)
         self._spool_for_loops = Spool(path, LOCK_WAIT_ON_A_LOOP)
         self._folder = str(path.parent)
         self._endpoint = endpoint
-        self._sent_through = 0  # the id of a row that was sent but is still in the spool
+        self._on_thread_start = on_thread_start
+        self._others: dict[Path, Spool] = {}  # of the same URL, under other keys
+        self._may_adopt = True
+        self._sent_through: dict[Spool, int] = {}  # the id of a row that was sent but is still there
         self.reset()
 
     def reset(self) -> None:
@@ -128,7 +133,7 @@ class Outbox:
                     self._has_news = False
                     return
                 self._thread = thread
-                _flush_when_a_worker_process_ends()
+                self._on_thread_start()
 
     def _work(self) -> None:
         pause, retry = LINGER, FIRST_RETRY
@@ -165,29 +170,62 @@ class Outbox:
         while batch := self._batch_from_memory():
             self._release(self._endpoint.send(batch))
         try:
-            self._ship_spool(self._endpoint)
+            self._ship(self._spool, self._endpoint)
+            if others := self._left_by_others():
+                self._adopt(others, self._endpoint)
         except _DISK_ERRORS as error:
             self._report(error)
             return False
         return True
 
-    def _ship_spool(self, endpoint: Endpoint) -> None:
-        self._remove_sent()
-        if not (last := self._last_id()):
+    def _left_by_others(self) -> dict[Spool, int]:
+        """The spools of this URL that hold records under another key, with their last ids."""
+        own = self._spool.path
+        for path in own.parent.glob(f"{own.name.rpartition('-')[0]}-*.db") if self._may_adopt else ():
+            if path != own and path not in self._others:
+                self._others.setdefault(path, Spool(path, LOCK_WAIT))
+        return {spool: last for spool in list(self._others.values()) if (last := spool.last_id())}
+
+    def _adopt(self, others: Iterable[Spool], endpoint: Endpoint) -> None:
+        """After a change of key, nobody else would send these. Our server has one store for all keys."""
+        if endpoint.is_ours():
+            for spool in others:
+                self._ship(spool, endpoint)
             return
-        with _turn_to_ship(self._spool.path.with_suffix(".lock")) as is_our_turn:
-            while is_our_turn and (rows := self._spool.read(BATCH_COUNT, BATCH_BYTES)) and rows[0][0] <= last:
+        self._may_adopt, self._others = False, {}  # here a key may choose the account
+        for spool in others:
+            if any(
+                time.time() - wire.parse_time(json.loads(entry)["start_time"]) > STRANDED
+                for _, entry in spool.read(1)
+            ):
+                message = "%s holds records for %s that only a program with another key can send."
+                warn_once(str(spool.path), message, spool.path, endpoint.name)
+
+    def _ship(self, spool: Spool, endpoint: Endpoint) -> None:
+        self._remove_sent(spool)
+        if not (last := spool.last_id()):
+            return
+        with _turn_to_ship(spool.path.with_suffix(".lock")) as is_our_turn:
+            while (
+                is_our_turn
+                and spool.size() > MAX_UNSENT_BYTES
+                and (rows := spool.read(BATCH_COUNT, BATCH_BYTES))
+            ):
+                message = "%d MB of records wait for %s; the oldest are dropped."
+                warn_once(f"full {spool.path}", message, MAX_UNSENT_BYTES >> 20, endpoint.name)
+                spool.remove(rows[-1][0])
+            while is_our_turn and (rows := spool.read(BATCH_COUNT, BATCH_BYTES)) and rows[0][0] <= last:
                 while rows:
                     if done := endpoint.send([entry for _, entry in rows]):
-                        self._sent_through = rows[done - 1][0]
-                        self._remove_sent()
+                        self._sent_through[spool] = rows[done - 1][0]
+                        self._remove_sent(spool)
                         del rows[:done]
 
-    def _remove_sent(self) -> None:
+    def _remove_sent(self, spool: Spool) -> None:
         """On a full disk this fails too, and what was sent must not be sent again and again."""
-        if self._sent_through:
-            self._spool.remove(self._sent_through)
-            self._sent_through = 0
+        if spool in self._sent_through:
+            spool.remove(self._sent_through[spool])
+            del self._sent_through[spool]
 
     def _batch_from_memory(self) -> list[bytes]:
         batch: list[bytes] = []
@@ -200,8 +238,11 @@ class Outbox:
                 batch.append(entry)
         return batch
 
-    def _last_id(self) -> int:
-        return self._spool.last_id() if self._endpoint else 0
+    def _unsent(self) -> dict[Spool, int]:
+        """The last id in each spool that this outbox has to ship."""
+        if self._endpoint is None:
+            return {}
+        return {self._spool: self._spool.last_id()} | self._left_by_others()
 
     def flush(self, deadline: float, retry: bool) -> bool:
         """Wait until what was put so far has arrived. Without `retry`, a real failure ends the wait."""
@@ -209,8 +250,8 @@ class Outbox:
         while True:
             try:
                 if self._released >= held:
-                    last = self._last_id() if last is None else last
-                    if not last or not (rows := self._spool.read(1)) or rows[0][0] > last:
+                    last = self._unsent() if last is None else last
+                    if not any(0 < spool.first_id() <= last.get(spool, 0) for spool in self._unsent()):
                         return True
             except _DISK_ERRORS:
                 return self._held > 0  # nothing was in the spool if all had to go through memory
@@ -254,96 +295,3 @@ def _turn_to_ship(path: Path) -> Iterator[bool]:
             yield True
     finally:
         os.close(descriptor)
-
-
-_outboxes: dict[Path, Outbox] = {}
-_by_settings: dict[tuple[str | None, ...], Outbox] = {}
-
-
-def outbox_for(tcc_url: str | None = None, api_key: str | None = None, feedback: bool = False) -> Outbox:
-    """The outbox that these arguments and the environment name."""
-    setting = os.environ.get
-    url = tcc_url or (feedback and setting("TCC_FEEDBACK_URL")) or setting("TCC_URL")
-    if not url and (base := setting("TCC_BASE_URL")):
-        url = base.strip().rstrip("/") + "/v1/custom"
-    if url and feedback and url.endswith("/v1/custom"):
-        url = url.removesuffix("custom") + "feedback"
-    settings = (setting("BYREF_HOME"), url, (api_key or setting("TCC_API_KEY")) if url else None)
-    if (outbox := _by_settings.get(settings)) is None:
-        outbox = _by_settings[settings] = _open((url or "").strip(), (settings[2] or "").strip())
-    return outbox
-
-
-def _open(url: str, api_key: str) -> Outbox:
-    if url and (problem := _problem_with(url, api_key)):
-        warn_once(problem, "%s. Records go to the local store instead.", problem)
-        url = ""
-    if not url:
-        path = home() / INBOX
-        return _outboxes.setdefault(path, Outbox(path))
-    from byref.record.shipping import Endpoint
-
-    # The key is part of the name, so that no process sends records under another one's key.
-    path = home() / f"outbox-{hashlib.sha256(f'{url} {api_key}'.encode()).hexdigest()[:16]}.db"
-    return _outboxes.setdefault(path, Outbox(path, Endpoint(url, api_key)))
-
-
-def _problem_with(url: str, api_key: str) -> str | None:
-    if not (api_key.isascii() and api_key.isprintable()):
-        return "the API key for recording has characters that no header can hold"
-    try:
-        parts = urlsplit(url)
-        is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_usable = False
-    if not is_usable or parts.username or not (url.isascii() and url.isprintable()) or " " in url:
-        return "the URL for recording has to look like http://HOST:PORT/PATH, with no user or password"
-    return None
-
-
-def flush(timeout: float = 10.0) -> bool:
-    """Wait until all records so far are stored or shipped. False if `timeout` seconds were not enough.
-
-    Call it before a serverless function returns. It also ships what earlier processes left for the same URL.
-    """
-    outbox_for()
-    outbox_for(feedback=True)
-    return _flush_all(timeout, retry=True)
-
-
-def _flush_all(timeout: float, retry: bool) -> bool:
-    deadline = time.monotonic() + timeout
-    outboxes = list(_outboxes.values())
-    for outbox in outboxes[1:]:
-        outbox.flush(0, retry)  # sets it going, so that a dead endpoint does not use up the others' time
-    results = [outbox.flush(deadline, retry) for outbox in outboxes]
-    return all(results)
-
-
-@atexit.register
-def _flush_at_exit() -> None:
-    _flush_all(EXIT_WAIT, retry=False)
-    for outbox in list(_outboxes.values()):
-        outbox.report_losses()
-
-
-def _flush_when_a_worker_process_ends() -> None:
-    """`multiprocessing` ends its forked workers without running `atexit`."""
-    global _worker_pid
-    util = sys.modules.get("multiprocessing.util")
-    if util and _worker_pid != os.getpid() and sys.modules["multiprocessing"].parent_process():
-        _worker_pid = os.getpid()
-        atexit.unregister(_flush_at_exit)
-        util.Finalize(None, _flush_at_exit, exitpriority=0)
-
-
-_worker_pid = 0
-
-
-def _reset_in_child() -> None:
-    for outbox in _outboxes.values():
-        outbox.reset()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_in_child)

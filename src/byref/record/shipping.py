@@ -66,6 +66,12 @@ class Endpoint:
         self._hangups = 0
         self._has_warned = False
 
+    def is_ours(self) -> bool:
+        """Whether it is `byref serve`. If it has not answered yet, an empty batch asks."""
+        if self._is_ours is None:
+            self._post(b'{"type":"batch","items":[]}')
+        return bool(self._is_ours)
+
     def send(self, entries: Sequence[bytes]) -> int:
         """Make at most one request, and return how many of the first entries are done with."""
         heads = self._next_batch(entries[: 1 if self._send_singly else self._max_count])

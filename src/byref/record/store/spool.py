@@ -9,7 +9,6 @@ import threading
 import time
 import weakref
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 
 from byref.errors import UsageError
@@ -100,7 +99,9 @@ class Spool:
             if self._connection is None and not self.path.exists():
                 return entries
             connection = self._connection or self._connect()
-            cursor = connection.execute("SELECT id, body FROM entries ORDER BY id LIMIT ?", (limit,))
+            cursor = connection.execute(
+                "SELECT id, body FROM entries WHERE body IS NOT NULL ORDER BY id LIMIT ?", (limit,)
+            )
             for entry in cursor:
                 max_bytes -= len(entry[1])
                 if max_bytes < 0 and entries:
@@ -109,19 +110,33 @@ class Spool:
             cursor.close()
         return entries
 
+    def first_id(self) -> int:
+        """The id of the oldest entry, or 0 if there is none."""
+        return self._number("SELECT id FROM entries WHERE body IS NOT NULL ORDER BY id LIMIT 1")
+
     def last_id(self) -> int:
         """The id of the newest entry, or 0 if there is none."""
+        return self._number("SELECT id FROM entries WHERE body IS NOT NULL ORDER BY id DESC LIMIT 1")
+
+    def size(self) -> int:
+        """About how many bytes the entries take."""
+        pages = self._number("PRAGMA page_count") - self._number("PRAGMA freelist_count")
+        return pages * self._number("PRAGMA page_size")
+
+    def _number(self, sql: str) -> int:
         with self._lock:
             if self._connection is None and not self.path.exists():
                 return 0
-            connection = self._connection or self._connect()
-            return int(connection.execute("SELECT max(id) FROM entries").fetchone()[0] or 0)
+            row = (self._connection or self._connect()).execute(sql).fetchone()
+        return int(row[0]) if row else 0
 
     def remove(self, through_id: int) -> None:
         """Drop entries up to this id. Ids are never reused, so it is safe for two readers to do so."""
         with self._lock:
             connection = self._connection or self._connect()
-            connection.execute("DELETE FROM entries WHERE id <= ?", (through_id,))
+            # An empty row stays to keep the count. AUTOINCREMENT would write a second page for each append.
+            connection.execute("DELETE FROM entries WHERE id < ?", (through_id,))
+            connection.execute("UPDATE entries SET body = NULL WHERE id = ?", (through_id,))
             if connection.execute("PRAGMA freelist_count").fetchone()[0] > 4096:
                 connection.executescript("PRAGMA incremental_vacuum")
 
@@ -142,7 +157,7 @@ class Spool:
             if version == 0:
                 connection.executescript(
                     "BEGIN IMMEDIATE;"
-                    "CREATE TABLE IF NOT EXISTS entries (id INTEGER PRIMARY KEY AUTOINCREMENT, body BLOB);"
+                    "CREATE TABLE IF NOT EXISTS entries (id INTEGER PRIMARY KEY, body BLOB);"
                     f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT"
                 )
         except BaseException:
@@ -155,16 +170,6 @@ class Spool:
 _registry_lock = threading.RLock()
 _spools: weakref.WeakSet[Spool] = weakref.WeakSet()
 _held_for_fork: list[Spool] = []
-
-
-def inbox(timeout: float = BUSY_SECONDS) -> Spool:
-    """The spool from which the local store takes its records: one JSON wire record an entry."""
-    return _inbox(os.environ.get("BYREF_HOME"), timeout)
-
-
-@lru_cache(maxsize=4)
-def _inbox(setting: str | None, timeout: float) -> Spool:
-    return Spool(home() / INBOX, timeout)
 
 
 def _close_before_fork() -> None:
