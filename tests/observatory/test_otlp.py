@@ -13,6 +13,7 @@ from byref.errors import UsageError
 from byref.observatory import otlp
 from byref.record import wire
 from byref.record.masking import mask_record
+from byref.record.store.results import RunFilter
 
 TRACE = "5b8efff798038103d269b633813fc60c"
 IDS = ("traceId", "spanId", "parentSpanId")
@@ -126,7 +127,7 @@ def test_the_genai_conventions(translate, as_text):
     has(first, prompt_uncached_tokens=40, prompt_cached_tokens=60, cache_write_tokens=10, completion_tokens=0)
     has(first, provider="openai", model_requested="gpt", model_used="gpt-1", finish_reason="tool_calls")
     has(first, prompt="1 + 2?", response='add({"a": 1})', attributes={"tenant": "acme"})
-    has(call, tool_name="add", model_call_id="c1", args='{"a": 1}', result="3", step_id=span_id(1))
+    has(call, tool_name="add", model_call_id="c1", args='{"a": 1}', result="3")
     has(run, prompt={"user_prompt": "1 + 2?", "system_prompt": "Be brief"}, response="3", session_id="s")
     assert run["metadata"]["service.name"] == "shop"
 
@@ -186,7 +187,7 @@ def test_the_ai_sdk(translate):
     outer = {"ai.operationId": "ai.streamText", "ai.prompt": '{"prompt": "hi"}', "ai.response.text": "3"}
     step, call, run = translate(span(1, own | model, 3), span(2, own | tool, 3), span(3, own | outer, 4))
     has(step, run_id="mine", model_requested="gpt", prompt_uncached_tokens=4, response="add({})")
-    has(call, run_id="mine", step_id=span_id(1), args="{}", result="3")
+    has(call, run_id="mine", model_call_id="c1", args="{}", result="3")
     has(run, run_id="mine", prompt={"user_prompt": "hi"}, response="3")
     assert run["metadata"]["plan"] == "pro"
 
@@ -217,6 +218,38 @@ def test_a_web_request_is_a_run_only_if_nothing_else_is(translate):
     assert translate(web) == []
     assert translate(chat, web)[1]["metadata"]["span"] == "span 9"
     assert [record["metadata"]["span"] for record in translate(chat, agent, web)[1:]] == ["span 2"]
+
+
+@pytest.mark.parametrize("outer_id", [{"gen_ai.agent.call.id": "outer"}, {}])
+@pytest.mark.parametrize("order", ["together", "as they end", "backwards"])
+def test_links_do_not_depend_on_how_spans_are_batched(store, order, outer_id):
+    asks = {"role": "assistant", "parts": [{"type": "tool_call", "id": "c1", "name": "add"}]}
+    chat = outer_id | {"gen_ai.operation.name": "chat", "gen_ai.output.messages": [asks]}
+    tool = outer_id | {"gen_ai.tool.name": "add", "gen_ai.tool.call.id": "c1"}
+    agent = {"gen_ai.operation.name": "invoke_agent"}
+    spans = [
+        span(1, chat, 9),
+        span(2, agent | {"gen_ai.agent.call.id": "inner"}, 3),
+        span(3, tool, 9),
+        span(4, chat, 9),  # the model repeats its id
+        span(5, tool, 9),
+        span(9, outer_id | agent, 10),
+    ]
+    for each in spans[:-1]:
+        each["startTimeUnixNano"] = str(int(each["endTimeUnixNano"]) - 10**8)
+    batches = {
+        "together": [spans],
+        "as they end": [[s] for s in spans],
+        "backwards": [[s] for s in spans[::-1]],
+    }
+    for batch in batches[order] * 2:  # an exporter may send everything again
+        store.add(otlp.translate(request(batch, False), False).records)
+
+    outer = store.run("outer" if outer_id else TRACE)
+    assert [call["step_id"] for call in outer.tool_calls] == [span_id(1), span_id(4)]
+    assert outer.summary.parent_run_id is None
+    [inner] = store.runs(RunFilter(parent=outer.summary.run_id)).runs
+    assert (inner.run_id, inner.parent_call_id, store.stats().runs) == ("inner", span_id(3), 2)
 
 
 def test_failures_and_calls_that_share_an_id(translate):

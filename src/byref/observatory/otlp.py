@@ -2,7 +2,7 @@
 
 It reads the GenAI conventions, OpenInference, Traceloop's, the AI SDK's and LiteLLM's. An agent's span is a
 run, a model's a step, and a tool's a call. A trace may come in any number of requests, so a record's
-identity never depends on other spans; they only add detail when they come along.
+identity never depends on other spans; they only add detail when they come along. The store makes the links.
 """
 
 import re
@@ -214,7 +214,6 @@ class _Steps:
         self.reply: list[Message] = []
         self.link: Record | None = None
         self.tools: tuple[str | None, Record | None] = None, None
-        self.askers: dict[str, str] = {}  # call id -> step id
 
     def history(self, messages: list[Message]) -> Record | None:
         keep = len(self.messages)
@@ -228,13 +227,11 @@ class _Trace:
 
     def __init__(self, spans: list[Span], problems: list[str]) -> None:
         self.records: list[Record] = []
-        self._spans = {span.span_id: span for span in spans}
         self._steps: defaultdict[str, _Steps] = defaultdict(_Steps)
         self._runs: set[str] = set()
+        once_each = {span.span_id: span for span in spans}.values()
         # Outer spans last: where several speak for one run, the outermost has the last word.
-        for span in sorted(
-            self._spans.values(), key=lambda span: (not span.parent_id, span.end, -span.start)
-        ):
+        for span in sorted(once_each, key=lambda span: (not span.parent_id, span.end, -span.start)):
             try:
                 self._add(span)
             except (UsageError, RecursionError) as error:
@@ -280,7 +277,6 @@ class _Trace:
             record["tool_definitions"], steps.tools = tools, (tools, link)
         steps.opening = steps.opening or messages
         steps.messages, steps.reply, steps.link = messages, replies, link
-        steps.askers.update(dict.fromkeys(call_ids, span.span_id))
         return record
 
     def _call(self, span: Span) -> Record:
@@ -293,7 +289,6 @@ class _Trace:
             "tool_name": _text(attributes, *names) or span.name or "unknown",
             "args": _text(attributes, *_ARGUMENTS),
             "result": _text(attributes, *_RESULT),
-            "step_id": self._steps[record["run_id"]].askers.get(call_id) if call_id else None,
             "failure": "error" if record["status_code"] == wire.ERROR else None,
         }
 
@@ -309,11 +304,8 @@ class _Trace:
         }
         if _kind(span) == "step":  # its `input.value` is the whole request
             prompt["user_prompt"] = _last_text(opening, "user") or prompt["user_prompt"]
-        if (caller := self._spans.get(span.parent_id)) and _run_id(caller) != record["run_id"]:
-            with_call = _kind(caller) == "tool_call"
-            record |= (
-                {"parent_run_id": _run_id(caller), "parent_call_id": caller.span_id} if with_call else {}
-            )
+        if span.parent_id.strip("0") and record["run_id"] != span.trace_id:
+            record["parent_span_id"] = span.parent_id
         whole = messages + replies if len(messages) >= len(steps.messages) else steps.messages + steps.reply
         return record | {
             "prompt": {name: text for name, text in prompt.items() if text is not None} or None,

@@ -1,5 +1,6 @@
 """Records a chat from its events. Each turn is a run, unless it is inside one that the user opened."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from byref.refs.labels import NOTE
 from byref.tools.tool import Tool
 
 _UNFINISHED = ("max_steps", "budget", "length", "refusal", "paused")
+LINK_SECONDS = 3600.0  # a run that is older may have been pruned, so new records do not lean on it
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,11 @@ class _ChatSoFar:
     tools: Sequence[Tool] = ()
     tools_step: Record | None = None
     calls: dict[str, _Place] = field(default_factory=dict)
+    linked_since: float = field(default_factory=time.time)
+
+    def drop_old_links(self) -> None:
+        if time.time() - self.linked_since > LINK_SECONDS:
+            self.messages, self.tools, self.linked_since = [], (), time.time()
 
     def history(self, messages: list[Message]) -> Record:
         """A conversation, as what it adds to that of the last step."""
@@ -254,19 +261,23 @@ class _Turn:
 
 
 @contextmanager
-def recording(memo: dict[Any, Any], explicit: bool) -> Iterator[Callable[[events.Event], None]]:
+def recording(
+    memo: dict[Any, Any], explicit: bool, run_id: str | None = None
+) -> Iterator[Callable[[events.Event], None]]:
     """Record one turn. `memo` lives as long as the chat. It brings the live "hist", and gets the "run_id".
 
-    Outside a run, the turn is recorded only if that was asked for (`explicit`).
+    Outside a run, the turn is recorded only if that was asked for (`explicit`). It replaces an earlier
+    turn with the same `run_id`.
     """
     outer, outer_call = active_run.get(), enclosing_call.get()
     if outer is None and not explicit:
         yield lambda event: None
         return
-    run = outer if outer is not None and outer_call is None else Run(conversational=True)
+    run = outer if outer is not None and outer_call is None else Run(run_id, conversational=True)
     chat = memo.get("recorded")
     if chat is None or chat.outbox is not run.outbox:
         chat = memo["recorded"] = _ChatSoFar(run.outbox, new_id())
+    chat.drop_old_links()
     if run is not outer:
         run.fields["session_id"] = chat.session_id
     memo["run_id"] = run.run_id

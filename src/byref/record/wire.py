@@ -75,6 +75,7 @@ class _Timed(Struct, kw_only=True):
     # Ours:
     running: bool = False
     traceback: str | None = None
+    trace_id: Id | None = None  # if it was an OpenTelemetry span
 
 
 class RunRecord(_Timed, kw_only=True):
@@ -86,6 +87,7 @@ class RunRecord(_Timed, kw_only=True):
     # Ours:
     parent_run_id: Id | None = None  # for a tool's own chat
     parent_call_id: Id | None = None
+    parent_span_id: Id | None = None  # if that span proves to be a call, the store sets the two above
     finish_reason: str | None = None
     references: bool | None = None  # whether the chat had them on
     history: History | None = None  # the (last) chat's conversation when the run ended

@@ -53,6 +53,7 @@ class Facts(Struct, array_like=True, gc=False):
     output_tokens: int = 0
     saved_tokens: int = 0
     cost: int | None = None
+    marks: tuple[int, ...] = ()  # tags by which `links` finds its run
 
     def supersedes(self, stored: "Facts") -> bool:
         return not self.running or (stored.running and self.ended >= stored.ended)
@@ -86,6 +87,7 @@ class Entry(Struct, gc=False):
     heading: Heading | None
     words: str
     body: bytes
+    trace_id: str  # if it can complete the link from an agent to the call that started it
 
 
 def prepare(record: wire.Record) -> Entry:
@@ -96,7 +98,23 @@ def prepare(record: wire.Record) -> Entry:
         return prepare(map_texts(record, encodable))
     kind, run_id, own_id = wire.key(record)
     heading = _heading(record) if kind == "run" else None
-    return Entry(run_id, own_key(kind, own_id), _facts(record), heading, searchable(record), body)
+    facts = _facts(record)
+    facts.marks = _marks(record) if kind in ("run", "step") else ()
+    may_link = kind == "tool_call" or (kind == "run" and record.get("parent_span_id"))
+    trace_id = (record.get("trace_id") or "") if may_link else ""
+    return Entry(run_id, own_key(kind, own_id), facts, heading, searchable(record), body, trace_id)
+
+
+def _marks(record: wire.Record) -> tuple[int, ...]:
+    run_id, is_run = record["run_id"], record["type"] == "run"
+    links = (record.get("history") or {}).get("base"), None if is_run else record.get("tools_from")
+    marks = [tag("leans on", link["run_id"]) for link in links if link and link["run_id"] != run_id]
+    if is_run and (trace_id := record.get("trace_id")):
+        if trace_id != run_id:
+            marks.append(tag("trace", trace_id))
+        if record.get("parent_span_id") and not record.get("parent_run_id"):
+            marks.append(tag("orphan of", trace_id))
+    return tuple(marks)
 
 
 def own_key(kind: str, own_id: str) -> int:
@@ -106,6 +124,12 @@ def own_key(kind: str, own_id: str) -> int:
 
 def digest(text: str) -> int:
     return int.from_bytes(blake2b(text.encode("utf-8", "replace"), digest_size=8).digest(), signed=True)
+
+
+@lru_cache(maxsize=4096)
+def tag(*parts: str) -> int:
+    """The number under which runs with some property are filed."""
+    return digest("\0".join(parts))
 
 
 def label(text: str) -> str:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from byref.errors import UsageError
 from byref.record.store import words
 from byref.record.store.database import Connection
-from byref.record.store.entries import LATEST, label, micros, run_key
+from byref.record.store.entries import LATEST, label, micros, run_key, tag
 from byref.record.store.results import RunFilter
-from byref.record.store.runs import RUN_SHIFT, Run, alive_since, decode_run, tag
+from byref.record.store.runs import RUN_SHIFT, Run, alive_since, decode_run
 
 FEW = 800  # up to this many rows are quicker to gather and sort than to come upon by walking the list
 _ALL_IDS = (0, 2**63 - 1)

@@ -1,25 +1,18 @@
 """What the store keeps about a run as a whole, folded from its records in any order. No I/O."""
 
-from functools import lru_cache
 from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from byref.record import wire
-from byref.record.store.entries import MICROS, NANOS, Entry, Facts, Heading, digest
+from byref.record.store.entries import MICROS, NANOS, Entry, Facts, Heading, tag
 from byref.record.store.results import RunSummary, Status, moment
 
 RUN_SHIFT = 27  # a record's id is its run's number, shifted by this, plus a counter
 _NO_HEADING = Heading("", "", "", None, None, None)
 
 Key = TypeVar("Key")
-
-
-@lru_cache(maxsize=4096)
-def tag(*parts: str) -> int:
-    """The number under which runs with some property are filed."""
-    return digest("\0".join(parts))
 
 
 class Run(Struct, array_like=True, gc=False):
@@ -35,7 +28,7 @@ class Run(Struct, array_like=True, gc=False):
     feedback: int = 0
     tools: dict[str, int] = {}
     models: dict[str, int] = {}
-    marks: dict[int, int] = {}  # tags that come from failed calls, with how many calls give each
+    marks: dict[int, int] = {}  # tags that come from its records, with how many give each
     failed_calls: int = 0
     input_tokens: int = 0
     cached_tokens: int = 0
@@ -57,6 +50,10 @@ class Run(Struct, array_like=True, gc=False):
         facts = entry.facts
         if facts.ended > self.touched:
             self.touched = facts.ended
+        for mark in facts.marks:
+            bump(self.marks, mark, 1)
+        for mark in replaced.marks if replaced else ():
+            bump(self.marks, mark, -1)
         if facts.type == "run":
             self.own, self.heading = facts, entry.heading
             self.started, self.ended = facts.started, facts.ended

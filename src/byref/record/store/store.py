@@ -13,9 +13,9 @@ import msgspec
 
 from byref.errors import UsageError
 from byref.record import wire
-from byref.record.store import listing, migrations, statistics, writing
+from byref.record.store import links, listing, migrations, statistics, writing
 from byref.record.store.database import Connection, Database, Sqlite, giving_way
-from byref.record.store.entries import NANOS, Entry, micros, own_key, prepare, run_key
+from byref.record.store.entries import NANOS, Entry, micros, prepare, run_key
 from byref.record.store.results import Counts, Names, RunDetail, RunFilter, RunPage, Stats, ToolReport
 from byref.record.store.runs import Run, decode_run
 from byref.record.store.spool import INBOX, Spool, home
@@ -70,12 +70,13 @@ class Store:
     def write(self, entries: Sequence[Entry]) -> None:
         with self._changing() as connection:
             writing.add(connection, entries)
+            links.link_runs_to_calls(connection, entries)
 
     def backlog(self) -> int:
         """How many records the next read has to index."""
         with self._database.failures():
-            oldest = self._inbox.read(1) if self._inbox else []
-            return self._inbox.last_id() - oldest[0][0] + 1 if self._inbox and oldest else 0
+            first = self._inbox.first_id() if self._inbox else 0
+            return max(self._inbox.last_id() - first + 1, 0) if self._inbox and first else 0
 
     def catch_up(self) -> None:
         """Index all that the inbox holds now. An entry leaves it only after that, so a crash loses none."""
@@ -128,14 +129,13 @@ class Store:
                 lists[facts.type].append(record)
             if facts.cost is not None:
                 detail.step_costs[record["step_id"]] = facts.cost / NANOS
+        links.link_calls_to_steps(detail.steps, detail.tool_calls)
         return detail
 
     def record(self, kind: str, run_id: str, own_id: str) -> wire.Record | None:
         """One record, by its `wire.key`."""
-        sql = "SELECT body FROM records WHERE run = (SELECT seq FROM runs WHERE run_id = ?) AND own_key = ?"
         with self._reading() as connection:
-            found = connection.execute(sql, (run_key(run_id), own_key(kind, own_id)))
-        return msgspec.json.decode(found[0][0]) if found else None
+            return links.find_record(connection, kind, run_id, own_id)
 
     def step(self, run_id: str, step_id: str) -> wire.Record | None:
         """A `wire.FindStep`."""
@@ -164,7 +164,7 @@ class Store:
             return statistics.names(connection)
 
     def prune(self, before: datetime, *, dry_run: bool = False) -> Counts:
-        """Remove each run in which nothing has happened since `before`, whole."""
+        """Remove each run in which nothing has happened since `before`, whole. Other runs lose nothing."""
         self.catch_up()
         cutoff, counts, cursor = micros(before.timestamp()), Counts(), None
         while True:
@@ -172,6 +172,7 @@ class Store:
                 page = listing.find_runs(connection, RunFilter(until=before), 300, cursor, time.time())
                 old = [run for run in page if run.touched < cutoff]
                 if not dry_run:
+                    links.detach(connection, old)
                     writing.remove(connection, old)
             counts.runs += len(old)
             counts.records += sum(run.records for run in old)
@@ -192,7 +193,7 @@ class Store:
                 counts.runs += 1
                 for _, facts, body in writing.records_of(connection, run):
                     entry = prepare(msgspec.json.decode(body))
-                    entry.facts = facts
+                    entry.facts.cost = facts.cost
                     batch.append(entry)
                     counts.records += 1
                     size += len(body)
