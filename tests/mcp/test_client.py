@@ -37,6 +37,15 @@ def tools():
         yield named(tools)
 
 
+def test_a_banner_on_stdout_is_no_error(caplog):
+    source = (
+        "import runpy, sys; print('Ready!', flush=True); runpy.run_path(sys.argv.pop(), None, '__main__')"
+    )
+    with mcp_tools([sys.executable, "-c", source, SAMPLE[-1]]) as tools:
+        assert "add" in named(tools)
+    assert not caplog.records
+
+
 def test_every_page_is_listed_and_hints_are_not_believed(tools):
     assert list(tools) == ["add", "reply", "big", "pid", "die", "sleep", "wedge", "env", "header", "odd_name"]
     assert (tools["add"].description, tools["add"].read_only) == ("Add two numbers.", False)

@@ -15,6 +15,7 @@ import pytest
 from mcp import Client, MCPError, StdioServerParameters
 from mcp_types import ElicitResult
 
+from support.endpoint import stored_runs
 from support.mcp_servers import SAMPLE, byref_mcp, entry, eventually, has_ended, write_config
 from support.server import ModelServer
 
@@ -121,6 +122,8 @@ async def test_approval_is_asked_of_the_clients_user(mode, tmp_path):
         await use(client, "send", path=str(sent), text="harmless")
     assert sent.read_text() == "pay 42harmless"
     assert ["pay 42" in question for question in questions] == [True] * 4
+    runs = [(run.summary.status, [call.get("failure") for call in run.tool_calls]) for run in stored_runs()]
+    assert runs == [("ok", [None]), *[("error", ["denied"])] * 3, ("ok", [None]), ("ok", [None])]
 
 
 async def test_an_approval_holds_once_and_for_what_was_shown(tmp_path):
@@ -130,6 +133,7 @@ async def test_an_approval_holds_once_and_for_what_was_shown(tmp_path):
         options = {"input_responses": {"approval": ALLOW}, "allow_input_required": True}
         asked = await client.session.call_tool("send", shown, **options)  # an answer ahead of its question
         assert not sent.exists()
+        assert [run.summary.status for run in stored_runs()] == ["partial"]
         await client.session.call_tool("send", other, request_state=asked.request_state, **options)
         with pytest.raises(MCPError, match="used or has expired"):
             await client.session.call_tool("send", shown, request_state=asked.request_state, **options)

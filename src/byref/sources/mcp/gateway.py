@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import secrets
+import uuid
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -16,7 +17,9 @@ from byref.loop.ledger import CANCELLED
 from byref.loop.round import Round
 from byref.loop.setup import Setup
 from byref.messages import Content, ToolCall
+from byref.record import wire
 from byref.record.chats import recording
+from byref.record.scope import active_run
 from byref.refs.results import Results
 from byref.refs.syntax import reference_to
 from byref.tools import read_result
@@ -47,6 +50,7 @@ class Gateway:
         self._results = Results(prefix=f"ref_{secrets.token_hex(4)}_")
         self._record = record
         self._recorded: dict[Any, Any] = {"hist": []}  # the client keeps the conversation
+        self._run_ids = uuid.uuid4()  # a call has one run, however often it waits for approval
         self._under_way: dict[asyncio.Event, Tool] = {}
 
     def begin(self, name: str, arguments: dict[str, Any]) -> Round:
@@ -58,12 +62,18 @@ class Gateway:
     async def run(self, round_: Round, decision: bool | Deny | None = None) -> bool:
         """False if the call waits for a `decision` on its approval. Other calls go on meanwhile."""
         [job] = round_.jobs
-        with recording(self._recorded, self._record) as round_.emit:
+        run_id = str(uuid.uuid5(self._run_ids, job.call.id))
+        with recording(self._recorded, self._record, run_id) as round_.emit:
             round_.emit(TurnStarted(f"MCP call to {job.call.name[:200]}", None))
             if decision is not None:
                 round_.decide(job, decision)
             if not job.done:
                 await self._run_in_turn(round_)
+            if run := active_run.get():
+                if not job.done:
+                    run.status(wire.PARTIAL, "Held for approval.")
+                elif job.failure:
+                    run.status(wire.ERROR, f"The call failed: {job.failure}.")
         self._results.trim(spare=1)
         return job.done
 

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,20 @@ def _inert(output: bytes) -> str:
     return "".join(letter for letter in text if letter.isprintable() or letter in "\n\t").strip()
 
 
+_server_name: ContextVar[str | None] = ContextVar("server_name", default=None)
+
+
+def _unless_stray_output(record: logging.LogRecord) -> bool:
+    """Many servers print a banner. The SDK skips such a line, but logs a traceback for each."""
+    if (name := _server_name.get()) is None or record.funcName != "_parse_line":
+        return True
+    log.debug("%s printed a line that is no MCP message", name)
+    return False
+
+
+logging.getLogger("mcp.client.stdio").addFilter(_unless_stray_output)
+
+
 class Stdio:
     """A child process. `on_end` is called, on another thread, once it has ended."""
 
@@ -44,6 +59,7 @@ class Stdio:
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
         server = self._server
+        _server_name.set(server.name)  # for this session's task, and those that the SDK starts from it
         command = [os.path.expanduser(server.command), *map(str, server.args)]  # noqa: PTH111 - keeps "./"
         if os.name == "posix":  # on Windows the SDK puts the server in a job, which ends with its owner
             guard = Path(__file__).with_name("guard.py")
