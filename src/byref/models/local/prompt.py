@@ -38,10 +38,9 @@ If no function call is needed, please make the tool calls an empty list '[]'.
 NO_CALLS = "<tool_call>[]"
 REFERENCES = "Never guess the result of a call. To use it in a later call, pass its name as the argument."
 AFTER_RESULTS = (
-    "If the results answer my question, tell me the answer in a sentence. If not, make the next call."
+    "If that is all that I asked for, tell me the answer in a sentence. If not, make the next call."
 )
 AFTER_FAILURE = "A call failed. Make only that call again, with corrected arguments."
-FOLLOW_UP = "If this needs a function, use it."
 IN_WORDS = "Reply to me in plain words."
 
 Calls = Sequence[tuple[str | None, str, dict[str, Any]]]  # each call's name, tool and arguments
@@ -81,13 +80,9 @@ def render(request: Request, template: Template, *, in_words: bool = False) -> s
     if template.call_format:
         return template.render(list(map(_native, messages)), [tool.to_dict() for tool in request.tools])
     turns = _conventional(messages, request, in_words)
-    if _own_tools(request) and turns[-1]["role"] == "user":
-        asked = turns[-1]["content"]
-        if in_words:
-            asked = asked.removesuffix(AFTER_FAILURE).removesuffix(AFTER_RESULTS).rstrip() + f"\n\n{IN_WORDS}"
-        elif messages[-1]["role"] == "user" and any(message["role"] == "assistant" for message in messages):
-            asked += f"\n\n{FOLLOW_UP}"  # after an answer in words, the model tends to invent the next one
-        turns[-1] = {"role": "user", "content": asked}
+    if in_words and _own_tools(request) and turns[-1]["role"] == "user":
+        asked = turns[-1]["content"].removesuffix(AFTER_FAILURE).removesuffix(AFTER_RESULTS).rstrip()
+        turns[-1] = {"role": "user", "content": f"{asked}\n\n{IN_WORDS}"}
     return template.render(turns)
 
 
