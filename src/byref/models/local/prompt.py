@@ -13,6 +13,7 @@ from byref.errors import RequestError
 from byref.jsonform import to_json
 from byref.messages import EXTRA, Message, ToolCall, text_of
 from byref.models.history import repair
+from byref.models.local.slots import kind_returned
 from byref.models.local.template import CallFormat, Template
 from byref.models.request import Request
 from byref.refs.labels import NOTE, unlabelled
@@ -170,6 +171,15 @@ def _is_preview(message: Message, request: Request) -> bool:
     return isinstance(value, str | dict | list) and text_size(value, 2 * shown) > 2 * shown
 
 
+def _needs_examples(tools: list[Tool], messages: list[Message]) -> bool:
+    """The examples teach the model to fetch data first, but they make it worse at ordinary calls.
+
+    Once there are results, they would only leak into the answer or prompt more calls.
+    """
+    fresh = all(message["role"] != "tool" for message in messages)
+    return fresh and len(tools) > 1 and any(kind_returned(tool).is_structured for tool in tools)
+
+
 def _conventional(messages: list[Message], request: Request, in_words: bool) -> list[Message]:
     references = request.references is not None
     system = [
@@ -180,8 +190,7 @@ def _conventional(messages: list[Message], request: Request, in_words: bool) -> 
         definitions = to_json(list(map(_definition, tools)))
         form = f"{_calls_text(CHAINED_FORMAT)}\n{REFERENCES}" if references else _calls_text(PLAIN_FORMAT)
         system.append(INSTRUCTIONS.format(tools=definitions, format=form))
-        # Once there are results, the examples would only leak into the answer or prompt more calls.
-        if references and not in_words and all(message["role"] != "tool" for message in messages):
+        if references and not in_words and _needs_examples(tools, messages):
             for question, example in EXAMPLES.items():
                 turns.append({"role": "user", "content": question})
                 turns.append({"role": "assistant", "content": _calls_text(example)})

@@ -25,6 +25,11 @@ class Kind(NamedTuple):
     classes: tuple[type, ...] = (object,)
     keys: tuple[str, ...] = ()  # of a dict or a record, if they are known
 
+    @property
+    def is_structured(self) -> bool:
+        """Known to be more than a number or a string."""
+        return any(one is not object and one not in _FLAT for one in self.classes)
+
     def may_be(self, *wanted: type) -> bool:
         try:
             return any(
