@@ -243,3 +243,18 @@ async def test_a_locked_database_does_not_hold_up_the_loop(caplog):
     found = stored_runs()[-1]
     assert (found.summary.status, len(found.steps), len(found.tool_calls)) == ("ok", 2, 1)
     assert "cannot write" not in caplog.text
+
+
+def test_a_known_secret_stays_masked_in_a_tools_own_chat_and_in_later_turns():
+    def log_in(password: str):
+        return Chat(ScriptedModel([f"I typed {password}"]))(f"Type {password} there").text
+
+    with run() as r:
+        r.tool_call("vault").result({"password": "first-Zq9"}).end()
+        chat = Chat(
+            ScriptedModel([call("log_in", password="second-Zq9"), "done", "ok"]), [log_in], record=True
+        )
+        chat("Is first-Zq9 still good?")
+    chat("And second-Zq9?")
+    assert len(stored_runs()) == 3
+    assert b"-Zq9" not in everything_on_disk()

@@ -249,7 +249,8 @@ class Run(_Recorded):
         if outer and not (tcc_url or api_key):
             tcc_url, api_key = outer.destination
         self.destination: tuple[str | None, str | None] = (_text(tcc_url), _text(api_key))
-        super().__init__({"type": "run", "run_id": _id(run_id)}, outbox_for(*self.destination), Masker())
+        masker = outer.masker if outer else Masker()  # a tool may hand its arguments on to its own chat
+        super().__init__({"type": "run", "run_id": _id(run_id)}, outbox_for(*self.destination), masker)
         self._set(session_id=_text(session_id), conversational=conversational)
         self.call_ids: set[str] = set()  # those that chats have taken
         self.responder: object = None  # the chat that set the response, if it was one

@@ -39,7 +39,7 @@ class _ChatSoFar:
 
     outbox: Outbox
     session_id: str
-    masker: Masker = field(default_factory=Masker)
+    masker: Masker = field(default_factory=Masker)  # carries known secrets from run to run
     messages: list[Message] = field(default_factory=list)  # a copy of the last step's conversation
     step: Record | None = None  # a link to that step
     tools: Sequence[Tool] = ()
@@ -147,7 +147,7 @@ class _Turn:
         if self._step is not None and not self._step.has_ended:
             self._step.error("The request was given up, and made again.")
         chat, request = self._chat, event.request
-        step = self._step = Step(self._run.run_id, None, chat.outbox, chat.masker)
+        step = self._step = Step(self._run.run_id, None, self._run.outbox, self._run.masker)
         link = {"run_id": step.run_id, "step_id": step.step_id}
         step.fields |= chat.describe_tools(request.tools, link) | {
             "start_time": format_time(event.at),
@@ -193,7 +193,7 @@ class _Turn:
             place = self._chat.calls.get(call.id)
             if place is None or place.run_id != self._run.run_id:  # it was held, and is resumed
                 place = self._claim(call.id, None)
-            record = Call(place.run_id, place.tool_call_id, call.name, self._chat.outbox, self._chat.masker)
+            record = Call(place.run_id, place.tool_call_id, call.name, self._run.outbox, self._run.masker)
             record.args(call.arguments).fields |= {
                 "step_id": place.step_id,
                 "ref": ref,
@@ -254,8 +254,7 @@ class _Turn:
         chat = self._chat
         with _never_raising():
             self._run.fields["history"] = chat.history([*self._system, *self._hist])
-        for secret in list(chat.masker.remembered):
-            self._run.masker.remember(secret)
+        chat.masker.learn_from(self._run.masker)
         if self._owns_run:
             self._run.finish(error=error)
 
@@ -278,6 +277,7 @@ def recording(
     if chat is None or chat.outbox is not run.outbox:
         chat = memo["recorded"] = _ChatSoFar(run.outbox, new_id())
     chat.drop_old_links()
+    run.masker.learn_from(chat.masker)
     if run is not outer:
         run.fields["session_id"] = chat.session_id
     memo["run_id"] = run.run_id

@@ -45,7 +45,7 @@ class Masker:
         if not is_secret(name, value):
             return self.value(value)
         if isinstance(value, str):
-            self.remember(value)
+            self._remember(value)
         return MASK
 
     def value(self, value: Any) -> Any:
@@ -86,14 +86,18 @@ class Masker:
         for start, end in sorted(spans):
             if start >= reached:
                 parts += [text[reached:start], MASK]
-                self.remember(text[start:end])
+                self._remember(text[start:end])
             reached = max(reached, end)
         text = "".join(parts) + text[reached:]
         for secret in list(self.remembered):  # another thread may add one
             text = text.replace(secret, MASK)
         return text
 
-    def remember(self, secret: str) -> None:
+    def learn_from(self, other: "Masker") -> None:
+        for secret in list(other.remembered):
+            self._remember(secret)
+
+    def _remember(self, secret: str) -> None:
         secret = secret.removeprefix("Bearer ")
         # A short or wordlike one would be found in ordinary text too, and a number would be in JSON.
         if 6 <= len(secret) <= 500 and not _WORDLIKE.fullmatch(secret) and secret not in self.remembered:
