@@ -11,7 +11,7 @@ from byref.chatfile.reader import parse as parse_chat
 from byref.observatory.pages import formats, values
 from support.observatory import call_record, feedback_record, run_record, step_record
 
-MARKUP = "\"'><marquee onstart=x>{{ 7*7 }}</pre></title>&amp;/../?#%\u202e\x1b\0"
+MARKUP = "\"'><marquee onstart=x>{{ 7*7 }}</pre></title>&amp;/../?#%\u202e\x1b\x9b\0"
 
 
 def records_full_of(text):
@@ -61,11 +61,11 @@ async def test_markup_in_every_field_stays_text_on_every_page(site):
     assert paths == {"/", "/tools", "/run", "/run/request", "/run/value"}
     for target, page in pages.items():
         assert not page.all("marquee") and len(page.all("script")) == 1, target
-        assert not {"\u202e", "\x1b", "\0"} & set(page.raw_text), target
+        assert not {"\u202e", "\x1b", "\x9b", "\0"} & set(page.raw_text), target
         for element in page.walk():
             assert not any(name == "style" or name.startswith("on") for name in element.attributes), target
     run_page = await site.page("/run", id=MARKUP)
-    assert run_page.one(".call .result pre").text == MARKUP[:-3] + r"\u202e\x1b\x00"
+    assert run_page.one(".call .result pre").text == MARKUP[:-4] + r"\u202e\x1b\x9b\x00"
 
 
 @pytest.mark.parametrize("location", ["sqlite"], indirect=True)

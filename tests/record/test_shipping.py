@@ -4,7 +4,6 @@ import os
 import signal
 import socket
 import threading
-import time
 from collections import Counter
 
 import pytest
@@ -102,7 +101,7 @@ def test_kill_9_of_the_program_loses_and_doubles_nothing(ships, closed_port):
 
 
 @posix_only
-def test_a_live_run_goes_on_saying_so_and_a_killed_one_shows_as_crashed():
+def test_a_live_run_goes_on_saying_so_and_a_killed_one_shows_as_crashed(monkeypatch):
     source = """
         import time, byref, byref.record.wire
         byref.record.wire.HEARTBEAT = 0.02
@@ -116,7 +115,8 @@ def test_a_live_run_goes_on_saying_so_and_a_killed_one_shows_as_crashed():
         program.kill()
     found = stored("r")
     assert (found.record["prompt"], found.tool_calls[0]["running"]) == ({"user_prompt": "long job"}, True)
-    assert wire.has_crashed(found.record, time.time() + wire.LEASE + 1)
+    monkeypatch.setattr(wire, "LEASE", -1)
+    assert stored("r").summary.status == "crashed"
 
 
 @pytest.mark.parametrize("ships", [False, True])
@@ -248,6 +248,14 @@ def test_without_a_disk_shipping_works_from_memory(endpoint, tmp_path):
     )
     assert ids(endpoint.records) == expected(100, "r")
     assert len(errors.splitlines()) == 1
+
+
+@posix_only
+def test_a_home_that_cannot_be_found_gives_one_warning(endpoint):
+    _, errors = run_program(WRITER + FLUSH, "r", 3, TCC_URL=endpoint.url, BYREF_HOME="~no-such-user/x")
+    (warning,) = errors.splitlines()
+    assert "Set BYREF_HOME to a full path" in warning
+    assert ids(endpoint.records) == expected(3, "r")
 
 
 def test_a_folder_that_cannot_be_written_gives_one_warning(tmp_path):

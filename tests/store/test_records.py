@@ -55,6 +55,12 @@ def test_an_id_is_unique_only_within_its_run_and_type(store):
     assert (stats.runs, stats.steps, stats.tool_calls) == (3, 1, 2)
 
 
+def test_a_held_call_that_starts_to_run_no_longer_shows_as_held(store):
+    store.add([call_record(at=1000, failure="held", status_code=1), call_record(at=1005, running=True)])
+    [call] = store.run("run").tool_calls
+    assert (call.get("failure"), call["running"], store.stats().tool_calls) == (None, True, 1)
+
+
 def test_a_replaced_record_leaves_no_trace(store):
     store.add([call_record(name="old", at=T, result="stale", status_code=2, bad_arguments=["city"])])
     store.add([call_record(name="new", at=T + 86400, result="fresh")])

@@ -52,6 +52,11 @@ def test_bad_arguments_are_counted_and_calls_that_never_ran_have_no_latency(stor
     assert (tool.calls, tool.error_rate, tool.p50_ms) == (4, 0.5, pytest.approx(2000, rel=0.025))
 
 
+def test_a_call_that_was_held_and_resumed_counts_once(store):
+    store.add([call_record("paused", failure="held", status_code=1), call_record("resumed")])
+    assert (store.stats().tool_calls, store.run("paused").summary.tool_calls) == (1, 1)
+
+
 def test_an_empty_store_has_empty_statistics(store):
     report = store.tools()
     assert (report.tools, store.stats().cost, store.names().tools) == ([], None, [])
@@ -74,6 +79,14 @@ def test_a_reported_cost_wins_and_an_unknown_price_is_not_zero(store):
     local, stats = store.run("local").summary, store.stats()
     assert (local.cost, local.unpriced_steps) == (None, 1)
     assert (stats.cost, stats.unpriced_steps, stats.input_tokens) == (0.512, 1, 12_000)
+
+
+def test_a_provider_is_priced_under_opentelemetrys_name(store):
+    pytest.importorskip("genai_prices")
+    usage = {"at": T, "model_used": "grok-4", "completion_tokens": 100}
+    store.add([step_record("run", name, provider=name, **usage) for name in ("x_ai", "x-ai")])
+    costs = store.run("run").step_costs
+    assert costs["x_ai"] == costs["x-ai"] > 0
 
 
 def test_costs_equal_the_librarys_own_sums_for_every_model():

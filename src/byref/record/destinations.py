@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from byref.errors import UsageError
 from byref.record.outbox import Outbox, warn_once
 from byref.record.store.spool import INBOX, home
 
@@ -36,14 +37,23 @@ def _open(url: str, api_key: str) -> Outbox:
         warn_once(problem, "%s. Records go to the local store instead.", problem)
         url = ""
     if not url:
-        path = home() / INBOX
+        path = _folder() / INBOX
         return _outboxes.setdefault(path, Outbox(path, _flush_when_a_worker_process_ends))
     from byref.record.shipping import Endpoint
 
     # The key is part of the name, since at another server than ours it may choose the account.
-    path = home() / f"outbox-{_digest(url)}-{_digest(f'{url} {api_key}')}.db"
+    path = _folder() / f"outbox-{_digest(url)}-{_digest(f'{url} {api_key}')}.db"
     outbox = Outbox(path, _flush_when_a_worker_process_ends, Endpoint(url, api_key))
     return _outboxes.setdefault(path, outbox)
+
+
+def _folder() -> Path:
+    try:
+        return home()
+    except UsageError as error:
+        nowhere = Path(os.devnull, "byref")  # cannot be written, so the outbox works from memory
+        warn_once(str(nowhere), "records wait in memory. %s", error)
+        return nowhere
 
 
 def _digest(text: str) -> str:

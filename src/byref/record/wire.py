@@ -3,8 +3,8 @@
 The format is contextcompany's, plus optional fields of ours. A record travels and is stored as a plain
 dict, so unknown fields survive; the structs below say what the known ones hold.
 
-A record is identified by `key(record)`. A finished record replaces a `running` one and is never replaced
-by one. Of two `running` ones the later `end_time` wins.
+A record is identified by `key(record)`. A finished record replaces a `running` one and is replaced only
+by one that starts after its end. Of two `running` ones the later `end_time` wins.
 """
 
 import hashlib
@@ -210,11 +210,6 @@ def parse_time(text: str) -> float:
     """Seconds since the epoch from an ISO 8601 time. One without a zone is UTC."""
     moment = datetime.fromisoformat(text)
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-
-
-def has_crashed(run: Mapping[str, Any], now: float) -> bool:
-    """Whether a run stopped without ending. Its `running` steps and calls share its fate."""
-    return bool(run.get("running")) and now - parse_time(run["end_time"]) > LEASE
 
 
 FindStep = Callable[[str, str], Mapping[str, Any] | None]

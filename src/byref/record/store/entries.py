@@ -56,7 +56,14 @@ class Facts(Struct, array_like=True, gc=False):
     marks: tuple[int, ...] = ()  # tags by which `links` finds its run
 
     def supersedes(self, stored: "Facts") -> bool:
-        return not self.running or (stored.running and self.ended >= stored.ended)
+        if not self.running:
+            return True
+        # One that starts after the stored one's end is a new attempt, such as a held call that now runs.
+        return self.ended >= stored.ended if stored.running else self.started > stored.ended
+
+    @property
+    def is_held(self) -> bool:
+        return self.type == "tool_call" and self.code == wire.PARTIAL and not (self.timed or self.running)
 
     def add_usage_to(self, total: Usage, sign: int) -> None:
         total.input_tokens += sign * self.input_tokens

@@ -58,6 +58,7 @@ def _find_model(model: str, provider: str | None) -> Any:
 
     if provider is None and "/" in model:
         provider, _, model = model.partition("/")
+    provider = "x-ai" if provider == "x_ai" else provider  # as OpenTelemetry spells it
     # A provider that the table lacks gets no price: a local "mistral-small" costs nothing.
     for name in model, model.removeprefix(f"{provider}/"):
         with suppress(LookupError):

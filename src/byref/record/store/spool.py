@@ -20,11 +20,14 @@ BUSY_SECONDS = 10.0
 
 def home() -> Path:
     """The folder that holds the records. It may not exist yet."""
-    if folder := os.environ.get("BYREF_HOME"):
-        return Path(folder).expanduser().absolute()
-    import platformdirs
+    if not (folder := os.environ.get("BYREF_HOME")):
+        import platformdirs
 
-    return platformdirs.user_data_path("byref", appauthor=False)
+        folder = platformdirs.user_data_dir("byref", appauthor=False)
+    try:
+        return Path(folder).expanduser().absolute()
+    except (RuntimeError, OSError):  # a user without a home, or a working folder that was deleted
+        raise UsageError(f"Cannot tell where {folder} is. Set BYREF_HOME to a full path.") from None
 
 
 def connect_privately(

@@ -73,6 +73,8 @@ class Changes:
         self._minutes: defaultdict[Key, Tally] = defaultdict(Tally)
 
     def count(self, facts: Facts, sign: int) -> None:
+        if facts.is_held:  # the run that resumes it records it again
+            return
         minute = facts.started // (60 * MICROS) * 60
         tally = self._minutes[facts.type, 60, minute, facts.name, ""]
         tally.count += sign
