@@ -45,7 +45,7 @@ def test_json_of_each_command(store, location, monkeypatch):
 def test_text_of_each_command(filled):
     head, line = byref("runs", "zurich", "--failed-calls", "--until", "1h").splitlines()
     assert head.split()[:3] == ["RUN", "STARTED", "STATUS"]
-    assert line.split()[3:] == ["ok", "2.0", "s", "1", "1", "$0.2500", "Weather", "in", "Zürich?"]
+    assert line.split()[3:] == ["ok", "2", "s", "1", "1", "$0.2500", "Weather", "in", "Zürich?"]
     shown = byref("show", "3f2")
     parts = [
         "Weather in Zürich?",

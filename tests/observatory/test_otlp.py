@@ -11,6 +11,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as service
 
 from byref.errors import UsageError
 from byref.observatory import otlp
+from byref.observatory.otlp_spans import error_reply
 from byref.record import wire
 from byref.record.masking import mask_record
 from byref.record.store.results import RunFilter
@@ -287,7 +288,7 @@ def test_empty_and_undecodable_bodies(protobuf):
     assert otlp.reply(otlp.translate(b"", protobuf), protobuf) == (b"" if protobuf else b"{}")
     with pytest.raises(UsageError, match="The body is not"):
         otlp.translate(b"\xff\xff\xff", protobuf)
-    assert Status.FromString(otlp.error_reply("é" * 200, True)).message == "é" * 200
+    assert Status.FromString(error_reply("é" * 200)).message == "é" * 200
 
 
 def test_attributes_of_any_shape_give_valid_records(protobuf):

@@ -9,6 +9,7 @@ import typer
 
 from byref.cli.console import note, say
 from byref.cli.terminal import safe
+from byref.observatory.pages.formats import dollars, plural
 from byref.record.store.results import Counts, RunSummary, Stats
 from byref.record.store.store import Store
 
@@ -57,26 +58,8 @@ def print_table(heads: Sequence[str], rows: Iterable[Sequence[str]], numbers: ra
         say("  ".join(cells).rstrip())
 
 
-def duration(milliseconds: float | None) -> str:
-    if milliseconds is None:
-        return "-"
-    if milliseconds < 999.5:
-        return f"{milliseconds:.0f} ms"
-    return f"{milliseconds / 1000:.1f} s" if milliseconds < 120_000 else f"{milliseconds / 60_000:,.0f} min"
-
-
-def dollars(cost: float | None) -> str:
-    if cost is None:
-        return "-"
-    return "<$0.0001" if 0 < cost < 0.0001 else f"${cost:.4f}" if cost < 1 else f"${cost:,.2f}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def runs_and_records(counts: Counts) -> str:
-    return f"{counted(counts.runs, 'run')} ({counted(counts.records, 'record')})"
+    return f"{plural(counts.runs, 'run')} ({plural(counts.records, 'record')})"
 
 
 def usage_line(usage: RunSummary | Stats) -> str:
@@ -86,5 +69,5 @@ def usage_line(usage: RunSummary | Stats) -> str:
     if usage.cost is not None:
         line += f"; {dollars(usage.cost)}"
     if usage.unpriced_steps:
-        line += f"; no price for {counted(usage.unpriced_steps, 'step')}"
+        line += f"; no price for {plural(usage.unpriced_steps, 'step')}"
     return line

@@ -9,13 +9,12 @@ from byref.cli.records import (
     Database,
     Since,
     Until,
-    dollars,
-    duration,
     fitted,
     open_store,
     print_json,
     print_table,
 )
+from byref.observatory.pages.formats import dollars, duration
 from byref.record.store.moments import parse_moment
 from byref.record.store.results import RunFilter, RunSummary, Status
 from byref.record.store.store import MAX_PAGE

@@ -6,14 +6,13 @@ from byref.cli.console import say
 from byref.cli.records import (
     AsJson,
     Database,
-    dollars,
-    duration,
     fitted,
     open_store,
     print_json,
     usage_line,
 )
 from byref.errors import UsageError
+from byref.observatory.pages.formats import dollars, duration
 from byref.record import wire
 from byref.record.store.results import RunDetail
 

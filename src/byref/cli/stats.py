@@ -4,14 +4,13 @@ from byref.cli.records import (
     Database,
     Since,
     Until,
-    dollars,
-    duration,
     open_store,
     print_json,
     print_table,
     usage_line,
 )
 from byref.errors import missing_extra
+from byref.observatory.pages.formats import dollars, duration
 from byref.record.store import prices
 from byref.record.store.moments import parse_moment
 from byref.record.store.results import ModelStats, ToolStats

@@ -20,6 +20,7 @@ from aiohttp import web
 from byref.errors import UsageError
 from byref.jsonform import encodable
 from byref.observatory import otlp
+from byref.observatory.otlp_spans import error_reply
 from byref.record import wire
 from byref.record.masking import mask_record
 from byref.record.store.entries import Entry, prepare
@@ -55,7 +56,7 @@ def error_response(request: web.Request, status: int, message: str) -> web.Respo
     message = encodable(message)
     headers = {"Retry-After": "1"} if status in (429, 503) else {}
     if is_protobuf(request):
-        body = otlp.error_reply(message, protobuf=True)
+        body = error_reply(message)
         return web.Response(status=status, body=body, content_type=PROTOBUF, headers=headers)
     return web.json_response({"byref": wire.VERSION, "message": message}, status=status, headers=headers)
 

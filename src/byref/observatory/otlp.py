@@ -7,7 +7,6 @@ identity never depends on other spans; they only add detail when they come along
 
 import re
 from collections import defaultdict
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from byref.errors import UsageError
@@ -17,7 +16,6 @@ from byref.observatory.otlp_messages import first, structured
 from byref.observatory.otlp_spans import (
     Attributes,
     Span,
-    error_reply,
     export_response,
     read_json,
     read_protobuf,
@@ -25,8 +23,6 @@ from byref.observatory.otlp_spans import (
 from byref.record import wire
 from byref.record.values import as_text, excerpt
 from byref.record.wire import Record, format_time
-
-__all__ = ["Translation", "error_reply", "reply", "translate"]
 
 _KIND_NAMES = {
     "step": "chat text_completion generate_content completion embeddings llm embedding",
@@ -124,14 +120,14 @@ def _kind(span: Span) -> str | None:
 
 def _text(attributes: Attributes, *names: str) -> str | None:
     value = first(attributes, *names)
-    return value if value is None else as_text(value)
+    return value if value is None or type(value) is str else as_text(value)
 
 
 def _amount(value: Any, scale: int = 1) -> float | None:
-    with suppress(TypeError, ValueError, OverflowError):
-        if value is not None and 0 <= (number := float(value) * scale) <= 1e12:
-            return number
-    return None
+    try:
+        return number if value is not None and 0 <= (number := float(value) * scale) <= 1e12 else None
+    except (TypeError, ValueError, OverflowError):
+        return None
 
 
 def _run_id(span: Span) -> str:

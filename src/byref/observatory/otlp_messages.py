@@ -32,13 +32,18 @@ def first(attributes: Attributes, *names: str) -> Any:
     return None
 
 
+def _place(name: str, prefix: str) -> tuple[int, str] | None:
+    index = name.startswith(prefix) and _INDEX.match(name, len(prefix))
+    return (int(index[1]), name[index.end() :]) if index else None
+
+
 def _unflatten(attributes: Attributes, prefix: str) -> list[Attributes]:
     """`PREFIX.0.role`, `PREFIX.1.role` as a list of `{"role": ...}`."""
     items: dict[int, Attributes] = {}
-    for name, value in attributes.items():
-        if name.startswith(prefix) and (index := _INDEX.match(name, len(prefix))):
-            items.setdefault(int(index[1]), {})[name[index.end() :]] = value
-    return [items[number] for number in sorted(items)]
+    for name in attributes:
+        if prefix in name and (place := _place(name, prefix)):
+            items.setdefault(place[0], {})[place[1]] = attributes[name]
+    return [items[number] for number in sorted(items)] if items else []
 
 
 def _call(call_id: Any, name: Any, arguments: Any) -> dict[str, Any]:

@@ -209,6 +209,6 @@ def export_response(rejected: int, message: str, protobuf: bool) -> bytes:
     return msgspec.json.encode({"partialSuccess": partial} if rejected else {})
 
 
-def error_reply(message: str, protobuf: bool) -> bytes:
-    """A `google.rpc.Status`, the body of every OTLP error."""
-    return _field(2, message.encode()) if protobuf else msgspec.json.encode({"message": message})
+def error_reply(message: str) -> bytes:
+    """A `google.rpc.Status` in protobuf, the body of an OTLP error."""
+    return _field(2, message.encode())

@@ -8,6 +8,7 @@ import re
 from binascii import a2b_base64
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import repeat
 from typing import Any, NamedTuple
 
 Span = tuple[int, int]
@@ -237,7 +238,14 @@ def find(text: str) -> Findings:
     return Findings(text, list(_shaped(data, lower)), sorted(_named(data, lower)))
 
 
+_CASED = [_BASIC, *(pattern for pattern, _ in _TOKEN_PATTERNS)]
+_search = re.Pattern.search
+
+
 def is_suspect(data: bytes) -> bool:
     """False if this JSON surely holds no credential."""
     lower = data.lower()
-    return any(_shaped(data, lower)) or any(_named(data, lower))
+    # Most records match nothing, and `search` says so at a lower cost than the generators.
+    if any(map(_search, _CASED, repeat(data))) or any(map(_search, _PHRASES, repeat(lower))):
+        return True
+    return any(_named(data, lower))
