@@ -130,7 +130,7 @@ async def test_a_crashed_run_keeps_what_finished_and_runs_nothing_again(site, do
     assert loaded().text == "Sorry." and not ran and "r1" not in loaded.results
 
 
-async def test_earlier_turns_are_included_until_they_are_pruned(site, download):
+async def test_earlier_turns_are_included_even_once_they_are_pruned(site, download):
     chat = Chat(
         ScriptedModel([call("load_customers"), "One.", "Two."]), shop.TOOLS, system="Be kind.", record=True
     )
@@ -143,8 +143,16 @@ async def test_earlier_turns_are_included_until_they_are_pruned(site, download):
 
     site.store.prune(between)
     text = await (await site.fetch("/run/chat", id=site.store.runs().runs[0].run_id)).text()
-    assert "no longer has the 4 messages" in text
-    assert [message["content"] for message in parse(text)] == ["Be kind.", "One.", "Second", "Two."]
+    assert parse(text)[1:] == chat.hist
+
+
+async def test_messages_that_never_arrived_are_counted(site, download):
+    base = {"run_id": "lost", "step_id": "s"}
+    history = {"messages": [{"role": "user", "content": "Second"}], "base": base, "keep": 4}
+    site.store.add([run_record(history=history)])
+    text = (await download()).read_text("utf-8")
+    assert "does not have the 4 messages" in text
+    assert [message["content"] for message in parse(text)] == ["Second"]
 
 
 async def test_recorded_text_cannot_mention_a_file_or_start_a_turn(site, download, tmp_path):

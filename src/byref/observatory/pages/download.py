@@ -47,7 +47,7 @@ def chat_text(run: RunDetail, find_step: wire.FindStep) -> str | None:
         "A large result is here as its preview, so a reference to it needs the tool to be called again.",
     ]
     if missing:
-        lines.append(f"The store no longer has the {plural(missing, 'message')} that came first.")
+        lines.append(f"The store does not have the {plural(missing, 'message')} that came first.")
     if MASK in body:
         lines.append(f"{MASK} stands where a credential was masked.")
     return writer.Writer().block("comment", escape_mentions("\n".join(lines))) + body
