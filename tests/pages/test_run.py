@@ -194,7 +194,7 @@ async def test_runs_that_are_not_whole(site):
     assert "lost, which has not arrived" in child.one(".notice").text and "Parent run" not in child.text
     assert "stopped without ending" in crashed.one(".notice").text
     assert crashed.texts(".call .tag") + crashed.texts(".call .took") == ["outcome unknown", "≥ 20 s"]
-    assert "no longer has the 4 messages" in (await site.page("/run/request", id="pruned", step="step")).text
+    assert "does not have the 4 messages" in (await site.page("/run/request", id="pruned", step="step")).text
 
 
 async def test_five_thousand_calls_come_in_pages_that_links_cross(site):
