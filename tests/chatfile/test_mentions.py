@@ -126,6 +126,7 @@ def test_the_seeds_context_tool():
         ("@escape", "--path"),
         ("@server.pem", "secret"),
         ("@credentials", "secret"),
+        ("@prod.env.bak", "secret"),
         ("@deploy", "private key"),
         ("@MY_KEY", "No file"),
         ("@data", "not UTF-8"),
@@ -136,6 +137,7 @@ def test_refusals_name_file_line_and_cause(text, cause, monkeypatch):
     monkeypatch.setenv("MY_KEY", "s3cret")
     for name in ("notes.md", ".env", ".git/config", "../outside.txt", "server.pem", "credentials.json"):
         put(name, "MY_KEY=s3cret")
+    put("prod.env.bak", "MY_KEY=s3cret")
     put("deploy.txt", "-----BEGIN PRIVATE KEY-----\n" + "A" * 64)
     put("data.bin", b"\0\1")
     with Path("huge.txt").open("wb") as huge:
@@ -181,3 +183,8 @@ def test_fresh_output_holds_no_live_mention_and_forges_no_turn():
     run_chat(put("my.chat", "user: @fetch go"), context, model=model, save=True)
     chat = Chat.load("my.chat", model=model, context=context)
     assert (shown(chat), len(chat.hist), chat.hist[-1]["content"]) == ([output], 4, "@book")
+
+
+def test_a_response_format_of_the_wrong_shape_is_named():
+    with pytest.raises(UsageError, match="json_schema of a response_format"):
+        said(r"""Hi @{ | prop response_format='{"json_schema": 1\}' }""")

@@ -75,6 +75,37 @@ def test_steps_leave_calls_in_the_file_to_edit():
     ]
 
 
+@pytest.mark.parametrize(("order", "last"), [("bc", "not found"), ("bac", "13")])
+def test_a_steps_calls_keep_their_names_when_one_is_deleted_or_moved(order, last):
+    put(FILE, "user: Add.\n")
+    go([call("add", a=1, b=2), call("add", a=50, b=50), call("add", a=ref("r1"), b=10)], step=True)
+    *head, a, b, c = FILE.read_text().splitlines(keepends=True)
+    put(FILE, "".join(head + [{"a": a, "b": b, "c": c}[name] for name in order]))
+    go(step=True)
+    assert last in shown(loaded())[-1] and loaded().results["r2"] == 100
+
+
+def test_the_model_counts_on_from_a_steps_calls_that_never_ran():
+    put(FILE, "user: Add.\n")
+    go(call("add", a=1, b=2), step=True)
+    put(FILE, FILE.read_text() + "user: No, do not.\n")
+    assert "your next call is r2" in loaded().hist[2]["content"]
+
+
+def test_in_a_file_by_hand_r1_is_never_a_later_call():
+    put(FILE, "u: Go.\ntc: add {a: 1, b: 2}\ntr: 3\ntc: add {a: 5, b: 5}\ntc: add {a: '$`r1`', b: 1}")
+    go(step=True)
+    assert "not found" in shown(loaded())[-1] and dict(loaded().results) == {"r2": 10}
+
+
+def test_a_new_file_takes_nothing_from_a_deleted_one_of_its_name():
+    tools = [add, tool(lambda: "paid", name="pay", approve=True)]
+    go([call("add", a=1, b=2), call("pay")], tools=tools, user="Pay.")
+    FILE.unlink()
+    go("Hello.", tools=tools, user="Hi.")
+    assert FILE.read_text() == "user:\nHi.\nassistant:\nHello.\n"
+
+
 def test_unanswered_calls_before_a_message_do_not_run():
     put(FILE, 'u: a\ntc: add {"a": 1, "b": 1}\nu: b\ntc: add {"a": 2, "b": 2}')
     go("ok", user="Never mind.")
@@ -138,6 +169,22 @@ def test_a_paused_call_whose_file_was_edited_does_not_run():
         "3",
         "Error executing pay: Not run: the chat file was edited first.",
     ]
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_paused_call_in_the_file_can_be_edited_and_the_finished_one_is_not_repeated(by_hand):
+    ran = []
+    tools = [
+        tool(lambda: ran.append("quote") or 7, name="quote"),
+        tool(lambda to, amount: ran.append([to, amount]), name="pay", approve=True),
+    ]
+    put(FILE, "user: Pay.\n" + 'tc: quote\ntc: pay {"to": "Ann", "amount": "$`r1`"}' * by_hand)
+    if not by_hand:
+        go([call("quote"), call("pay", to="Ann", amount=ref("r1"))], tools=tools, step=True)
+    assert go(tools=tools).finish_reason == "paused"
+    put(FILE, FILE.read_text().replace("Ann", "Bob"))
+    go("Paid.", tools=tools, approve=lambda call: True)
+    assert ran == ["quote", ["Bob", 7]] and shown(loaded()) == ["7", "null"]
 
 
 @pytest.mark.parametrize("start", ["user: Go.\n", "user: Go.\ntc: effect {n: 1}\ntc: effect {n: 2}"])

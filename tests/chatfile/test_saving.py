@@ -100,9 +100,51 @@ def test_saving_a_loaded_chat_keeps_what_a_person_wrote():
     chat.save("my.chat")
     assert Path("my.chat").read_text().startswith(text + "tr: 3\n")
     assert Chat.load("my.chat", model=chat.model, tools=[add]).hist == chat.hist
+    before = Path("my.chat").read_text()
     del chat.hist[1:]
     chat.save("my.chat")
-    assert Path("my.chat").read_text() == "Title\nu: old\nc: ---\nuser:\nI am Ann\n"
+    assert Path("my.chat").read_text() == before + "c: ---\nu: I am Ann\n"
+
+
+@pytest.mark.parametrize("text", [b"user: Mine.\n", b"\xef\xbb\xbfu: Mine.\r\nc: mine", b"A draft"])
+def test_saving_over_a_persons_text_keeps_it_and_replaces_only_the_last_save(text):
+    file = put("my.chat", text)
+    for count in (40, 50):
+        chat = play(TOOLS, call("rows", count=count))
+        chat.save(file)
+        assert Chat.load(file, model=chat.model, tools=TOOLS).state() == chat.state()
+    assert file.read_bytes().startswith(text) and file.read_text().count("rows") == 1
+
+
+@pytest.mark.parametrize("loaded", [False, True])
+@pytest.mark.parametrize("meanwhile", ["an edit", "a run", "another save", "a deletion"])
+def test_saving_after_the_file_has_changed_loses_nothing_of_either_side(loaded, meanwhile):
+    file, chat = Path("my.chat"), play(TOOLS, call("rows", count=40))
+    chat.save(file)
+    if loaded:
+        chat = Chat.load(file, model=chat.model, tools=TOOLS)
+    if meanwhile == "an edit":
+        put(file, file.read_text() + "comment: mine\n")
+    elif meanwhile == "a run":
+        run_chat(
+            file, model=ScriptedModel([call("add", a=5, b=5), "10"]), tools=TOOLS, user="Add.", save=True
+        )
+    elif meanwhile == "another save":
+        play(TOOLS, call("add", a=5, b=5)).save(file)
+    theirs = "" if meanwhile == "a deletion" else file.read_text()
+    if not theirs:
+        file.unlink()
+    chat.model = ScriptedModel([call("add", a=1, b=1), "2"])
+    chat("More.")
+    chat.save(file)
+    assert file.read_text().startswith(theirs)
+    assert Chat.load(file, model=chat.model, tools=TOOLS).state() == chat.state()
+
+
+def test_a_file_of_another_kind_is_not_saved_over():
+    with pytest.raises(UsageError, match="no chat file"):
+        play(TOOLS).save(put("tools.py", "x = 1"))
+    assert Path("tools.py").read_text() == "x = 1" and not Path("tools.py.d").exists()
 
 
 def test_saving_over_a_chat_leaves_none_of_its_values():

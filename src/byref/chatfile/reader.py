@@ -114,6 +114,8 @@ class _Reader:
         blocks, note, transcript = self._calls, self._group_note, self.transcript
         checks = [checksum(block.text) for block in blocks]
         entries = _match(checks, note.get("calls", []))
+        if not self._results:
+            entries = _with_names_kept(entries, note.get("calls", []))
         if self._above:
             later = _match(checks, self._above, from_end=True)
             entries = [new or old for new, old in zip(later, entries, strict=True)]
@@ -240,6 +242,17 @@ def _match(checks: list[str], entries: list[Entry], *, from_end: bool = False) -
         by_check.setdefault(check, []).append(entry)
     sure = {check for check, count in Counter(checks).items() if len(by_check.get(check, ())) == count}
     return [by_check[check].pop() if check in sure else {} for check in checks]
+
+
+def _with_names_kept(matched: list[Entry], noted: list[Entry]) -> list[Entry]:
+    """A call that is yet to run keeps its name through an edit, if no call has come, gone or moved."""
+    if len(matched) != len(noted) or any(
+        own and own is not old for own, old in zip(matched, noted, strict=True)
+    ):
+        return matched
+    return [
+        own or ({"ref": old["ref"]} if "ref" in old else {}) for own, old in zip(matched, noted, strict=True)
+    ]
 
 
 def _pair(entries: list[Entry], results: list[Block]) -> list[tuple[Block, str] | None]:

@@ -68,9 +68,10 @@ def _orphan(result: Message) -> UsageError:
     return UsageError(f"The result for {result['tool_call_id']!r} does not follow a call with that id.")
 
 
-def unanswered(call: dict[str, Any]) -> Message:
+def unanswered(call: dict[str, Any], ref: str | None = None) -> Message:
     """The result that stands in for a missing one."""
     extra = {"tool": call["function"]["name"], "error": True, "failure": "skipped"}
+    extra |= {"ref": ref} if ref else {}
     return {"role": "tool", "tool_call_id": call["id"], "content": NOT_RUN, EXTRA: extra}
 
 
@@ -98,14 +99,19 @@ class Writer:
         return note + self.block(role, text, speaker)
 
     def round(self, reply: Message, results: Sequence[Message], *, apart: bool = False) -> str:
-        """A reply with calls, and as many of their results as there are."""
+        """A reply with calls, and as many of their results as there are.
+
+        Its extra data may list the ids of `masked` calls, and the `names` by id of calls that are yet to run.
+        """
         extra = dict(reply.get(EXTRA) or {})
-        masked = extra.pop("masked", ())
+        masked, names = extra.pop("masked", ()), extra.pop("names", {})
         text, speaker, entry = _describe(reply | {EXTRA: extra})
         calls, entries, answers = self.calls(reply["tool_calls"], results)
         for each in entries:
             if each["id"] in masked:
                 each["masked"] = True
+            if each["id"] in names:
+                each["ref"] = names[each["id"]]
         note: Note = {"calls": entries}
         if entry:
             note["assistant"] = self._finish(entry, checksum("\n".join([text, *calls])))

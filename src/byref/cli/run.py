@@ -31,7 +31,6 @@ def command(
     no_record: options.NoRecord = False,
 ) -> None:
     """Continue a chat file in place. Each finished round is appended, and no text is ever rewritten."""
-    from byref.chat.files.folder import writing
     from byref.chat.files.script import Script
     from byref.chat.files.session import Session, opened
     from byref.cli.turns import PAUSED, exit_status, show_call, take_turn
@@ -39,11 +38,7 @@ def command(
 
     save, user = not (no_save or dry_run), user and encodable(user)
     pick = None if dry_run else options.model_picker(model, base_url, protocol, api_key_env)
-    if save and user and file.suffix == ".chat" and not file.exists():
-        with writing(file):
-            file.touch()
-        note(f"{file} is a new file.")
-    with opened(file, save=save, notify=note) as document:
+    with opened(file, save=save, create=bool(user), notify=note) as document:
         script = Script(document, options.context_from(path, variables), pick, user=user, notify=note)
         if dry_run:
             return _describe(script, tools, model)

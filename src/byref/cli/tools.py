@@ -24,6 +24,7 @@ def command(
     variables: options.Variables = None,
 ) -> None:
     """Show tools as the model sees them. A model is used only to write a missing NAME.schema.json."""
+    from byref.chat.files.document import is_chat_name
     from byref.chat.files.script import Script
     from byref.chat.files.session import opened
     from byref.sources.load import is_tool_source
@@ -32,7 +33,7 @@ def command(
     context = options.context_from(path, variables)
     tools: list[Tool] = []
     for each in paths:
-        if each.suffix == ".chat" and not is_tool_source(each):
+        if is_chat_name(each) and not is_tool_source(each):
             with opened(each, save=False) as document:
                 tools += Script(document, context, pick, notify=note).tools()
         else:

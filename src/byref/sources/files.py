@@ -12,9 +12,11 @@ MAX_FILE_BYTES = 20_000_000
 TOOL_FILE = re.compile(r"(?P<name>.+)\.tool\.(?P<kind>py|mjs|js|cjs|chat|php)", re.IGNORECASE)
 
 _SECRET_NAME = re.compile(
-    r".*\.(env|pem|key|p12|pfx|jks|keystore|kdbx|ppk|tfvars|tfstate)|id_(rsa|dsa|ecdsa|ed25519)(_\w+)?|kubeconfig"
-    r"|(.*[._-])?(secrets?|credentials?|passwords?|api[_-]?keys?)(\.(json|ya?ml|toml|ini|cfg|conf|txt|csv))?"
-    r"|(client_secret.*|service[_-]?account.*|token)\.json",
+    r"(.*\.(env|pem|key|p12|pfx|jks|keystore|kdbx|ppk|tfvars|tfstate)|id_(rsa|dsa|ecdsa|ed25519)(_\w+)?"
+    r"|(.*[._-])?(secrets?|credentials?|passwords?|api[_-]?keys?)"
+    r"(\.(json|ya?ml|toml|ini|cfg|conf|txt|csv|xml|properties))?"
+    r"|(client_secret.*|service[_-]?account.*|token)\.json|kubeconfig)"
+    r"(\.(bak|backup|old|orig|local)|~)?",  # also a copy of one
     re.IGNORECASE,
 )
 _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:\s|\\n)+[\w+/:-]{10}")

@@ -1,14 +1,15 @@
-"""A chat file on disk. It only grows, by whole rounds, whoever else edits it and whenever we are killed."""
+"""A chat file on disk. A run only adds whole rounds, whoever else edits it and whenever we are killed."""
 
 import os
 import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from byref.chat.files.folder import BLOB_NAME, VERSION, Fingerprint, Folder, Journal, writing
+from byref.chat.files.folder import BLOB_NAME, VERSION, Fingerprint, Folder, Journal, replace_file, writing
 from byref.chatfile.reader import Transcript
 from byref.chatfile.syntax import has_role_line, uses_short_names
 from byref.chatfile.writer import Writer, rounds, write
+from byref.errors import UsageError
 from byref.messages import Message
 from byref.sources.files import decode, read_bytes, shown
 
@@ -18,6 +19,10 @@ EDITED = "The file was edited during a run. What follows goes on from the text a
 
 def fingerprint(data: bytes, before: Fingerprint = (0, 0)) -> Fingerprint:
     return before[0] + len(data), zlib.crc32(data, before[1])
+
+
+def is_chat_name(path: Path) -> bool:
+    return path.suffix.lower() == ".chat"
 
 
 class Document:
@@ -33,11 +38,18 @@ class Document:
         self.has_journal = False
         self.text = ""  # as it was read
         self.fingerprint: Fingerprint = (0, 0)
+        self.open_calls: dict[str, str] = {}  # by id, the text of the last calls, if they have no result
         self._notify = notify
         self._unwritten = b""  # the rest of an append that was cut short
         self._appended: list[tuple[str, str]] = []  # as written, and in a form that fits anywhere
-        self._open_calls: dict[str, str] = {}  # by id, the text of the last calls, if they have no result
         self._take(b"", None)
+
+    def check_is_chat(self) -> None:
+        """Call this before writing, so that a slip of the hand leaves a file of another kind alone."""
+        if not is_chat_name(self.path) and self.path.exists():
+            text = decode(read_bytes(self.path, MAX_CHAT_BYTES), self.path)
+            if text.strip() and not has_role_line(text):
+                raise UsageError(f"{self.name} is no chat file, so nothing is written to it. Use NAME.chat.")
 
     def read(self) -> None:
         """A round that a killed run left half written counts as whole."""
@@ -60,11 +72,31 @@ class Document:
         self._seen = self._status()
         self._append(text)
 
+    def saved_from(self) -> int | None:
+        """Where the text of the last `save` starts, if nobody has changed the file since."""
+        saved = self.journal.saved
+        return saved[0] if saved and saved[1] == self.fingerprint else None
+
+    def save(self, messages: Sequence[Message], start: int | None) -> None:
+        """Write a conversation in place of the bytes from `start` on, or else below all that is there."""
+        kept = read_bytes(self.path, MAX_CHAT_BYTES)[:start] if self.text.strip() else b""
+        if start is None and kept:
+            kept += self._encoded("\n" * self._line_is_open + self.writer.block("comment", "---"))
+        data = kept + self._encoded(write(messages, short=self._short, spill=self.folder.put))
+        self.fingerprint = fingerprint(data)
+        self.journal.saved = len(kept), self.fingerprint
+        self.write_journal()
+        replace_file(self.path, data, durable=True)
+        self.folder.keep_only({*BLOB_NAME.findall(data.decode()), *self.journal.values.values()})
+
+    def _encoded(self, text: str) -> bytes:
+        return text.replace("\n", self._newline).encode()
+
     def expect_results(self, transcript: Transcript) -> None:
         """Take note of the calls at the file's end that wait for their results."""
         reply = next((message for message in reversed(transcript.messages) if message["role"] != "tool"), {})
         ids = [call["id"] for call in reply.get("tool_calls", ())]
-        self._open_calls = {id: transcript.calls[id].text for id in ids if id not in transcript.results}
+        self.open_calls = {id: transcript.calls[id].text for id in ids if id not in transcript.results}
 
     def _take(self, data: bytes, status: tuple[int, ...] | None) -> str:
         text = decode(data, self.path)
@@ -104,11 +136,11 @@ class Document:
         self.catch_up()
         text, whole = "", None
         reply, results = next(rounds(messages))
-        if calls := [call for call in reply.get("tool_calls") or () if call["id"] in self._open_calls]:
+        if calls := [call for call in reply.get("tool_calls") or () if call["id"] in self.open_calls]:
             whole = write(messages, short=self._short, spill=self.folder.put)
-            new = [result for result in results if result["tool_call_id"] in self._open_calls]
+            new = [result for result in results if result["tool_call_id"] in self.open_calls]
             text = (
-                self.writer.answers(calls, [self._open_calls[call["id"]] for call in calls], new)
+                self.writer.answers(calls, [self.open_calls[call["id"]] for call in calls], new)
                 if new
                 else ""
             )
@@ -116,7 +148,7 @@ class Document:
         elif reply["role"] == "user" and self.fingerprint[0]:
             text = "\n"
         if not calls or new:
-            self._open_calls = {}
+            self.open_calls = {}
         self._append(text + write(messages, short=self._short, spill=self.folder.put), whole)
 
     def catch_up(self, *, more_follows: bool = True) -> None:
@@ -128,7 +160,7 @@ class Document:
         text = self._take(read_bytes(self.path, MAX_CHAT_BYTES) if status else b"", status)
         if self.fingerprint == before:
             return
-        self._open_calls = {}
+        self.open_calls = {}
         # An editor that saves what it loaded before our last rounds takes them out again.
         text, position, kept, lost = text.replace("\r\n", "\n"), 0, [], []
         for written, whole in self._appended:
@@ -152,10 +184,10 @@ class Document:
     def _write_whole(self, text: str) -> None:
         if self._title_is_message:
             text = self.writer.note({"title": "user"}) + text
-        text = ("\n" * self._line_is_open + text).replace("\n", self._newline)
-        self.journal.appending = text
+        data = self._encoded("\n" * self._line_is_open + text)
+        self.journal.appending = data.decode()
         self.write_journal()
-        self._write(data := text.encode())
+        self._write(data)
         self.fingerprint = fingerprint(data, self.fingerprint)
         self._line_is_open = self._title_is_message = False
         self.journal.appending = None

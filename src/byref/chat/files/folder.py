@@ -37,6 +37,7 @@ class Journal(Struct, kw_only=True, omit_defaults=True):
     round: dict[str, Any] | None = None  # the round under way, as in `Chat.state()`
     appending: str | None = None  # text that is on its way into the file
     file: Fingerprint = (0, 0)  # of the text that `round` and `appending` follow
+    saved: tuple[int, Fingerprint] | None = None  # where `chat.save` began to write, and the file it left
 
 
 @contextlib.contextmanager
@@ -121,6 +122,10 @@ class Folder:
         for file in self.path.iterdir():
             if BLOB_NAME.fullmatch(file.name) and file.name not in names:
                 file.unlink(missing_ok=True)
+
+    def drop_journal(self) -> None:
+        with writing(self._journal_file):
+            self._journal_file.unlink(missing_ok=True)
 
     def read_journal(self) -> Journal | None:
         try:

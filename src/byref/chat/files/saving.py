@@ -2,20 +2,18 @@
 
 import copy
 import os
-import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import msgspec
 
 from byref.chat.base import BaseChat
-from byref.chat.files.document import Document, fingerprint
-from byref.chat.files.folder import BLOB_NAME, VERSION, Journal, replace_file
+from byref.chat.files.document import Document
+from byref.chat.files.folder import VERSION, Fingerprint, Journal
 from byref.chat.files.script import Script, picker
 from byref.chat.files.states import for_file, ref_of
-from byref.chatfile.syntax import sections, split_blocks
-from byref.chatfile.writer import write
 from byref.messages import EXTRA, Message, Usage
 from byref.refs.results import FAILED, NOT_STORED
 
@@ -24,9 +22,11 @@ Loaded = TypeVar("Loaded", bound=BaseChat)
 
 @dataclass
 class _Origin:
-    """The file that a chat came from, and what it holds of the chat."""
+    """The file that a chat was last loaded from or saved to, and what it held of the chat then."""
 
-    document: Document
+    path: Path
+    fingerprint: Fingerprint
+    open_calls: dict[str, str]
     system: str | None
     hist: list[Message]
     blobs: dict[str, str]  # by name, those that its messages point to
@@ -47,30 +47,39 @@ def load(cls: type[Loaded], path: str | os.PathLike[str], **options: Any) -> Loa
     }
     state, model = script.state(to_run=False), script.model()
     chat = cls(model, script.tools(options.pop("tools", model.tools)), state=state, **options)
-    _origins[chat] = _Origin(document, state["system"], copy.deepcopy(chat.hist), blobs)
+    _origins[chat] = _origin(document, state["system"], copy.deepcopy(chat.hist), blobs)
     return chat
 
 
 def save(chat: BaseChat, path: str | os.PathLike[str]) -> None:
-    """A chat that came from `path` and has only grown is appended, so comments and mentions stay."""
+    """Only what an earlier `save` wrote is ever replaced. Text that anyone else has touched stays."""
     state, document = chat.state(), Document(path)
-    hist: list[Message] = state["hist"]
-    origin = _origins.get(chat)
-    if origin is not None and origin.document.path != document.path:
-        origin = None
-    grown = (
-        origin is not None and origin.system == state["system"] and hist[: len(origin.hist)] == origin.hist
-    )
-    with (origin.document if origin else document).folder.locked():
+    system, hist = state["system"], state["hist"]
+    document.check_is_chat()
+    with document.folder.locked():
+        if document.path.exists():
+            document.read()
+            document.repair()
+        origin = _origins.get(chat)
+        origin = origin if origin and origin.path == document.path else None
+        unchanged = origin is None or origin.fingerprint == document.fingerprint
+        replaceable = document.saved_from() if unchanged else None
         blobs = {name: document.folder.put(form) for name, form in state["results"].items()}
-        if origin is not None and grown:
-            _append(origin, state, blobs)
+        grown = origin and origin.system == system and hist[: len(origin.hist)] == origin.hist
+        if origin and unchanged and grown and replaceable is None:
+            in_file = origin.blobs | _pointed_to(hist[len(origin.hist) :], blobs)
+            document.journal, document.open_calls = _journal(state, blobs, in_file), origin.open_calls
+            _append(document, hist, len(origin.hist), blobs)
         else:
-            head = _earlier_sections(origin.document.text) if origin else ""
-            _rewrite(document, state, blobs, head)
-            if origin is not None:
-                document.read()
-                _origins[chat] = _Origin(document, state["system"], hist, _pointed_to(hist, blobs))
+            in_file = _pointed_to(hist, blobs)
+            document.journal = _journal(state, blobs, in_file)
+            opening = [] if system is None else [{"role": "system", "content": system}]
+            document.save([*opening, *for_file(hist, blobs)], replaceable)
+    _origins[chat] = _origin(document, system, hist, in_file)
+
+
+def _origin(document: Document, system: str | None, hist: list[Message], blobs: dict[str, str]) -> _Origin:
+    return _Origin(document.path, document.fingerprint, document.open_calls, system, hist, blobs)
 
 
 def _pointed_to(messages: list[Message], blobs: dict[str, str]) -> dict[str, str]:
@@ -108,35 +117,9 @@ def _journal(state: dict[str, Any], blobs: dict[str, str], in_file: dict[str, st
     )
 
 
-def _append(origin: _Origin, state: dict[str, Any], blobs: dict[str, str]) -> None:
-    document, hist = origin.document, state["hist"]
-    start = len(origin.hist)
-    origin.blobs |= _pointed_to(hist[start:], blobs)
-    document.catch_up()
-    document.journal = _journal(state, blobs, origin.blobs)
+def _append(document: Document, hist: list[Message], start: int, blobs: dict[str, str]) -> None:
     if start < len(hist):
         while hist[start]["role"] == "tool":  # results for calls that the file ended with
             start -= 1
         document.append(for_file(hist[start:], blobs))
     document.write_journal()
-    origin.hist = hist
-
-
-def _rewrite(document: Document, state: dict[str, Any], blobs: dict[str, str], head: str) -> None:
-    system = [] if state["system"] is None else [{"role": "system", "content": state["system"]}]
-    text = head + write([*system, *for_file(state["hist"], blobs)], spill=document.folder.put)
-    document.journal = _journal(state, blobs, _pointed_to(state["hist"], blobs))
-    document.fingerprint = fingerprint(data := text.encode())
-    document.write_journal()
-    replace_file(document.path, data, durable=True)
-    document.folder.keep_only({*BLOB_NAME.findall(text), *blobs.values()})
-
-
-def _earlier_sections(text: str) -> str:
-    """The text up to the last conversation."""
-    blocks = split_blocks(text)
-    *earlier, last = sections(blocks)
-    if not earlier:
-        return ""
-    lines = re.split(r"\r\n?|\n", text)
-    return "\n".join(lines[: last[0].line - 1] if last else lines) + "\n"

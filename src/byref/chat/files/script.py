@@ -126,7 +126,7 @@ class Script:
         state = state_of(self.transcript, self.document, to_run=to_run)
         wanted = self._expanded.model.settings.get("response_format")
         if isinstance(wanted, dict):
-            schema = wanted.get("json_schema", {}).get("schema")
+            schema = _named_schema(wanted).get("schema")
             rule = "Answer with JSON alone." + (
                 f" It must fit this schema: {to_json(schema)}" if schema else ""
             )
@@ -167,6 +167,15 @@ def speaking(state: dict[str, Any]) -> dict[str, Any]:
     return state | {"system": None, "hist": [{"role": "user", "content": state["system"]}]}
 
 
+def _named_schema(wanted: dict[str, Any]) -> dict[str, Any]:
+    named = wanted.get("json_schema", {})
+    if not isinstance(named, dict):
+        raise UsageError(
+            "The json_schema of a response_format must be an object. Use the processor json_format."
+        )
+    return named
+
+
 def _format_fields(model: Model, wanted: Any) -> dict[str, Any]:
     """Only OpenAI's protocols have such a field. For the others, the system text has to do."""
     access = model._access
@@ -175,5 +184,5 @@ def _format_fields(model: Model, wanted: Any) -> dict[str, Any]:
     except UsageError:  # the local model, or a back end of the user's
         return {}
     if protocol == "openai-responses" and isinstance(wanted, dict):
-        return {"text": {"format": {"type": wanted.get("type"), **wanted.get("json_schema", {})}}}
+        return {"text": {"format": {"type": wanted.get("type"), **_named_schema(wanted)}}}
     return {"response_format": wanted} if protocol == "openai-chat" else {}

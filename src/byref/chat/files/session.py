@@ -8,14 +8,14 @@ from typing import Any
 
 from byref.chat.base import BaseChat
 from byref.chat.chats import Chat
-from byref.chat.files.document import Document
+from byref.chat.files.document import Document, is_chat_name
+from byref.chat.files.folder import writing
 from byref.chat.files.keeper import Keeper
 from byref.chat.files.script import Script, picker, speaking
-from byref.chatfile.syntax import has_role_line
 from byref.errors import UsageError
 from byref.events import Event, RoundFinished
 from byref.loop.hooks import Stop
-from byref.messages import Reply, text_of
+from byref.messages import EXTRA, Reply, text_of
 from byref.models.model import Model
 from byref.models.request import Request
 from byref.sources.context import Context
@@ -23,17 +23,28 @@ from byref.sources.context import Context
 
 @contextlib.contextmanager
 def opened(
-    path: str | os.PathLike[str], *, save: bool, notify: Callable[[str], None] = lambda text: None
+    path: str | os.PathLike[str],
+    *,
+    save: bool,
+    create: bool = False,
+    notify: Callable[[str], None] = lambda text: None,
 ) -> Iterator[Document]:
-    """The file, read. To `save`, it is also locked, and brought up to date at the end."""
+    """The file, read. To `save`, it is also locked, and brought up to date at the end.
+
+    With `create` too, a NAME.chat that does not exist starts empty.
+    """
     document = Document(path, notify)
-    if save and document.path.suffix.lower() != ".chat":
-        document.read()
-        if not has_role_line(document.text):
-            raise UsageError(
-                f"{document.name} is no chat file, so nothing is appended to it. Name it NAME.chat."
-            )
-    with document.folder.locked() if save and document.path.is_file() else contextlib.nullcontext():
+    create = create and save and is_chat_name(document.path)
+    if save:
+        document.check_is_chat()
+    with (
+        document.folder.locked() if create or (save and document.path.is_file()) else contextlib.nullcontext()
+    ):
+        if create and not document.path.exists():
+            document.folder.drop_journal()  # of a chat that was deleted or moved away
+            with writing(document.path):
+                document.path.touch()
+            notify(f"{document.name} is a new file.")
         document.read()
         if save:
             document.repair()
@@ -97,7 +108,11 @@ class Session:
             return reply  # calls that were cut off must fail now, since the file cannot mark them
         self.proposed = reply
         if self._keeper is not None:
-            self._keeper.append([reply.to_message()])
+            message = reply.to_message()
+            if self.chat._conversation.references:  # the calls refer to each other by these names
+                names = {call.id: self.chat.results.name_at(at) for at, call in enumerate(reply.tool_calls)}
+                message[EXTRA] = message.get(EXTRA, {}) | {"names": names}
+            self._keeper.append([message])
         raise Stop
 
 
@@ -121,7 +136,8 @@ def run_chat(
     if save and text is not None:
         raise UsageError("save=True needs the path of a chat file, not its text.")
     own = {name: options.pop(name) for name in inspect.signature(BaseChat).parameters if name in options}
-    with opened(text_or_path, save=save) if text is None else contextlib.nullcontext(text) as source:
+    file = opened(text_or_path, save=save, create=bool(user))
+    with file if text is None else contextlib.nullcontext(text) as source:
         script = Script(source, context, picker(model), user=user)
         session = Session(script, tools, user=user, save=save, step=step, **own)
         if session.answer is not None:

@@ -50,6 +50,7 @@ class _Restoration:
         self._missing: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._next_number = transcript.last_number + 1
+        self._begun: dict[str, dict[str, Any]] = {}  # by id, what became of the last calls before an edit
 
     def state(self, to_run: bool) -> dict[str, Any]:
         groups = list(rounds(self._transcript.messages))
@@ -73,7 +74,7 @@ class _Restoration:
                 self._fetch(ref, blob)
         if round_ is not None and _ids(round_) == open_ids:
             groups.pop()
-        elif round_ is None and open_ids and to_run:
+        elif round_ is None and open_ids and (to_run or self._begun):
             round_ = self._round_from_file(*groups.pop())
 
         coming = [call["ref"] for call in round_["calls"] if call.get("ref")] if round_ else []
@@ -127,11 +128,11 @@ class _Restoration:
             calls = list(zip(round_["message"]["tool_calls"], round_["calls"], strict=True))
             if document.journal.file != document.fingerprint and _ids(round_) != open_ids:
                 # What has happened has to be told. What has not was meant for another text.
-                waiting = [
-                    (call, job) for call, job in calls if "content" not in job and not job.get("started")
-                ]
-                if len(waiting) == len(calls):
+                begun = {call["id"]: job for call, job in calls if "content" in job or job.get("started")}
+                if begun.keys() <= set(open_ids):  # the file's own calls can tell it
+                    self._begun = begun
                     return None
+                waiting = [(call, job) for call, job in calls if call["id"] not in begun]
                 for call, job in waiting:
                     content = f"Error executing {call['function']['name']}: {FILE_EDITED}"
                     job |= {"content": content, "failure": "skipped", "held": False}
@@ -144,6 +145,10 @@ class _Restoration:
     def _round_from_file(self, reply: Message, results: list[Message]) -> dict[str, Any]:
         answers = {result["tool_call_id"]: result for result in results}
         jobs: list[dict[str, Any]] = []
+        if not self._transcript.names:  # written by hand, where r1 means the file's first call
+            self._next_number = max(
+                self._next_number, len(self._transcript.calls) - len(reply["tool_calls"]) + len(results) + 1
+            )
         for call in reply["tool_calls"]:
             ref = self._transcript.names.get(call["id"])
             if answer := answers.get(call["id"]):
@@ -153,6 +158,9 @@ class _Restoration:
                     {"ref": ref, "content": answer["content"], "form": extra.get("form"), "failure": failure}
                 )
                 self._recall(jobs[-1])
+            elif job := self._begun.get(call["id"]):
+                jobs.append(job)
+                self._recall(job)
             else:
                 jobs.append({"ref": ref or f"r{self._next_number}"})
                 self._next_number += ref is None
@@ -173,6 +181,13 @@ class _Restoration:
     def _history(
         self, groups: list[tuple[Message, list[Message]]], next_ref: str, fill_last: bool
     ) -> list[Message]:
+        groups = [
+            (
+                message,
+                self._filled(message, results) if fill_last or message is not groups[-1][0] else results,
+            )
+            for message, results in groups
+        ]
         hist: list[Message] = []
         newest = next((results[-1] for _, results in reversed(groups) if results), None)
         for message, results in groups:
@@ -183,12 +198,16 @@ class _Restoration:
                     result["content"] = labelled(
                         result["content"], ref, result["tool_call_id"], after if last else None
                     )
-            calls = message.get("tool_calls", ())
-            if len(results) < len(calls) and (fill_last or message is not groups[-1][0]):
-                answers = {result["tool_call_id"]: result for result in results}
-                results = [answers.get(call["id"]) or unanswered(call) for call in calls]
             hist += [message, *results]
         return hist
+
+    def _filled(self, reply: Message, results: list[Message]) -> list[Message]:
+        """A result for each call. One that stands in has the call's name, so the model counts on from it."""
+        calls = reply.get("tool_calls", ())
+        if len(results) == len(calls):
+            return results
+        answers, names = {result["tool_call_id"]: result for result in results}, self._transcript.names
+        return [answers.get(call["id"]) or unanswered(call, names.get(call["id"])) for call in calls]
 
 
 def _ids(round_: dict[str, Any]) -> list[str]:
