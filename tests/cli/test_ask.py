@@ -134,3 +134,12 @@ def test_a_first_download_asks():
         terminal.expect("[y/N]", "n\n")
         terminal.expect("Nothing was downloaded")
         assert terminal.process.wait(60) == 2
+
+
+def test_a_tool_that_raises_is_one_line_and_its_childs_output_is_no_part_of_the_answer():
+    put("more.py", "import os\ndef fail():\n    os.system('echo child')\n    raise ValueError('no\\x1b[2J')")
+    with ModelServer([call("fail"), "Sorry."]) as server:
+        done = byref("ask", "Go.", "--tools", "more.py", server=server)
+    assert done.stdout == "Sorry.\n"
+    lines = ["-> r1 = fail {}", "<- r1: Error executing fail: no\\x1b[2J", "child"]
+    assert sorted(done.stderr.splitlines()) == lines

@@ -128,3 +128,28 @@ def test_a_missing_tool_fails_and_a_broken_file_does_not_stop_the_others():
         "ok my.chat" in output
         and "other.chat:3: stok failed: There is no tool stok. Did you mean stock?" in output
     )
+
+
+@pytest.mark.parametrize("options", ["", "read_only=True"])
+def test_a_tool_that_exits_does_not_pass_the_test(options):
+    put("tools.py", f"import sys, byref\n@byref.tool({options})\ndef leave(): sys.exit(0)")
+    put("my.chat", START + "tc: leave\ntr: 1")
+    status, output = check("--allow", "leave")
+    assert status == 2 and "A tool called sys.exit(0)" in output
+
+
+def test_a_masked_credential_comes_back_neither_in_a_diff_nor_by_an_update():
+    put("tools.py", "def login(): return {'password': 'hunter2hunter2', 'user': 'bob'}")
+    put("my.chat", text := START + 'tc: login\ntr: {"password": "[REDACTED]", "user": "ann"}')
+    status, output = check("--allow", "login")
+    assert status == 1 and '+  "user": "bob"' in output and "hunter2" not in output
+    status, output = check("--allow", "login", "--update")
+    assert (status, Path("my.chat").read_text()) == (2, text) and "my.chat:4: " in output
+
+
+def test_an_update_keeps_a_results_mention():
+    record()
+    put("expected.json", "{}")
+    put("my.chat", text := START + "tc: stock\ntr: @expected.json")
+    status, output = check("--update")
+    assert (status, Path("my.chat").read_text()) == (2, text) and "included file" in output

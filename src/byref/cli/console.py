@@ -1,13 +1,17 @@
 """Output, notices and questions. The last two go to stderr, so that stdout holds the answer alone."""
 
 import contextlib
+import logging
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TextIO
 
 import typer
 
 from byref.cli.terminal import safe
+from byref.errors import UsageError
 
 LINE_LENGTH = 200
 
@@ -20,6 +24,30 @@ def say(text: str, colour: str | None = None) -> None:
 
 def note(text: str, colour: str | None = None) -> None:
     typer.secho(safe(text), err=True, fg=colour)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if not (record.name == "byref" and record.exc_info):  # a tool's failure shows as its result
+            note(record.getMessage(), "yellow")
+
+
+@contextlib.contextmanager
+def running_tools() -> Iterator[TextIO]:
+    """Yields the real stdout. What tools and their child processes print goes to stderr meanwhile."""
+    log, notices = logging.getLogger("byref"), _Notices(logging.WARNING)
+    sys.stdout.flush()
+    with os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace") as out:
+        os.dup2(2, 1)
+        log.addHandler(notices)
+        try:
+            with contextlib.redirect_stdout(sys.stderr):
+                yield out
+        except SystemExit as error:  # its status would pass for ours
+            raise UsageError(f"A tool called sys.exit({error.code!r}). Have it raise an exception.") from None
+        finally:
+            log.removeHandler(notices)
+            os.dup2(out.fileno(), 1)
 
 
 def one_line(text: str) -> str:

@@ -1,8 +1,6 @@
 """`byref test`."""
 
-import contextlib
 import re
-import sys
 from collections import Counter
 from itertools import islice
 from pathlib import Path
@@ -11,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from byref.cli import options
-from byref.cli.console import note, say
+from byref.cli.console import note, running_tools, say
 from byref.errors import UsageError
 
 if TYPE_CHECKING:
@@ -53,7 +51,7 @@ def command(
     known, status = set[str](), 0
     for file in _chat_files(files):
         try:
-            with opened(file, save=update) as document, contextlib.redirect_stdout(sys.stderr):
+            with opened(file, save=update) as document, running_tools():
                 script = Script(document, context)
                 offered = script.tools(options.tools_at(tools, script.host()))
                 known |= {tool.name for tool in offered}

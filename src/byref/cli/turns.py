@@ -1,13 +1,11 @@
 """One turn of a chat in the terminal: calls and results as they happen, approvals, and the answer."""
 
-import contextlib
-import io
-import sys
 from collections.abc import Iterable
+from typing import TextIO
 
 from byref import events
 from byref.chat import Chat
-from byref.cli.console import confirm, note, one_line
+from byref.cli.console import confirm, note, one_line, running_tools
 from byref.cli.terminal import safe
 from byref.jsonform import NoJsonForm, to_json
 from byref.loop.hooks import Call
@@ -28,8 +26,8 @@ def show_call(call: ToolCall, ref: str | None = None) -> None:
 
 def take_turn(chat: Chat, prompt: Content | None, max_steps: int) -> Reply:
     """The reply is "paused" if a call needs approval and nobody is there to ask."""
-    screen = _Screen()
-    with contextlib.redirect_stdout(sys.stderr):  # what tools print is no part of the answer
+    with running_tools() as out:
+        screen = _Screen(out)
         stream = chat.stream(prompt, max_steps=max_steps)
         while True:
             with stream:
@@ -44,7 +42,7 @@ def take_turn(chat: Chat, prompt: Content | None, max_steps: int) -> Reply:
             if not decisions:
                 return stream.result
             stream = chat.stream_resume(decisions, max_steps=max(max_steps - screen.rounds, 0))
-    screen.answer(stream.result)
+        screen.answer(stream.result)
     return stream.result
 
 
@@ -70,11 +68,9 @@ def _question(call: Call) -> str:
 class _Screen:
     """On a terminal, text shows as it is written. A pipe gets the final answer alone."""
 
-    def __init__(self) -> None:
+    def __init__(self, out: TextIO) -> None:
         self.rounds = 0
-        self._out = sys.stdout
-        if isinstance(self._out, io.TextIOWrapper):
-            self._out.reconfigure(errors="backslashreplace")
+        self._out = out
         self._live = self._out.isatty()
         self._line_is_open = False
 

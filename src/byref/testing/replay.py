@@ -22,7 +22,7 @@ from byref.loop.round import Round
 from byref.loop.setup import Setup
 from byref.loop.storage import NotStorable, restore, store
 from byref.messages import EXTRA, Content, Message, Reply, ToolCall, text_of
-from byref.record.masking import MASK
+from byref.record.masking import MASK, Masker
 from byref.refs.results import FAILED, Results
 from byref.tools import read_result
 from byref.tools.rendering import show
@@ -209,7 +209,9 @@ class _Checker:
     def _texts(self, expected: str, actual: str) -> tuple[str, str]:
         for pattern in self._varying:
             expected, actual = pattern.sub("<ignored>", expected), pattern.sub("<ignored>", actual)
-        return expected, expected if _fits_around_masks(expected, actual) else actual
+        if MASK in expected:  # the diff must not show what the file hides
+            actual = expected if _fits_around_masks(expected, actual) else _masked(actual)
+        return expected, actual
 
 
 def _fits_around_masks(expected: str, actual: str) -> bool:
@@ -219,7 +221,12 @@ def _fits_around_masks(expected: str, actual: str) -> bool:
         if (found := actual.find(part, position)) < 0:
             return False
         position = found + len(part)
-    return bool(others) and actual.startswith(first) and actual[position:].endswith(others[-1])
+    return actual.startswith(first) and actual[position:].endswith(others[-1])
+
+
+def _masked(text: str) -> str:
+    masked = Masker().text(text)
+    return _as_json(masked) if masked != text else text
 
 
 def _flat(content: Content) -> str:

@@ -9,10 +9,11 @@ from byref.chat.files.document import Document
 from byref.chat.files.folder import replace_file
 from byref.chat.files.script import Script
 from byref.chatfile.notes import Entry, Note, parse_note
-from byref.chatfile.syntax import Block
+from byref.chatfile.syntax import Block, unescape_mentions
 from byref.errors import UsageError
 from byref.loop.storage import NotStorable, store
 from byref.messages import EXTRA, Message
+from byref.record.masking import MASK
 from byref.refs.labels import unlabelled
 from byref.testing.replay import Outcome
 from byref.tools.rendering import show
@@ -31,8 +32,12 @@ def update(script: Script, outcomes: Iterable[Outcome]) -> None:
     edits: dict[int, tuple[int, str]] = {}  # by first line: the last line, and the new text
     for outcome in outcomes:
         old = script.transcript.results[outcome.call["id"]]
-        if old.source != document.name:
+        if old.source != document.name or old.content not in (None, unescape_mentions(old.text)):
             raise old.error("This result is in an included file. Update that file itself.")
+        if MASK in old.text:
+            raise old.error(
+                "An update could put back the credential that this result masks. Edit it by hand."
+            )
         noted = notes.get(outcome.call["id"])
         result = _result(outcome, document, noted[2].get("ref") if noted else None)
         _, [entry], [text] = document.writer.calls([outcome.call], [result], [outcome.block.text])
