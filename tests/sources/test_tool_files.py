@@ -137,6 +137,32 @@ def test_a_busy_worker_does_not_outlive_its_owner(kind):
     wait_until(lambda: all(has_ended(int(pid)) for pid in Path("pids").read_text().split()))
 
 
+STARTS_A_CHILD = {
+    "py": """
+        import pathlib, subprocess, sys
+        def main(args):
+            child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(100)"])
+            pathlib.Path("pids").write_text(str(child.pid))
+    """,
+    "mjs": """
+        import { spawn } from "node:child_process";
+        import { writeFileSync } from "node:fs";
+        const start = () => spawn("node", ["-e", "setTimeout(() => {}, 1e5)"]);
+        export default () => writeFileSync("pids", `${start().pid}`);
+    """,
+}
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no process groups")
+@pytest.mark.parametrize("kind", STARTS_A_CHILD)
+def test_the_child_of_an_idle_worker_does_not_outlive_a_killed_owner(kind):
+    tool_file(kind, STARTS_A_CHILD[kind])
+    put("die.py", "import os\ndef die(): os._exit(9)")
+    put("my.chat", "u: @t @{ die.py | tools }\ntc: t\ntc: die")
+    assert psutil.Popen(command("run", "my.chat", "--step", "--no-record")).wait() == 9
+    wait_until(lambda: has_ended(int(Path("pids").read_text())))
+
+
 @pytest.mark.parametrize(
     "variant",
     [

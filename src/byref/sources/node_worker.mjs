@@ -62,4 +62,8 @@ createInterface({ input: process.stdin })
     reads.delete(message.id);
     message.error ? reject(new Error(message.error)) : resolve(message.text ?? undefined);
   })
-  .on("close", () => process.exit());
+  .on("close", () => {
+    // An owner that was killed cannot end what the tool has started.
+    if (process.platform !== "win32") process.on("SIGTERM", () => {}).kill(-process.pid, "SIGTERM");
+    process.exit();
+  });

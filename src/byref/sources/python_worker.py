@@ -143,6 +143,9 @@ def serve(file: Path, mark: bytes) -> None:
         sys.stdout.flush()
         outbound.write(mark + json.dumps(answer).encode() + b"\n")
         outbound.flush()
+    if hasattr(os, "killpg"):  # an owner that was killed cannot end what the tool has started
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        os.killpg(0, signal.SIGTERM)
 
 
 if __name__ == "__main__":
