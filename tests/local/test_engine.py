@@ -168,7 +168,7 @@ def test_a_killed_first_start_breaks_nothing_and_two_at_once_quantise_once(model
 def test_memory_stays_bounded_since_a_full_cache_restarts_the_engine():
     unload()
     served_by = []
-    for number in range(14):
+    for number in range(10):
         Model(SMALL)(f"Count to {number}.", max_tokens=1)
         served_by += workers()
-    assert [served_by.count(worker) for worker in dict.fromkeys(served_by)] == [12, 2]
+    assert [served_by.count(worker) for worker in dict.fromkeys(served_by)] == [8, 2]

@@ -97,6 +97,15 @@ def test_read_result_is_mentioned_after_a_preview():
     assert "open_album" in first and "open_album" not in second
 
 
+def test_references_leave_an_ordinary_first_call_alone():
+    template, seen = Template(NO_TOOLS, {}, TOKENS), []
+    for tc_refs in (True, False):
+        model = ScriptedModel(["Done."])
+        Chat(model, [fetch], tc_refs=tc_refs)("Go.")
+        seen.append(prompt.render(prompt.for_first_call(model.requests[0], template), template))
+    assert seen[0] == seen[1]
+
+
 def test_a_question_with_an_image_is_refused():
     with pytest.raises(RequestError, match="text only"):
         prompts(NO_TOOLS, [], ["What is this?", b"\x89PNG"])

@@ -27,7 +27,7 @@ from byref.models.local.weights import folder_of, source_of
 STOP_CHECK_SECONDS = 0.05
 # On a CPU the engine caches every finished sequence for good, in blocks, at 0.2 MB a token for the default
 # model. Only a restart frees them.
-MAX_CACHED_TOKENS = 6144
+MAX_CACHED_TOKENS = 4096
 CACHE_BLOCK = 512
 _END_OF_TEXT = re.compile(r"</s>|<eos>|<.end.?of.?(text|sentence).>")
 

@@ -172,12 +172,22 @@ def _is_preview(message: Message, request: Request) -> bool:
 
 
 def _needs_examples(tools: list[Tool], messages: list[Message]) -> bool:
-    """The examples teach the model to fetch data first, but they make it worse at ordinary calls.
-
-    Once there are results, they would only leak into the answer or prompt more calls.
-    """
+    """They teach the model to fetch data first. Once there are results, they only leak into the answer."""
     fresh = all(message["role"] != "tool" for message in messages)
     return fresh and len(tools) > 1 and any(kind_returned(tool).is_structured for tool in tools)
+
+
+def for_first_call(request: Request, template: Template) -> Request:
+    """The request with references off, if its first call can have no use for them.
+
+    Any word of references makes a small model worse at picking a tool, and at picking none.
+    """
+    tools = _own_tools(request)
+    if template.call_format or request.references is None or request.references.next_number > 1:
+        return request
+    if request.references.values or _needs_examples(tools, request.messages):
+        return request
+    return request.replace(references=None, tools=tuple(tools))
 
 
 def _conventional(messages: list[Message], request: Request, in_words: bool) -> list[Message]:

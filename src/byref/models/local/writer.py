@@ -67,8 +67,10 @@ class Writer:
         self.template = engine.template
         self.settings = settings_of(request)
         self.choice = request.tool_choice or ToolChoice()
-        self.prompt = prompt.render(request, self.template, in_words=self.choice.type == "none")
-        self.slots = _slots(request)
+        first = prompt.for_first_call(request, self.template)
+        self.first_is_named = first.references is not None
+        self.prompt = prompt.render(first, self.template, in_words=self.choice.type == "none")
+        self.slots = _slots(first)
         if self.choice.name:
             self.tools = [tool for tool in request.tools if tool.name == self.choice.name]
         else:
@@ -99,10 +101,22 @@ class Writer:
         references = self.request.references
         return f"r{references.next_number + position}" if references else None
 
-    def _format(self) -> CallFormat:
-        """How the next call is written."""
-        position = len(self.calls)
-        return self.template.call_format or prompt.convention(self._name(position), self._name(position + 1))
+    def _format(self, position: int | None = None) -> CallFormat:
+        """How the call at `position` is written, by default the next."""
+        if self.template.call_format:
+            return self.template.call_format
+        if not self.calls and not self.first_is_named:
+            return prompt.convention(None, None)
+        position = len(self.calls) if position is None else position
+        return prompt.convention(self._name(position), self._name(position + 1))
+
+    def _written(self) -> str:
+        """The reply so far, up to the name of the next call's tool."""
+        text: str = self.template.inert(self.text) + self._format(0).opening
+        for position, call in enumerate(self.calls):
+            form = self._format(position)
+            text += call.name + form.middle + self.template.inert(call.arguments) + form.between
+        return text
 
     def _heads(self, slots: Slots) -> dict[str, Tool]:
         """What to generate to pick each tool that can be called."""
@@ -175,7 +189,6 @@ class Writer:
     def _calls(self, first: Tool) -> bool:
         """Write calls until the model closes the list. False if it only began to repeat its last reply."""
         tool: Tool | None = first
-        written = self.template.inert(self.text) + self._format().opening
         limit = 1 if self.request.parallel_tool_calls is False else MAX_CALLS
         while tool:
             form, name = self._format(), self._name(len(self.calls))
@@ -185,7 +198,7 @@ class Writer:
             space = form.middle.removeprefix(middle)
             schema = self.slots.schema(tool)
             rules = grammar.call_grammar(space, schema, form, heads, self.template)
-            generated = self._generate(written + tool.name + middle, rules)
+            generated = self._generate(self._written() + tool.name + middle, rules)
             text = generated.text.lstrip()
             if generated.cut_off:  # kept, so that the model can be told why it did not run
                 self.calls.append(ToolCall("", tool.name, text))
@@ -195,7 +208,9 @@ class Writer:
                 return False
             self.calls.append(ToolCall("", tool.name, text[:end]))
             self.emit(Chunk(tool_calls=(self.calls[-1],)))
-            written += tool.name + form.middle + self.template.inert(text[:end]) + form.between
+            if len(self.calls) == 1 and not self.first_is_named:
+                self.prompt = prompt.render(self.request, self.template)
+                slots = _slots(self.request).after(name, tool)
             self.slots = slots
             tool = next(
                 (t for head, t in heads.items() if text[end:] in self._spellings(form.between + head)), None
