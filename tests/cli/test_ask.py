@@ -143,3 +143,39 @@ def test_a_tool_that_raises_is_one_line_and_its_childs_output_is_no_part_of_the_
     assert done.stdout == "Sorry.\n"
     lines = ["-> r1 = fail {}", "<- r1: Error executing fail: no\\x1b[2J", "child"]
     assert sorted(done.stderr.splitlines()) == lines
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_stdin_that_stays_silent(waits):
+    with ModelServer(["ok"]) as server:
+        arguments = command("ask", "Why?", *["-"] * waits, server=server)
+        with subprocess.Popen(arguments, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as asking:
+            if waits:
+                with pytest.raises(subprocess.TimeoutExpired):
+                    asking.wait(4)
+                asking.communicate("Late.")
+            else:
+                assert "Nothing was piped" in asking.stderr.read()
+    assert asking.returncode == 0
+    assert server.requests[0]["messages"][0]["content"] == ("Late.\n\nWhy?" if waits else "Why?")
+
+
+def test_no_record_holds_for_a_tools_own_chat(monkeypatch):
+    monkeypatch.setenv("BYREF_RECORD", "1")
+    put(
+        "inner.py",
+        "from byref import Chat, testing\ndef inner(): return Chat(testing.ScriptedModel(['hi']))('?').text",
+    )
+    with ModelServer([call("inner"), "ok"]) as server:
+        assert "<- r1: hi" in byref("ask", "Go", "--tools", "inner.py", "--no-record", server=server).stderr
+    assert recorded_runs() == 0
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.parametrize("redirection", [">&-", "<&-", ">/dev/full"])
+def test_closed_and_full_streams_give_no_traceback(redirection):
+    with ModelServer(["ok"]) as server:
+        shell = ["sh", "-c", f'"$@" </dev/null {redirection}', "-", *command("ask", "Hi", server=server)]
+        done = subprocess.run(shell, capture_output=True, text=True)
+    assert "Traceback" not in done.stderr
+    assert (done.returncode != 0) == ("full" in redirection) == ("No space left" in done.stderr)

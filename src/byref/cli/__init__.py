@@ -1,5 +1,6 @@
 """The command line. Only the command in use is imported."""
 
+import os
 import sys
 from importlib import import_module
 
@@ -33,6 +34,9 @@ USAGE = "\n".join(
 
 
 def main() -> None:
+    for stream, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, stream) is None:  # closed by the caller
+            setattr(sys, stream, open(os.devnull, mode))  # noqa: PTH123, SIM115
     name, *arguments = sys.argv[1:] or ["--help"]
     if name in ("--help", "-h", "--version"):
         print(f"byref {__version__}" if name == "--version" else USAGE)
@@ -44,12 +48,13 @@ def main() -> None:
 
     app = typer.Typer(
         add_completion=False,
+        rich_markup_mode=None,
         pretty_exceptions_enable=False,  # they print local variables, and so keys
         context_settings={"help_option_names": ["--help", "-h"]},
     )
     try:
         app.command()(import_module(f"byref.cli.{name}").command)
         app(arguments, prog_name=f"byref {name}")
-    except ByrefError as error:
+    except (ByrefError, OSError) as error:
         print(f"byref: {safe(str(error))}", file=sys.stderr)
         sys.exit(2)

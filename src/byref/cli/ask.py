@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from byref.chat.files.document import Document
 
 MAX_PIPED_BYTES = 20_000_000
-SECONDS_BEFORE_HINT = 3
+SILENT_STDIN_SECONDS = 3
 
 
 def command(
@@ -35,7 +35,7 @@ def command(
 ) -> None:
     """Ask one question, or chat. The answer goes to stdout, and each call and result to stderr.
 
-    Piped input is put before the question.
+    Piped input is put before the question. If it is slow to start, add - as the last argument.
     """
     from byref.chat import Chat
     from byref.chat.files.document import Document
@@ -44,8 +44,9 @@ def command(
     from byref.cli.turns import PAUSED, exit_status, take_turn
     from byref.jsonform import encodable
 
-    on_terminal = sys.stdin is not None and sys.stdin.isatty()
-    parts = ["" if on_terminal else _piped(), " ".join(prompt or ())]
+    on_terminal, words = sys.stdin.isatty(), list(prompt or ())
+    wait = words[-1:] in ([], ["-"])
+    parts = ["" if on_terminal else _piped(wait=wait), " ".join(words[:-1] if wait else words)]
     question = encodable("\n\n".join(part for part in parts if part.strip()))
     if not question and (prompt or not on_terminal):
         raise UsageError('The question is empty. Give one: byref ask "What is 2 + 2?"')
@@ -75,16 +76,17 @@ def command(
     raise Exit(status)
 
 
-def _piped() -> str:
-    if sys.stdin is None:
+def _piped(*, wait: bool) -> str:
+    """Unless told to wait, give up on a silent stdin: ssh, CI and parent processes leave theirs open."""
+    first: list[bytes] = []
+    reader = threading.Thread(target=lambda: first.append(os.read(sys.stdin.fileno(), 1)), daemon=True)
+    reader.start()
+    reader.join(None if wait else SILENT_STDIN_SECONDS)
+    if not first:
+        note(f"Nothing was piped in {SILENT_STDIN_SECONDS} s, so going on. To wait, end the command with -")
+        sys.stdin = Path(os.devnull).open()  # noqa: SIM115 (what comes later must not answer an approval)
         return ""
-    hint = threading.Timer(
-        SECONDS_BEFORE_HINT, note, ["Waiting for piped input to end. For none, add </dev/null."]
-    )
-    hint.daemon = True
-    hint.start()
-    data = sys.stdin.buffer.read(MAX_PIPED_BYTES + 1)
-    hint.cancel()
+    data = first[0] + sys.stdin.buffer.read(MAX_PIPED_BYTES)
     if len(data) > MAX_PIPED_BYTES:
         raise UsageError(f"The piped input is longer than the limit of {MAX_PIPED_BYTES:,} bytes.")
     from byref.sources.files import decode

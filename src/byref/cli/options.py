@@ -18,6 +18,13 @@ if TYPE_CHECKING:
     from byref.sources.host import Host
     from byref.tools.tool import Tool
 
+
+def _no_record(given: bool) -> bool:
+    if given:
+        os.environ.pop("BYREF_RECORD", None)  # or a tool's own chat would still be recorded
+    return given
+
+
 Tools = Annotated[
     list[Path] | None,
     Option(
@@ -47,7 +54,7 @@ KeyVariable = Annotated[
     Option("--api-key-env", metavar="VARIABLE", help="The environment variable that holds the key."),
 ]
 MaxSteps = Annotated[int, Option("--max-steps", min=0, help="The most rounds of calls for one message.")]
-NoRecord = Annotated[bool, Option("--no-record", help="Write no record of the run.")]
+NoRecord = Annotated[bool, Option("--no-record", callback=_no_record, help="Write no record of the run.")]
 SearchPath = Annotated[
     list[Path] | None,
     Option("--path", metavar="FOLDER", help="Let mentions reach this folder too. Repeatable."),
