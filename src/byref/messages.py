@@ -113,7 +113,9 @@ def parse_json(text: str) -> Any:
         raise ValueError(f"it is longer than the limit of {MAX_ARGUMENTS_SIZE:,} characters")
     try:
         value = _decode(text)
-        level = [value] if text.count("[") + text.count("{") > MAX_ARGUMENTS_DEPTH else []
+        if len(text) <= MAX_ARGUMENTS_DEPTH or text.count("[") + text.count("{") <= MAX_ARGUMENTS_DEPTH:
+            return value
+        level = [value]
         for _ in range(MAX_ARGUMENTS_DEPTH + 1):
             if not (level := [item for item in level if isinstance(item, dict | list)]):
                 return value

@@ -27,6 +27,9 @@ class Outlet(Protocol):
 
     def send(self, items: list[Any], /) -> None: ...
 
+    def send_soon(self, item: Any, /) -> None:
+        """Send it with those that follow at once, since each wake of a reader's thread has a cost."""
+
     async def caught_up(self) -> None:
         """Return once the reader has taken every item and wants more."""
 
@@ -85,12 +88,28 @@ class Mailbox:
         self.queue: SimpleQueue[list[Any] | Callable[[], None] | None] = SimpleQueue()
         self.task: asyncio.Task[Any] | None = None
         self.finished = False
+        self._unsent: list[Any] = []
 
     def send(self, items: list[Any]) -> None:
+        self._flush()
         self.queue.put(items)
 
+    def send_soon(self, item: Any) -> None:
+        if not self._unsent:
+            self.loop.call_soon(self._flush)
+        self._unsent.append(item)
+
+    def _flush(self) -> None:
+        if self._unsent:
+            items, self._unsent = self._unsent, []
+            self.queue.put(items)
+
+    def _submit(self, job: Callable[[], None]) -> None:
+        self._flush()
+        self.queue.put(job)
+
     async def caught_up(self) -> None:
-        await on_thread(self.queue.put, lambda: None)
+        await on_thread(self._submit, lambda: None)
 
     def serve(self, work: Work[Any]) -> Generator[Any, None, None]:
         try:
@@ -113,13 +132,14 @@ class Mailbox:
             self.task.result()
 
     def _start(self, work: Work[Any]) -> None:
-        waiting.set(self.queue)
+        waiting.set(self._submit)
         self.task = self.loop.create_task(work(self))
         self.task.add_done_callback(self._finish)
 
     def _finish(self, task: asyncio.Task[Any] | None) -> None:
         if task is not None and not task.cancelled():
             task.exception()  # if the caller has left, asyncio would log it
+        self._flush()
         self.finished = True
         self.queue.put(None)
 

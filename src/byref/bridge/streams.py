@@ -65,6 +65,9 @@ class _Channel(Generic[Item, Result]):
         self.wanted.clear()
         self.arrived.set()
 
+    def send_soon(self, item: Item) -> None:
+        self.send([item])
+
     async def caught_up(self) -> None:
         await self.wanted.wait()
 

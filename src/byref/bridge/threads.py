@@ -17,7 +17,7 @@ WORKER_IDLE_SECONDS = 30
 
 Place = Callable[[Callable[[], Any]], Awaitable[Any]]  # `in_caller` or `in_worker`
 
-waiting: ContextVar[SimpleQueue[Any]] = ContextVar("waiting")  # the mail of the thread that waits
+waiting: ContextVar[Callable[[Callable[[], None]], None]] = ContextVar("waiting")  # hands it a job
 _idle_workers: list[SimpleQueue[Callable[[], None]]] = []
 
 if hasattr(os, "register_at_fork"):
@@ -81,7 +81,7 @@ def in_worker(function: Callable[..., Result], *args: Any) -> Awaitable[Result]:
 
 def in_caller(function: Callable[..., Result], *args: Any) -> Awaitable[Result]:
     """Run a plain function on the thread that is waiting for this work."""
-    return on_thread(waiting.get().put, lambda: function(*args))
+    return on_thread(waiting.get(), lambda: function(*args))
 
 
 def is_async(function: Any) -> bool:

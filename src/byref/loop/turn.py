@@ -74,7 +74,7 @@ class Turn:
         for observe in self._observers:
             observe(event)
         if self._outlet is not None:
-            self._outlet.send([event])
+            self._outlet.send_soon(event)
 
     async def run(self, message: Message | None, decisions: Mapping[Job, bool | Deny]) -> Reply:
         conversation, system = self._conversation, self._plan.system

@@ -43,6 +43,8 @@ def show(value: Any, inline_limit: int | None) -> Shown:
     try:
         if kind is str:
             text = value
+        elif kind is int:
+            text = str(value)
         elif kind in SCALARS:
             text = to_json(value)
         elif inline_limit is None:
