@@ -60,6 +60,8 @@ class Stdio:
     async def open(self) -> AsyncIterator[Any]:
         server = self._server
         _server_name.set(server.name)  # for this session's task, and those that the SDK starts from it
+        if server.cwd and not Path(server.cwd).is_dir():
+            raise NotADirectoryError(f"its working directory {server.cwd} does not exist")
         command = [os.path.expanduser(server.command), *map(str, server.args)]  # noqa: PTH111 - keeps "./"
         if os.name == "posix":  # on Windows the SDK puts the server in a job, which ends with its owner
             guard = Path(__file__).with_name("guard.py")
