@@ -137,6 +137,15 @@ def to_text(value: Any) -> str:
     return str(json.loads(text)) if text[0] == '"' else text
 
 
+def map_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of a JSON value with `change` applied to each string."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {change(str(key)): map_texts(item, change) for key, item in value.items()}
+    return [map_texts(item, change) for item in value] if isinstance(value, list | tuple) else value
+
+
 def encodable(text: str) -> str:
     """The text with lone surrogates escaped. File names can hold them, and UTF-8 cannot."""
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from byref.jsonform import encodable, to_json
+from byref.jsonform import encodable, map_texts, to_json
 from byref.record.credentials import Span, find, is_header, is_secret, is_suspect
 from byref.record.wire import ID_FIELDS, Record
 
@@ -176,15 +176,6 @@ def _rewrite_message(message: Any, change: Change) -> Any:
             extra["masked"] = before + [call_id for call_id in ids if call_id not in before]
     result.pop("byref", None)
     return result | {"byref": extra} if extra else result
-
-
-def map_texts(value: Any, change: Callable[[str], str]) -> Any:
-    """A copy of a JSON value with `change` applied to each string."""
-    if isinstance(value, str):
-        return change(value)
-    if isinstance(value, dict):
-        return {change(str(key)): map_texts(item, change) for key, item in value.items()}
-    return [map_texts(item, change) for item in value] if isinstance(value, list | tuple) else value
 
 
 _encode = msgspec.json.Encoder().encode

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from byref.errors import UsageError
+from byref.jsonform import map_texts
 from byref.messages import Block, Content
 
 NO_OUTPUT = "(no output)"
@@ -24,15 +25,7 @@ def encode(value: Any) -> bytes:
     try:
         return _encode(value)
     except UnicodeEncodeError:  # a lone surrogate, which providers refuse even when it is escaped
-        return _encode(_without_surrogates(value))
-
-
-def _without_surrogates(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {_without_surrogates(key): _without_surrogates(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_without_surrogates(item) for item in value]
-    return value.encode(errors="replace").decode() if isinstance(value, str) else value
+        return _encode(map_texts(value, lambda text: text.encode(errors="replace").decode()))
 
 
 def digest(text: str, length: int) -> str:

@@ -8,9 +8,8 @@ from typing import Protocol
 import msgspec
 from msgspec import Struct
 
-from byref.jsonform import encodable
+from byref.jsonform import encodable, map_texts
 from byref.record import wire
-from byref.record.masking import map_texts
 from byref.record.store.prices import cost_of
 from byref.record.store.words import searchable
 
