@@ -15,8 +15,8 @@ from functools import partial
 from pathlib import Path
 
 from byref import Chat
-from byref.chat.files import run_chat
 from byref.chatfile.reader import parse
+from byref.chatfile.session import run_chat
 from byref.chatfile.writer import write
 from byref.sources.load import tools_from
 from byref.testing import ScriptedModel, call

@@ -10,20 +10,20 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "chat": "AsyncChat Chat",
-    "chat.files": "run_chat",
+    "chatfile.session": "run_chat",
     "errors": "Abort AuthError ByrefError CallError ContextOverflowError ModelError ProviderError "
     "RateLimitError ReplyError RequestError UsageError",
     "events": "Event",
-    "loop.hooks": "Call Deny Stop",
+    "workspace.hooks": "Call Deny Stop",
     "loop.manual": "ToolCallHelper aexecute_tool_calls create_conversation_history execute_tool_calls",
-    "loop.ray_executor": "RayExecutor",
-    "loop.storage": "register_type",
+    "workspace.ray_executor": "RayExecutor",
+    "values.storage": "register_type",
     "messages": "Chunk HumanMessage Reply SystemMessage ToolCall ToolChoice ToolMessage ToolResponse Usage",
     "models.model": "Model",
     "models.providers": "Provider add_provider",
     "models.request": "Listener Request",
     "record.api": "flush run step submit_feedback tool_call",
-    "sources.context": "make_context",
+    "chatfile.context": "make_context",
     "sources.mcp": "mcp_tools",
     "tools.signature": "CallContext",
     "tools.tool": "FunctionTool Tool tool",
@@ -33,7 +33,8 @@ __all__ = list(_MODULE_OF)
 
 if TYPE_CHECKING:
     from byref.chat import AsyncChat as AsyncChat, Chat as Chat
-    from byref.chat.files import run_chat as run_chat
+    from byref.chatfile.context import make_context as make_context
+    from byref.chatfile.session import run_chat as run_chat
     from byref.errors import (
         Abort as Abort,
         AuthError as AuthError,
@@ -48,15 +49,12 @@ if TYPE_CHECKING:
         UsageError as UsageError,
     )
     from byref.events import Event as Event
-    from byref.loop.hooks import Call as Call, Deny as Deny, Stop as Stop
     from byref.loop.manual import (
         ToolCallHelper as ToolCallHelper,
         aexecute_tool_calls as aexecute_tool_calls,
         create_conversation_history as create_conversation_history,
         execute_tool_calls as execute_tool_calls,
     )
-    from byref.loop.ray_executor import RayExecutor as RayExecutor
-    from byref.loop.storage import register_type as register_type
     from byref.messages import (
         Chunk as Chunk,
         HumanMessage as HumanMessage,
@@ -78,10 +76,12 @@ if TYPE_CHECKING:
         submit_feedback as submit_feedback,
         tool_call as tool_call,
     )
-    from byref.sources.context import make_context as make_context
     from byref.sources.mcp import mcp_tools as mcp_tools
     from byref.tools.signature import CallContext as CallContext
     from byref.tools.tool import FunctionTool as FunctionTool, Tool as Tool, tool as tool
+    from byref.values.storage import register_type as register_type
+    from byref.workspace.hooks import Call as Call, Deny as Deny, Stop as Stop
+    from byref.workspace.ray_executor import RayExecutor as RayExecutor
 else:
 
     def __getattr__(name: str) -> Any:

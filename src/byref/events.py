@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
-from byref.jsonform import NoJsonForm, to_plain
 from byref.messages import Content, Message, Reply, ToolCall, Usage, text_of
+from byref.values.jsonform import NoJsonForm, to_plain
 
 current_call: ContextVar[str | None] = ContextVar("current_call", default=None)
 """The id of the call whose tool is running in this context."""

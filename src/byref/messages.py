@@ -19,7 +19,7 @@ from typing import Any, Literal, NoReturn, Self
 from msgspec import Struct, field, structs
 
 from byref.errors import CallError, UsageError
-from byref.jsonform import NoJsonForm, to_json, to_text
+from byref.values.jsonform import NoJsonForm, to_json, to_text
 
 Message = dict[str, Any]
 Block = dict[str, Any]  # {"type": "text", "text": ...} or {"type": "image_url", "image_url": {"url": ...}}

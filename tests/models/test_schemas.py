@@ -9,7 +9,7 @@ import pytest
 
 from byref import Chat, FunctionTool, UsageError
 from byref.models.wire.schemas import inline, portable, strict_for_anthropic, strict_for_openai
-from byref.refs.schema import widen
+from byref.schemas.walking import widen
 from support.needs import corpus
 from support.vendors import check_request
 

@@ -13,8 +13,8 @@ from pydantic import BaseModel, Field, SecretStr, field_serializer
 
 from byref.errors import UsageError
 from byref.refs.paths import select
-from byref.refs.previews import preview, register_preview
 from byref.refs.syntax import REFERENCE, parse_path
+from byref.values.previews import preview, register_preview
 
 ORDERS = {
     "total": 5000,

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from byref.errors import CallError
-from byref.refs.reader import read
+from byref.values.reader import read
 
 
 def pages(value, **options):

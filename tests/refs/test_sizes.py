@@ -7,8 +7,8 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from byref.jsonform import to_json
-from byref.refs.sizes import estimate, text_size
+from byref.values.jsonform import to_json
+from byref.values.sizes import estimate, text_size
 
 
 @dataclass

@@ -4,16 +4,16 @@ All sync calls share one background event loop. The caller's thread waits at a m
 takes events in batches and runs the functions that have to stay on that thread.
 """
 
-from byref.bridge.mailbox import Outlet, background_loop, run
+from byref.bridge.mailbox import StreamSender, background_loop, run
 from byref.bridge.streams import AsyncStream, Stream
 from byref.bridge.tasks import TimedOut, cancel_and_wait, in_own_task, on_thread_of, within
-from byref.bridge.threads import Place, call, in_caller, in_worker, is_async
+from byref.bridge.threads import ThreadRunner, call, in_caller, in_worker, is_async
 
 __all__ = [
     "AsyncStream",
-    "Outlet",
-    "Place",
     "Stream",
+    "StreamSender",
+    "ThreadRunner",
     "TimedOut",
     "background_loop",
     "call",

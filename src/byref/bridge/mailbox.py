@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 INTERRUPT_CHECK_SECONDS = 0.1
 
 
-class Outlet(Protocol):
+class StreamSender(Protocol):
     """Where streamed work sends its items."""
 
     def send(self, items: list[Any], /) -> None: ...
@@ -34,7 +34,7 @@ class Outlet(Protocol):
         """Return once the reader has taken every item and wants more."""
 
 
-Work = Callable[[Outlet], Coroutine[Any, Any, Result]]
+Work = Callable[[StreamSender], Coroutine[Any, Any, Result]]
 
 _loop: asyncio.AbstractEventLoop | None = None
 _loop_lock = threading.Lock()

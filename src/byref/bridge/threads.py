@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 WORKER_IDLE_SECONDS = 30
 
-Place = Callable[[Callable[[], Any]], Awaitable[Any]]  # `in_caller` or `in_worker`
+ThreadRunner = Callable[[Callable[[], Any]], Awaitable[Any]]  # `in_caller` or `in_worker`
 
 waiting: ContextVar[Callable[[Callable[[], None]], None]] = ContextVar("waiting")  # hands it a job
 _idle_workers: list[SimpleQueue[Callable[[], None]]] = []
@@ -88,7 +88,7 @@ def is_async(function: Any) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
-async def call(function: Callable[[], Any], place: Place | None) -> Any:
+async def call(function: Callable[[], Any], place: ThreadRunner | None) -> Any:
     """Call a function at `place`, or right here if that is None, and await what it returns if need be."""
     value = function() if place is None else await place(function)
     return await value if isinstance(value, CoroutineType | asyncio.Future) else value

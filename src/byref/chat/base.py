@@ -16,7 +16,6 @@ from byref.errors import UsageError
 from byref.events import Event
 from byref.loop import state as states
 from byref.loop.conversation import Conversation
-from byref.loop.hooks import Call, Deny, call_back
 from byref.loop.output import Output
 from byref.loop.setup import MAX_CONCURRENCY, Executor, Setup
 from byref.loop.turn import MAX_STEPS, Plan, Turn
@@ -29,6 +28,7 @@ from byref.refs.results import MAX_RESULT_BYTES, Results
 from byref.tools import read_result
 from byref.tools.rendering import INLINE_LIMIT
 from byref.tools.tool import Tool, as_tools
+from byref.workspace.hooks import Call, Deny, call_back
 
 _FOR_ONE_STEP = ("values", "tool_choice")  # a message's other options hold after a pause too
 _MAY_BE_NONE = ("compact_at", "max_result_bytes", "token_budget")
@@ -201,23 +201,23 @@ class BaseChat:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.chat` file that holds all that `state()` does."""
-        from byref.chat import files
+        from byref.chatfile import saving
 
-        files.save(self, path)
+        saving.save(self, path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **options: Any) -> Self:
         """A chat from a `.chat` file. The options are those of the constructor."""
-        from byref.chat import files
+        from byref.chatfile import saving
 
-        return files.load(cls, path, **options)
+        return saving.load(cls, path, **options)
 
     async def _turn(
         self,
         prompt: Any,
         decisions: Mapping[str, bool | Deny] | None,
         options: dict[str, Any],
-        outlet: bridge.Outlet | None,
+        sender: bridge.StreamSender | None,
     ) -> Reply:
         while not self._busy.acquire(blocking=False):
             # A stream that was just left is still winding down, and is worth the wait.
@@ -247,7 +247,7 @@ class BaseChat:
             self._paused_options = {n: v for n, v in options.items() if n not in _FOR_ONE_STEP}
             with self._recording() as observe:
                 observers = self._observers if observe is None else [*self._observers, observe]
-                return await Turn(conversation, self._setup, plan, observers, outlet).run(message, decided)
+                return await Turn(conversation, self._setup, plan, observers, sender).run(message, decided)
         finally:
             self._task = None
             self._busy.release()

@@ -7,8 +7,8 @@ from typing import Any
 from byref import bridge
 from byref.chat.base import BaseChat
 from byref.events import Event
-from byref.loop.hooks import Deny
 from byref.messages import Reply
+from byref.workspace.hooks import Deny
 
 Decisions = Mapping[str, bool | Deny]
 

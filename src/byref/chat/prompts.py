@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from byref.errors import UsageError
-from byref.jsonform import encodable
 from byref.loop.output import Output
 from byref.messages import Message, text_of, to_block, to_content, to_message
 from byref.refs.results import Results
 from byref.refs.syntax import reference_to
 from byref.tools.rendering import show
+from byref.values.jsonform import encodable
 
 VALUE_INLINE_LIMIT = 1_000
 

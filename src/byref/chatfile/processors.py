@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from byref.chatfile.items import Item, ModelChoice, Processor, Resolver, Text, Tools, suggestion
 from byref.chatfile.syntax import parse_lenient_json
 from byref.errors import UsageError
-from byref.jsonform import to_text
 from byref.messages import parse_json
+from byref.values.jsonform import to_text
 
 DEFAULT_LINES = 20
 

@@ -7,8 +7,8 @@ from typing import Any
 from msgspec import Struct
 
 from byref.errors import UsageError
-from byref.jsonform import encodable
 from byref.messages import Content, parse_json
+from byref.values.jsonform import encodable
 
 SHORT = {
     "system": "s",

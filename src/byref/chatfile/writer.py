@@ -15,8 +15,8 @@ from byref.chatfile.syntax import (
     parse_call,
 )
 from byref.errors import UsageError
-from byref.jsonform import encodable
 from byref.messages import EXTRA, Message, ToolCall, parse_json, text_of
+from byref.values.jsonform import encodable
 
 Spill = Callable[[dict[str, Any]], str]
 """Stores JSON beside the chat file and returns the name that it has there."""

@@ -15,7 +15,7 @@ from byref.errors import ModelError, UsageError
 
 if TYPE_CHECKING:
     from byref.chat import Chat
-    from byref.chat.files.document import Document
+    from byref.chatfile.document import Document
 
 MAX_PIPED_BYTES = 20_000_000
 SILENT_STDIN_SECONDS = 3
@@ -38,11 +38,11 @@ def command(
     Piped input is put before the question. If it is slow to start, add - as the last argument.
     """
     from byref.chat import Chat
-    from byref.chat.files.document import Document
-    from byref.chat.files.keeper import Keeper
-    from byref.chat.files.script import Script
+    from byref.chatfile.document import Document
+    from byref.chatfile.keeper import Keeper
+    from byref.chatfile.script import Script
     from byref.cli.turns import PAUSED, exit_status, take_turn
-    from byref.jsonform import encodable
+    from byref.values.jsonform import encodable
 
     on_terminal, words = sys.stdin.isatty(), list(prompt or ())
     wait = words[-1:] in ([], ["-"])
@@ -101,8 +101,8 @@ def _refuse_existing(document: "Document | None") -> None:
 
 def _start_file(document: "Document", chat: "Chat", tools: list[Path], *, mention_model: bool) -> None:
     """Begin with mentions of the model and the tools, so that `byref run` needs no options."""
+    from byref.chatfile.context import Context
     from byref.chatfile.items import ModelChoice
-    from byref.sources.context import Context
     from byref.sources.load import is_tool_source, tool_files_in
 
     finder = Context().beside(document.path).finder()

@@ -37,12 +37,12 @@ def command(
     A model is used only by NAME.tool.chat files, and to write a missing NAME.schema.json.
     """
     from byref import bridge
-    from byref.chat.files.script import Script
+    from byref.chatfile.script import Script
     from byref.sources.mcp.toolset import require_sdk
 
     require_sdk()
-    from byref.sources.mcp.gateway import Gateway
-    from byref.sources.mcp.server import serve
+    from byref.adapters.mcp.gateway import Gateway
+    from byref.adapters.mcp.server import serve
 
     requests, responses = _take_stdio()
     pick = options.model_picker(model, base_url, protocol, api_key_env)

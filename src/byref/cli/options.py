@@ -12,9 +12,9 @@ from byref.cli.console import confirm
 from byref.errors import UsageError
 
 if TYPE_CHECKING:
-    from byref.chat.files.script import Pick
+    from byref.chatfile.context import Context
+    from byref.chatfile.script import Pick
     from byref.models.model import Model
-    from byref.sources.context import Context
     from byref.sources.host import Host
     from byref.tools.tool import Tool
 
@@ -65,7 +65,7 @@ Variables = Annotated[
 
 
 def context_from(path: list[Path] | None, variables: list[str] | None) -> "Context":
-    from byref.sources.context import make_context
+    from byref.chatfile.context import make_context
 
     if odd := [each for each in variables or () if "=" not in each]:
         raise UsageError(f"--set takes NAME=TEXT, not {odd[0]!r}.")
@@ -82,7 +82,7 @@ def tools_at(paths: Iterable[Path] | None, host: "Host") -> "tuple[Tool, ...]":
 def model_picker(
     name: str | None, base_url: str | None, protocol: str | None, key_variable: str | None
 ) -> "Pick":
-    from byref.chat.files.script import picker
+    from byref.chatfile.script import picker
 
     if key_variable and not os.environ.get(key_variable):
         # Not its name: a user who passes the key itself would see it in a log.

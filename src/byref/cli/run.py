@@ -9,7 +9,7 @@ from byref.cli import options
 from byref.cli.console import note, say
 
 if TYPE_CHECKING:
-    from byref.chat.files.script import Script
+    from byref.chatfile.script import Script
 
 
 def command(
@@ -31,10 +31,10 @@ def command(
     no_record: options.NoRecord = False,
 ) -> None:
     """Continue a chat file in place. Each finished round is appended, and no text is ever rewritten."""
-    from byref.chat.files.script import Script
-    from byref.chat.files.session import Session, opened
+    from byref.chatfile.script import Script
+    from byref.chatfile.session import Session, opened
     from byref.cli.turns import PAUSED, exit_status, show_call, take_turn
-    from byref.jsonform import encodable
+    from byref.values.jsonform import encodable
 
     save, user = not (no_save or dry_run), user and encodable(user)
     pick = None if dry_run else options.model_picker(model, base_url, protocol, api_key_env)
@@ -62,7 +62,7 @@ def _describe(script: "Script", tools: list[Path] | None, model: str | None) -> 
     import json
 
     from byref.chat import Chat
-    from byref.chat.files.script import picker
+    from byref.chatfile.script import picker
     from byref.messages import EXTRA
 
     offered = script.tools(options.tools_at(tools, script.host()))

@@ -13,7 +13,7 @@ from byref.cli.console import note, running_tools, say
 from byref.errors import UsageError
 
 if TYPE_CHECKING:
-    from byref.testing.replay import Outcome
+    from byref.chatfile.replay import Outcome
 
 DIFF_LINES = 60
 DIFF_WIDTH = 200
@@ -37,11 +37,11 @@ def command(
 
     Only read-only tools and those named by --allow run. A file in which nothing was checked fails.
     """
-    from byref.chat.files.script import Script
-    from byref.chat.files.session import opened
     from byref.chatfile.items import suggestion
-    from byref.testing.replay import replay, varying_in
-    from byref.testing.update import update as write_results
+    from byref.chatfile.replay import replay, varying_in
+    from byref.chatfile.script import Script
+    from byref.chatfile.session import opened
+    from byref.chatfile.update import update as write_results
 
     try:
         varying = [re.compile(pattern) for pattern in ignore or ()]

@@ -24,9 +24,9 @@ def command(
     variables: options.Variables = None,
 ) -> None:
     """Show tools as the model sees them. A model is used only to write a missing NAME.schema.json."""
-    from byref.chat.files.document import is_chat_name
-    from byref.chat.files.script import Script
-    from byref.chat.files.session import opened
+    from byref.chatfile.document import is_chat_name
+    from byref.chatfile.script import Script
+    from byref.chatfile.session import opened
     from byref.sources.load import is_tool_source
 
     pick = options.model_picker(model, base_url, protocol, api_key_env)

@@ -7,10 +7,10 @@ from byref import events
 from byref.chat import Chat
 from byref.cli.console import confirm, note, one_line, running_tools
 from byref.cli.terminal import safe
-from byref.jsonform import NoJsonForm, to_json
-from byref.loop.hooks import Call
 from byref.messages import Content, Reply, ToolCall
-from byref.refs.previews import preview
+from byref.values.jsonform import NoJsonForm, to_json
+from byref.values.previews import preview
+from byref.workspace.hooks import Call
 
 PAUSED = 3  # the exit status
 _UNFINISHED = {

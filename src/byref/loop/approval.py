@@ -4,9 +4,9 @@ import pickle
 from typing import Any, Self
 
 from byref.errors import CallError
-from byref.loop.storage import NotStorable, restore, store
 from byref.tools.arguments import own_copy
 from byref.tools.tool import Tool
+from byref.values.storage import NotStorable, restore, store
 
 
 class Held:

@@ -9,7 +9,6 @@ from typing import Any
 
 from byref.errors import UsageError
 from byref.events import CallFinished, Event
-from byref.loop.hooks import Call, Deny, Stop
 from byref.loop.job import Job
 from byref.loop.scope import Scope
 from byref.loop.setup import Setup
@@ -17,6 +16,7 @@ from byref.messages import Message, ToolCall, ToolResponse
 from byref.refs.results import Results
 from byref.tools.rendering import CHARACTERS_PER_TOKEN, INLINE_LIMIT, cut, show
 from byref.tools.signature import BadArguments
+from byref.workspace.hooks import Call, Deny, Stop
 
 log = logging.getLogger("byref")
 

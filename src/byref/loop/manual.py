@@ -6,12 +6,12 @@ from typing import Any
 from byref import bridge
 from byref.errors import UsageError
 from byref.loop.conversation import ignore
-from byref.loop.hooks import Call, Deny
 from byref.loop.round import Round
 from byref.loop.setup import Setup
 from byref.messages import EXTRA, Message, Reply, ToolCall, to_messages
 from byref.models.model import Model
 from byref.tools.tool import Tool, as_tools, tool
+from byref.workspace.hooks import Call, Deny
 
 Functions = Mapping[str, Any] | Iterable[Any]
 
@@ -24,7 +24,7 @@ def _by_name(functions: Functions) -> dict[str, Tool]:
 
 
 async def _execute(
-    reply: Reply | Iterable[ToolCall], tools: dict[str, Tool], deps: Any, place: bridge.Place
+    reply: Reply | Iterable[ToolCall], tools: dict[str, Tool], deps: Any, place: bridge.ThreadRunner
 ) -> list[Message]:
     calls = list(reply.tool_calls if isinstance(reply, Reply) else reply)
     for call in calls:

@@ -6,14 +6,14 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from byref.errors import CallError, UsageError
-from byref.jsonform import to_json
 from byref.loop.scope import Scope
 from byref.messages import parse_json
 from byref.refs.results import Results
 from byref.refs.syntax import REFERENCE
+from byref.schemas.slots import Slot
 from byref.tools.arguments import Resolved
-from byref.tools.slots import Slot
 from byref.tools.tool import Tool, tool
+from byref.values.jsonform import to_json
 
 _FENCED = re.compile(r"```(?:json)?[ \t]*\r?\n(.*?)```[ \t\r]*$", re.DOTALL | re.IGNORECASE | re.MULTILINE)
 

@@ -11,7 +11,6 @@ from byref import bridge
 from byref.errors import Abort, CallError
 from byref.events import ApprovalNeeded, CallStarted, Event, current_call
 from byref.loop.approval import Held
-from byref.loop.hooks import Call, Stop, around, call_back
 from byref.loop.job import Job, unknown_tool
 from byref.loop.ledger import INTERRUPTED, Ledger, log
 from byref.loop.scope import SourceFailed
@@ -23,6 +22,7 @@ from byref.tools import read_result
 from byref.tools.arguments import Resolved
 from byref.tools.rendering import collect
 from byref.tools.tool import Tool
+from byref.workspace.hooks import Call, Stop, around, call_back
 
 AFTER_ERROR = "Not run: the turn ended with an error first."
 

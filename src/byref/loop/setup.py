@@ -24,7 +24,7 @@ class Executor(Protocol):
 @dataclass(kw_only=True, slots=True)
 class Setup:
     tools: Mapping[str, Tool]
-    place: bridge.Place  # where plain functions run unless their options ask for a worker
+    place: bridge.ThreadRunner  # where plain functions run unless their options ask for a worker
     deps: Any = None
     concurrent: bool = False
     max_concurrency: int = MAX_CONCURRENCY
@@ -45,5 +45,5 @@ class Setup:
             return not self.concurrent
         return not tool.read_only and not (self.concurrent if tool.concurrent is None else tool.concurrent)
 
-    def place_for(self, tool: Tool) -> bridge.Place:
+    def place_for(self, tool: Tool) -> bridge.ThreadRunner:
         return self.place if self.runs_alone(tool) else bridge.in_worker

@@ -13,10 +13,10 @@ from byref.loop.conversation import Conversation, value_in
 from byref.loop.job import Job
 from byref.loop.ledger import INTERRUPTED
 from byref.loop.setup import Setup
-from byref.loop.storage import NotStorable, restore, store
 from byref.messages import EXTRA, Content, Message, ToolCall, Usage, to_messages
 from byref.refs.results import NOT_STORED
-from byref.refs.sizes import estimate
+from byref.values.sizes import estimate
+from byref.values.storage import NotStorable, restore, store
 
 VERSION = 1
 Count = Annotated[int, msgspec.Meta(ge=0)]

@@ -9,12 +9,12 @@ from byref import bridge
 from byref.errors import UsageError
 from byref.events import Event, ReasoningDelta, ReplyFinished, RequestStarted, TextDelta
 from byref.loop.conversation import Conversation
-from byref.loop.hooks import Stop, around
 from byref.loop.round import Round
 from byref.loop.setup import Setup
 from byref.messages import Chunk, Reply, Usage
 from byref.models.checks import ReplyCheck
 from byref.models.request import Request
+from byref.workspace.hooks import Stop, around
 
 
 class Steps:
@@ -25,14 +25,14 @@ class Steps:
         conversation: Conversation,
         setup: Setup,
         emit: Callable[[Event], None],
-        outlet: bridge.Outlet | None,
+        sender: bridge.StreamSender | None,
     ) -> None:
         self.count = 0
         self.usage = Usage()
         self._conversation = conversation
         self._setup = setup
         self._emit = emit
-        self._outlet = outlet
+        self._sender = sender
         self._round = conversation.new_round(setup)
         self._context = (
             copy_context()
@@ -72,7 +72,7 @@ class Steps:
 
     async def _send(self, request: Request) -> Reply:
         self._begin(request)
-        listener = self if self._outlet is not None or self._may_start_early else None
+        listener = self if self._sender is not None or self._may_start_early else None
         reply = self._sent = await request.model.complete(request, listener)
         self.usage += reply.usage
         self._conversation.usage += reply.usage  # now, so that a checkpoint has it
@@ -81,7 +81,7 @@ class Steps:
 
     async def _send_hooked(self, hook: Callable[..., object], request: Request) -> Reply:
         # While a plain hook waits on the caller's thread, that thread could not take the stream's events.
-        place = self._setup.place if self._outlet is None else bridge.in_worker
+        place = self._setup.place if self._sender is None else bridge.in_worker
         reply = await around(hook, request, self._send, place)
         if isinstance(reply, Stop):
             raise reply
@@ -94,8 +94,8 @@ class Steps:
         reply = ReplyCheck(request, None).settle(reply)
         if self._sent is None:  # from a cache, say
             self._begin(request)
-            if self._outlet is not None and reply.text:
-                self._outlet.send([TextDelta(reply.text)])
+            if self._sender is not None and reply.text:
+                self._sender.send([TextDelta(reply.text)])
             self._emit(ReplyFinished(reply.replace(usage=Usage()), self.count, None, time.time()))
         return reply
 
@@ -117,9 +117,9 @@ class Steps:
             if chunk.tool_calls and self._may_start_early:
                 for call in chunk.tool_calls:
                     self._context.run(self._round.offer, call)
-        if events and self._outlet is not None:
+        if events and self._sender is not None:
             self._seen = True
-            self._outlet.send(events)
+            self._sender.send(events)
 
     def restart(self) -> bool:
         self._drop()

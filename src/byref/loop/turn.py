@@ -10,7 +10,6 @@ from byref.errors import CallError, ContextOverflowError, ReplyError
 from byref.events import CallFinished, Event, RoundFinished, TurnFinished, TurnStarted
 from byref.loop.compaction import Gauge
 from byref.loop.conversation import Conversation, ignore
-from byref.loop.hooks import Deny, Stop
 from byref.loop.job import Job
 from byref.loop.output import Output
 from byref.loop.round import Round
@@ -21,6 +20,7 @@ from byref.models.model import Model
 from byref.models.request import References, Request
 from byref.tools import read_result
 from byref.tools.rendering import show
+from byref.workspace.hooks import Deny, Stop
 
 MAX_STEPS = 10
 MAX_OUTPUT_RETRIES = 2
@@ -51,19 +51,19 @@ class Turn:
         setup: Setup,
         plan: Plan,
         observers: Sequence[Callable[[Event], None]],
-        outlet: bridge.Outlet | None,
+        sender: bridge.StreamSender | None,
     ) -> None:
         self._conversation = conversation
         self._setup = setup
         self._plan = plan
         self._observers = observers
-        self._outlet = outlet
+        self._sender = sender
         self._tools = tuple(setup.tools.values())
-        self._steps = Steps(conversation, setup, self._emit, outlet)
+        self._steps = Steps(conversation, setup, self._emit, sender)
         self._unanswered: list[Message] = []  # in the history, but in no finished round yet
         self._saved_tokens = 0
         # Streaming costs a little, so it is worth it only if a tool could start early.
-        self._streams = outlet is not None or any(
+        self._streams = sender is not None or any(
             tool.read_only and not tool.approve and tool.name != read_result.NAME for tool in self._tools
         )
         self._gauge = None if plan.compact_at is None else Gauge(plan.compact_at, plan.system, self._tools)
@@ -73,8 +73,8 @@ class Turn:
             self._saved_tokens += event.saved_tokens
         for observe in self._observers:
             observe(event)
-        if self._outlet is not None:
-            self._outlet.send_soon(event)
+        if self._sender is not None:
+            self._sender.send_soon(event)
 
     async def run(self, message: Message | None, decisions: Mapping[Job, bool | Deny]) -> Reply:
         conversation, system = self._conversation, self._plan.system
@@ -179,7 +179,7 @@ class Turn:
 
     async def _run_round(self, round_: Round) -> Reply | None:
         """Run the round under way. Returns a reply if the turn ends with it."""
-        round_.gate = None if self._outlet is None else self._outlet.caught_up
+        round_.gate = None if self._sender is None else self._sender.caught_up
         if not await round_.run():
             asked = self._conversation.asked or {}
             calls = [ToolCall.from_dict(call) for call in asked["tool_calls"]]
@@ -197,8 +197,8 @@ class Turn:
         self._emit(RoundFinished(messages))
 
     async def _ask(self, choice: ToolChoice | None, *, may_start_early: bool) -> tuple[Reply, Round]:
-        if self._outlet is not None:
-            await self._outlet.caught_up()
+        if self._sender is not None:
+            await self._sender.caught_up()
         gauge, conversation = self._gauge, self._conversation
         overflow = None
         while True:

@@ -6,9 +6,9 @@ from collections.abc import Container
 
 from msgspec import structs
 
-from byref.jsonform import to_text
 from byref.messages import Chunk, Reply, ToolCall, parse_json
 from byref.models.request import Listener, Request
+from byref.values.jsonform import to_text
 
 CUT_OFF = (
     "This call did not run: the reply was cut off at the output token limit (max_tokens). "

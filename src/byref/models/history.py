@@ -11,8 +11,8 @@ import msgspec
 from msgspec import Struct
 
 from byref.errors import CallError, UsageError
-from byref.jsonform import to_json
 from byref.messages import EXTRA, MAX_ARGUMENTS_DEPTH, Message, ToolCall, text_of, to_message
+from byref.values.jsonform import to_json
 
 NO_RESULT = "This call has no result. Its outcome is unknown."
 

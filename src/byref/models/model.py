@@ -162,12 +162,12 @@ class Model:
     def stream(self, messages: Any, **options: Any) -> bridge.Stream[Chunk, Reply]:
         """The reply in chunks, as it is written. The stream's `result` is the whole `Reply`."""
         request = self._request(messages, **options)
-        return bridge.Stream(lambda outlet: self.complete(request, _Forwarder(outlet.send)))
+        return bridge.Stream(lambda sender: self.complete(request, _Forwarder(sender.send)))
 
     def astream(self, messages: Any, **options: Any) -> bridge.AsyncStream[Chunk, Reply]:
         """`stream`, for `async for`."""
         request = self._request(messages, **options)
-        return bridge.AsyncStream(lambda outlet: self.complete(request, _Forwarder(outlet.send)))
+        return bridge.AsyncStream(lambda sender: self.complete(request, _Forwarder(sender.send)))
 
     def _request(
         self,

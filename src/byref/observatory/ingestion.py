@@ -18,13 +18,13 @@ import msgspec
 from aiohttp import web
 
 from byref.errors import UsageError
-from byref.jsonform import encodable
 from byref.observatory import otlp
 from byref.observatory.otlp_spans import error_reply
 from byref.record import wire
 from byref.record.masking import mask_record
 from byref.record.store.entries import Entry, prepare
 from byref.record.store.store import Store
+from byref.values.jsonform import encodable
 
 PATHS = ("/", "/v1/custom", "/v1/feedback", "/v1/traces", "/v1/otel-steps")
 PROTOBUF = "application/x-protobuf"

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from byref import events
-from byref.jsonform import to_json
 from byref.messages import Content, Message, ToolCall, text_of
 from byref.models.providers import PROVIDERS
 from byref.record import wire
@@ -19,6 +18,7 @@ from byref.record.values import as_text, excerpt
 from byref.record.wire import Record, format_time
 from byref.refs.labels import NOTE
 from byref.tools.tool import Tool
+from byref.values.jsonform import to_json
 
 _UNFINISHED = ("max_steps", "budget", "length", "refusal", "paused")
 LINK_SECONDS = 3600.0  # a run that is older may have been pruned, so new records do not lean on it

@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from byref.jsonform import encodable, map_texts, to_json
 from byref.record.credentials import Span, find, is_header, is_secret, is_suspect
 from byref.record.wire import ID_FIELDS, Record
+from byref.values.jsonform import encodable, map_texts, to_json
 
 MASK = "[REDACTED]"
 MAX_REMEMBERED = 64

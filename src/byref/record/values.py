@@ -5,10 +5,10 @@ import traceback
 from typing import Any
 
 from byref.errors import UsageError
-from byref.jsonform import map_texts, to_loose_text, to_text
 from byref.record import wire
 from byref.record.masking import Masker, encode, is_image, rewrite
 from byref.record.wire import Record
+from byref.values.jsonform import map_texts, to_loose_text, to_text
 
 MAX_RECORD_BYTES = 15_000_000
 EXCERPT_LENGTH = 2000

@@ -6,9 +6,9 @@ from itertools import islice
 from typing import Any
 
 from byref.errors import CallError
-from byref.jsonform import is_a, simplify
-from byref.refs.parts import parts
 from byref.refs.syntax import EVERY, Step, format_step
+from byref.values.jsonform import is_a, simplify
+from byref.values.parts import parts
 
 NAMES_SHOWN = 30
 

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, Self
 
 from byref.errors import CallError, UsageError
-from byref.refs.remote import Remote
+from byref.values.remote import Remote
 
 MAX_RESULT_BYTES = 2_000_000_000
 NAMES_SHOWN = 20

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from byref.chatfile.context import Context
     from byref.models.model import Model
-    from byref.sources.context import Context
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ def tool_files_in(folder: Path) -> list[Path]:
 
 def tools_from(path: str | os.PathLike[str], host: Host | None = None) -> tuple[Tool, ...]:
     """The tools of a Python file, a tool file, a folder of tool files, or an `mcpServers` JSON file."""
-    from byref.sources.context import Context
+    from byref.chatfile.context import Context
 
     host, file = host or Host(Context()), Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its name)
     if file not in host.loaded:

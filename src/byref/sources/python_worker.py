@@ -54,8 +54,8 @@ class Script:
 
             value = run(value)
         if not (value is None or type(value) in (str, int, float, bool)):
-            from byref.jsonform import to_plain
             from byref.messages import ToolResponse
+            from byref.values.jsonform import to_plain
 
             if isinstance(value, ToolResponse):
                 return {"blocks": value.content}

@@ -9,12 +9,12 @@ from byref import bridge
 from byref.chatfile.mentions import mentions_in
 from byref.chatfile.reader import conversation
 from byref.errors import UsageError
-from byref.jsonform import to_text
 from byref.messages import ToolResponse
 from byref.sources import schemas, workers
 from byref.sources.files import TOOL_FILE, read_text, shown
 from byref.sources.host import Host
 from byref.tools.tool import Tool
+from byref.values.jsonform import to_text
 
 DEFAULT_TIMEOUT = 120.0
 

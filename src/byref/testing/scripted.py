@@ -9,10 +9,10 @@ from itertools import count
 from typing import Any, Self
 
 from byref.errors import UsageError
-from byref.jsonform import to_json, to_text
 from byref.messages import Chunk, Reply, ToolCall
 from byref.models.model import Model
 from byref.models.request import Listener, Request
+from byref.values.jsonform import to_json, to_text
 
 
 def call(name: str, /, **arguments: Any) -> ToolCall:
@@ -36,7 +36,7 @@ class ScriptedModel(Model):
     @classmethod
     def from_chat(cls, path: str | os.PathLike[str]) -> Self:
         """Play the model's turns of a `.chat` file."""
-        from byref.testing.replay import turns_from_chat
+        from byref.chatfile.replay import turns_from_chat
 
         return cls(turns_from_chat(path))
 

@@ -13,8 +13,8 @@ from pydantic import ConfigDict, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 from byref.refs.syntax import REFERENCE_PATTERN
+from byref.schemas.slots import Schema
 from byref.tools.signature import CallContext
-from byref.tools.slots import Schema
 
 _TypedDict: Any = typing_extensions.TypedDict  # made at run time here, which type checkers cannot follow
 

@@ -7,15 +7,15 @@ from typing import Any, Self
 
 from byref import bridge
 from byref.errors import CallError
-from byref.jsonform import SCALARS, NoJsonForm, is_a, public_fields, simplify, to_plain, to_text
 from byref.refs.marking import Reference, Template
 from byref.refs.paths import select
-from byref.refs.remote import Remote, StandIn
-from byref.refs.sizes import estimate
 from byref.refs.syntax import reference_to
+from byref.schemas.slots import Slot
 from byref.tools.signature import BadArguments
-from byref.tools.slots import Slot
 from byref.tools.tool import Tool
+from byref.values.jsonform import SCALARS, NoJsonForm, is_a, public_fields, simplify, to_plain, to_text
+from byref.values.remote import Remote, StandIn
+from byref.values.sizes import estimate
 
 MAX_ITEMS_FROM_ITERATOR = 10_000_000
 MAX_FILLED_TEXT = 1_000_000_000

@@ -14,10 +14,10 @@ import typing_extensions
 from pydantic import ValidationError
 
 from byref.errors import UsageError
-from byref.jsonform import SCALARS, NoJsonForm, is_a, to_plain
+from byref.schemas.slots import Schema
 from byref.tools.annotations import compile_fields
 from byref.tools.signature import BadArguments, CallContext, layers
-from byref.tools.slots import Schema
+from byref.values.jsonform import SCALARS, NoJsonForm, is_a, to_plain
 
 _NO_DEFAULT = object()  # of a keyword that may be left out
 

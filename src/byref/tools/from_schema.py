@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any
 
 from byref.errors import UsageError
-from byref.jsonform import NoJsonForm, to_plain
 from byref.messages import parse_json
+from byref.schemas.slots import Schema
 from byref.tools.signature import BadArguments
-from byref.tools.slots import Schema
+from byref.values.jsonform import NoJsonForm, to_plain
 
 # Type names of Python that are common in schemas from the wild, and can mean only one thing.
 _TYPE_NAMES = {

@@ -19,7 +19,7 @@ class Result:
 
 def read_result(reference: Result, offset: int = 0, search: str | None = None) -> str:
     """Read more of a result that was shown as a preview: a page from `offset`, or the matches of `search`."""
-    from byref.refs.reader import read
+    from byref.values.reader import read
 
     return read(reference, offset, search)
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from byref.jsonform import SCALARS, NoJsonForm, encodable, is_a, to_json, to_loose_text, to_text
 from byref.messages import Content, ToolResponse
-from byref.refs.parts import BINARY
-from byref.refs.previews import custom_preview, preview
-from byref.refs.remote import Remote
-from byref.refs.sizes import estimate, text_size
-from byref.refs.tables import as_table
+from byref.values.jsonform import SCALARS, NoJsonForm, encodable, is_a, to_json, to_loose_text, to_text
+from byref.values.parts import BINARY
+from byref.values.previews import custom_preview, preview
+from byref.values.remote import Remote
+from byref.values.sizes import estimate, text_size
+from byref.values.tables import as_table
 
 INLINE_LIMIT = 8_000  # characters; past this, with references on, the model sees a preview
 CUT_LIMIT = 400_000  # with references off, since then the model is the only way to the next tool
@@ -80,7 +80,7 @@ def _in_words(part: Any) -> Any:
         if is_a(part, "numpy", "ndarray"):
             return (part.astype(str) if part.dtype.kind in "mM" else part).tolist()
         if as_table(part) is not None:
-            from byref.refs.reader import read
+            from byref.values.reader import read
 
             return read(part, limit=_WRITE_LIMIT)
         has_text = any("__str__" in vars(base) for base in type(part).__mro__[:-1])

@@ -8,7 +8,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from byref.errors import CallError
 from byref.refs.syntax import format_step
-from byref.tools.slots import Schema
+from byref.schemas.slots import Schema
 
 Deps = TypeVar("Deps")
 FAULTS_SHOWN = 20

@@ -15,9 +15,9 @@ from typing_extensions import ParamSpec, TypeVar
 from byref import bridge
 from byref.errors import UsageError
 from byref.messages import ToolCall
+from byref.schemas.slots import Schema, Slot, without_filler_nulls
 from byref.tools.from_schema import SchemaSignature
 from byref.tools.signature import Signature, layers
-from byref.tools.slots import Schema, Slot, without_filler_nulls
 
 P = ParamSpec("P", default=...)
 R = TypeVar("R", default=Any)
@@ -124,7 +124,7 @@ class Tool(Generic[P, R]):
     ) -> Any:
         return await self.execute(self._prepare(args, deps), bridge.in_worker)
 
-    async def execute(self, call: Callable[[], Any], on_thread: bridge.Place) -> Any:
+    async def execute(self, call: Callable[[], Any], on_thread: bridge.ThreadRunner) -> Any:
         """Run a bound call: an async one here, a plain one through `on_thread`. Raises `TimedOut`."""
         place = None if self.is_async else on_thread if self.timeout is None else bridge.in_worker
         work = (

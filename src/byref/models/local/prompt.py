@@ -10,17 +10,17 @@ from itertools import groupby
 from typing import Any
 
 from byref.errors import RequestError
-from byref.jsonform import to_json
 from byref.messages import EXTRA, Message, ToolCall, text_of
 from byref.models.history import repair
 from byref.models.local.slots import kind_returned
 from byref.models.local.template import CallFormat, Template
 from byref.models.request import Request
 from byref.refs.labels import NOTE, unlabelled
-from byref.refs.sizes import text_size
 from byref.refs.syntax import reference_to
 from byref.tools import read_result
 from byref.tools.tool import Tool
+from byref.values.jsonform import to_json
+from byref.values.sizes import text_size
 
 INSTRUCTIONS = """\
 You are an expert in composing functions. You are given a question and a set of possible functions.

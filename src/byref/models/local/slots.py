@@ -7,9 +7,9 @@ from numbers import Number
 from types import UnionType
 from typing import Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
-from byref.jsonform import public_fields
 from byref.refs.syntax import reference_to
 from byref.tools.tool import Tool
+from byref.values.jsonform import public_fields
 
 Schema = dict[str, Any]
 

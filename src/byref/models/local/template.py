@@ -11,8 +11,8 @@ from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from byref.errors import RequestError, UsageError
-from byref.jsonform import encodable, to_json
 from byref.messages import Message
+from byref.values.jsonform import encodable, to_json
 
 
 class CallFormat(NamedTuple):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from byref.refs.schema import Schema, hoisted, map_children, target_of
+from byref.schemas.walking import Schema, hoisted, map_children, target_of
 
 __all__ = ["Schema", "for_gemini", "inline", "portable", "strict_for_anthropic", "strict_for_openai"]
 

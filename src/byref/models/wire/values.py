@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from byref.errors import UsageError
-from byref.jsonform import map_texts
 from byref.messages import Block, Content
+from byref.values.jsonform import map_texts
 
 NO_OUTPUT = "(no output)"
 UNSIGNED = (

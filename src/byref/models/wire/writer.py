@@ -241,7 +241,7 @@ class Writer:
         if (definition := known.get((strict, references))) is None:
             schema = portable(tool.parameters)
             if references and (strict or self.enforces_schemas()):
-                from byref.refs.schema import widen
+                from byref.schemas.walking import widen
 
                 schema = widen(schema)
             definition = self.define(wire_name(tool.name), tool.description, schema, strict)

@@ -49,7 +49,7 @@ class Node:
         return LANE if self.state == "lane" else HEAD + ROW * len(self.ports) + 6 * bool(self.ports)
 
     @property
-    def outlet(self) -> float:
+    def sender(self) -> float:
         return self.y + min(HEAD, self.height) / 2
 
 
@@ -142,10 +142,10 @@ def _outside(feed: Feed, href: str, key: str) -> Node:
 def _place(column: list[Node], x: float) -> float:
     """Put each node as level with its sources as the nodes above it allow. Returns the column's width."""
 
-    wishes = {node: node.before.outlet - LANE / 2 for node in column if node.before}
+    wishes = {node: node.before.sender - LANE / 2 for node in column if node.before}
     for node in column:
-        node.ports.sort(key=lambda port: port.via.outlet if port.via else inf)  # so that edges do not cross
-        if level := [port.via.outlet - port_height(i) for i, port in enumerate(node.ports) if port.via]:
+        node.ports.sort(key=lambda port: port.via.sender if port.via else inf)  # so that edges do not cross
+        if level := [port.via.sender - port_height(i) for i, port in enumerate(node.ports) if port.via]:
             wishes[node] = sum(level) / len(level)
     lines = [len(node.ref) + len(node.name) + 4 for node in column]
     lines += [len(port.argument) + len(port.reference) + 2 for node in column for port in node.ports]
@@ -165,7 +165,7 @@ def _path(via: Node, target: Node, height: float) -> str:
     while node:
         right = node.x + node.width
         middle = (x + right) / 2
-        path += f"C{middle:g} {y:g} {middle:g} {node.outlet:g} {right:g} {node.outlet:g}"
+        path += f"C{middle:g} {y:g} {middle:g} {node.sender:g} {right:g} {node.sender:g}"
         path += f"H{node.x:g}" if node.before else ""
-        x, y, node = node.x, node.outlet, node.before
+        x, y, node = node.x, node.sender, node.before
     return path

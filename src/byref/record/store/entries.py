@@ -8,10 +8,10 @@ from typing import Protocol
 import msgspec
 from msgspec import Struct
 
-from byref.jsonform import encodable, map_texts
 from byref.record import wire
 from byref.record.store.prices import cost_of
 from byref.record.store.words import searchable
+from byref.values.jsonform import encodable, map_texts
 
 MICROS = 1_000_000
 NANOS = 1_000_000_000  # costs are whole billionths of a dollar, so that adding and taking away are exact

@@ -11,7 +11,6 @@ from typing import Any
 from byref import bridge
 from byref.chatfile.items import Image, Item, ModelChoice, Processor, Text, Tools
 from byref.errors import UsageError
-from byref.jsonform import NoJsonForm, to_text
 from byref.messages import to_block
 from byref.models.model import Model
 from byref.models.providers import PROVIDERS
@@ -19,6 +18,7 @@ from byref.sources.files import TOOL_FILE, Folders, read_bytes, shown
 from byref.sources.load import is_tool_source, tools_from
 from byref.sources.schemas import make_tool
 from byref.tools.tool import Tool, as_tools, tool
+from byref.values.jsonform import NoJsonForm, to_text
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".gif")
 

@@ -10,9 +10,7 @@ from typing import Any
 from byref import bridge
 from byref.errors import Abort, UsageError
 from byref.events import TurnStarted
-from byref.jsonform import to_json
 from byref.loop.conversation import ignore
-from byref.loop.hooks import Deny
 from byref.loop.ledger import CANCELLED
 from byref.loop.round import Round
 from byref.loop.setup import Setup
@@ -24,6 +22,8 @@ from byref.refs.results import Results
 from byref.refs.syntax import reference_to
 from byref.tools import read_result
 from byref.tools.tool import Tool, as_tools
+from byref.values.jsonform import to_json
+from byref.workspace.hooks import Deny
 
 # Unlike a chat's model, this one cannot foresee names: a client may share us between conversations.
 NOTE = """\

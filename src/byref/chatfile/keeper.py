@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from byref import events
 from byref.chat.base import BaseChat
-from byref.chat.files.document import Document
-from byref.chat.files.states import for_file, ref_of
+from byref.chatfile.document import Document
+from byref.chatfile.states import for_file, ref_of
 from byref.loop.state import dump_round
-from byref.loop.storage import NotStorable, store
 from byref.messages import Message
+from byref.values.storage import NotStorable, store
 
 
 class Keeper:

@@ -43,7 +43,7 @@ class Stop(Exception):
         self.value = value
 
 
-def call_back(function: Callable[..., Any], place: bridge.Place, *args: Any) -> Awaitable[Any]:
+def call_back(function: Callable[..., Any], place: bridge.ThreadRunner, *args: Any) -> Awaitable[Any]:
     """Call user code that may be async or plain. Plain code would block the loop, so it goes to `place`."""
     return bridge.call(lambda: function(*args), None if bridge.is_async(function) else place)
 
@@ -52,7 +52,7 @@ async def around(
     hook: Callable[..., Any],
     subject: Subject,
     proceed: Callable[[Subject], Awaitable[Any]],
-    place: bridge.Place,
+    place: bridge.ThreadRunner,
 ) -> Any:
     """Run `hook(subject, next)`. For a plain hook `next` blocks, and for an async one it is awaited."""
     loop = asyncio.get_running_loop()

@@ -10,20 +10,20 @@ from typing import Any
 
 from byref import bridge
 from byref.chat.chats import AsyncChat
-from byref.chat.files.document import Document
-from byref.chat.files.states import state_of
+from byref.chatfile.context import Context
+from byref.chatfile.document import Document
 from byref.chatfile.mentions import expand
 from byref.chatfile.reader import conversation, read
+from byref.chatfile.states import state_of
 from byref.chatfile.syntax import Block, escape_roles, split_blocks
 from byref.errors import UsageError
-from byref.jsonform import to_json
 from byref.messages import Content
 from byref.models.model import Model
 from byref.models.providers import locate
 from byref.models.settings import SETTINGS, check_settings, merged
-from byref.sources.context import Context
 from byref.sources.host import Host
 from byref.tools.tool import Tool, as_tools
+from byref.values.jsonform import to_json
 
 MAX_NESTED_CHATS = 5
 

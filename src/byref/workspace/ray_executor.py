@@ -9,13 +9,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from byref.errors import UsageError, missing_extra
-from byref.jsonform import encodable
-from byref.loop.hooks import Deny, Stop
 from byref.messages import ToolResponse
-from byref.refs.previews import preview
-from byref.refs.remote import Remote, StandIn
-from byref.refs.sizes import estimate
 from byref.tools.tool import Tool
+from byref.values.jsonform import encodable
+from byref.values.previews import preview
+from byref.values.remote import Remote, StandIn
+from byref.values.sizes import estimate
+from byref.workspace.hooks import Deny, Stop
 
 LARGE_BYTES = 100_000  # Ray itself hands smaller results straight to the driver
 TASK_OPTIONS = {

@@ -17,10 +17,10 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from byref.errors import UsageError
-from byref.jsonform import encodable, is_a
-from byref.refs.excerpts import column_list, excerpt, row_line, table_rows
-from byref.refs.parts import BINARY, clip, parts, step
-from byref.refs.tables import MAX_COLUMNS, Table, as_table, counted
+from byref.values.excerpts import column_list, excerpt, row_line, table_rows
+from byref.values.jsonform import encodable, is_a
+from byref.values.parts import BINARY, clip, parts, step
+from byref.values.tables import MAX_COLUMNS, Table, as_table, counted
 
 T = TypeVar("T")
 

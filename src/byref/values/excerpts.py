@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from byref.jsonform import is_a, to_json
-from byref.refs.parts import BINARY, clip, parts, step
-from byref.refs.sizes import estimate
-from byref.refs.tables import Table, as_table
+from byref.values.jsonform import is_a, to_json
+from byref.values.parts import BINARY, clip, parts, step
+from byref.values.sizes import estimate
+from byref.values.tables import Table, as_table
 
 _MAX_DEPTH = 40
 _MAX_REPR_MEMORY = 200_000  # `repr` cannot be stopped halfway, so a larger object is not asked

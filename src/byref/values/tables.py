@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from byref.jsonform import is_a
+from byref.values.jsonform import is_a
 
 MAX_COLUMNS = 200
 

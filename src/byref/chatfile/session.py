@@ -8,17 +8,17 @@ from typing import Any
 
 from byref.chat.base import BaseChat
 from byref.chat.chats import Chat
-from byref.chat.files.document import Document, is_chat_name
-from byref.chat.files.folder import writing
-from byref.chat.files.keeper import Keeper
-from byref.chat.files.script import Script, picker, speaking
+from byref.chatfile.context import Context
+from byref.chatfile.document import Document, is_chat_name
+from byref.chatfile.folder import writing
+from byref.chatfile.keeper import Keeper
+from byref.chatfile.script import Script, picker, speaking
 from byref.errors import UsageError
 from byref.events import Event, RoundFinished
-from byref.loop.hooks import Stop
 from byref.messages import EXTRA, Reply, text_of
 from byref.models.model import Model
 from byref.models.request import Request
-from byref.sources.context import Context
+from byref.workspace.hooks import Stop
 
 
 @contextlib.contextmanager

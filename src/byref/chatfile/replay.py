@@ -9,24 +9,24 @@ from dataclasses import dataclass
 from typing import Any
 
 from byref import bridge
-from byref.chat.files.document import Document
-from byref.chat.files.script import Script
+from byref.chatfile.document import Document
 from byref.chatfile.items import suggestion
 from byref.chatfile.reader import conversation, read
+from byref.chatfile.script import Script
 from byref.chatfile.syntax import Block
 from byref.chatfile.writer import rounds
-from byref.jsonform import to_json
 from byref.loop.conversation import ignore, value_in
 from byref.loop.job import Job
 from byref.loop.round import Round
 from byref.loop.setup import Setup
-from byref.loop.storage import NotStorable, restore, store
 from byref.messages import EXTRA, Content, Message, Reply, ToolCall, text_of
 from byref.record.masking import MASK, Masker
 from byref.refs.results import FAILED, Results
 from byref.tools import read_result
 from byref.tools.rendering import show
 from byref.tools.tool import Tool
+from byref.values.jsonform import to_json
+from byref.values.storage import NotStorable, restore, store
 
 _NUMBERED = re.compile(r"(?<!\$)\$`(r\d+)\b")
 _NEVER_RAN = {

@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Collection, Mapping, Set, ValuesView
 from typing import Any
 
-from byref.jsonform import SCALARS, is_a, public_fields, simplify
 from byref.refs.syntax import format_step
+from byref.values.jsonform import SCALARS, is_a, public_fields, simplify
 
 BINARY = (bytes, bytearray, memoryview)
 _COLLECTIONS = (list, tuple, deque, range, Set, ValuesView)

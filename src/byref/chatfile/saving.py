@@ -10,10 +10,10 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from byref.chat.base import BaseChat
-from byref.chat.files.document import Document
-from byref.chat.files.folder import VERSION, Fingerprint, Journal
-from byref.chat.files.script import Script, picker
-from byref.chat.files.states import for_file, ref_of
+from byref.chatfile.document import Document
+from byref.chatfile.folder import VERSION, Fingerprint, Journal
+from byref.chatfile.script import Script, picker
+from byref.chatfile.states import for_file, ref_of
 from byref.messages import EXTRA, Message, Usage
 from byref.refs.results import FAILED, NOT_STORED
 

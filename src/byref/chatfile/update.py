@@ -5,18 +5,18 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from byref.chat.files.document import Document
-from byref.chat.files.folder import replace_file
-from byref.chat.files.script import Script
+from byref.chatfile.document import Document
+from byref.chatfile.folder import replace_file
 from byref.chatfile.notes import Entry, Note, parse_note
+from byref.chatfile.replay import Outcome
+from byref.chatfile.script import Script
 from byref.chatfile.syntax import Block, unescape_mentions
 from byref.errors import UsageError
-from byref.loop.storage import NotStorable, store
 from byref.messages import EXTRA, Message
 from byref.record.masking import MASK
 from byref.refs.labels import unlabelled
-from byref.testing.replay import Outcome
 from byref.tools.rendering import show
+from byref.values.storage import NotStorable, store
 
 
 def update(script: Script, outcomes: Iterable[Outcome]) -> None:

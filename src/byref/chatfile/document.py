@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from byref.chat.files.folder import BLOB_NAME, VERSION, Fingerprint, Folder, Journal, replace_file, writing
+from byref.chatfile.folder import BLOB_NAME, VERSION, Fingerprint, Folder, Journal, replace_file, writing
 from byref.chatfile.reader import Transcript
 from byref.chatfile.syntax import has_role_line, uses_short_names
 from byref.chatfile.writer import Writer, rounds, write

@@ -11,11 +11,11 @@ from itertools import islice
 from typing import Any
 
 from byref.errors import CallError
-from byref.jsonform import encodable, is_a
-from byref.refs.excerpts import column_list, excerpt, row_line, table_rows
-from byref.refs.parts import BINARY, clip, parts, step
-from byref.refs.previews import preview
-from byref.refs.tables import Table, as_table, counted
+from byref.values.excerpts import column_list, excerpt, row_line, table_rows
+from byref.values.jsonform import encodable, is_a
+from byref.values.parts import BINARY, clip, parts, step
+from byref.values.previews import preview
+from byref.values.tables import Table, as_table, counted
 
 _CONTEXT = 80  # characters on each side of a match
 _BATCH_CELLS = 2000

@@ -13,12 +13,12 @@ from mcp.server.stdio import stdio_server
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from byref import bridge
-from byref.loop.hooks import Deny
+from byref.adapters.mcp.gateway import NOTE, Gateway, answer
 from byref.loop.round import Round
-from byref.refs.schema import widen
+from byref.schemas.walking import widen
 from byref.sources.mcp.content import to_blocks
-from byref.sources.mcp.gateway import NOTE, Gateway, answer
 from byref.tools.rendering import INLINE_LIMIT, show
+from byref.workspace.hooks import Deny
 
 MAX_QUESTIONS = 100  # that wait for an answer; a client need not ever give one
 

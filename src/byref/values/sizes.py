@@ -6,9 +6,9 @@ from itertools import islice
 from types import ModuleType
 from typing import Any
 
-from byref.jsonform import SCALARS, is_a, to_json
-from byref.refs.parts import BINARY, parts
-from byref.refs.tables import as_table
+from byref.values.jsonform import SCALARS, is_a, to_json
+from byref.values.parts import BINARY, parts
+from byref.values.tables import as_table
 
 _BUDGET = 4096  # about how many parts one estimate may visit
 _MAX_DEPTH = 24

@@ -4,15 +4,15 @@ import contextlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from byref.chat.files.document import Document
+from byref.chatfile.document import Document
 from byref.chatfile.reader import Transcript
 from byref.chatfile.writer import rounds, unanswered
 from byref.loop.conversation import value_in
 from byref.loop.state import VERSION
-from byref.loop.storage import store
 from byref.messages import EXTRA, Message, text_of
 from byref.refs.labels import labelled, unlabelled
 from byref.refs.results import FAILED, NOT_STORED, Results
+from byref.values.storage import store
 
 FILE_EDITED = "Not run: the chat file was edited first."
 

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from byref.errors import UsageError
-from byref.jsonform import NoJsonForm, encodable, is_a, public_fields, simplify
-from byref.refs.previews import register_preview
-from byref.refs.remote import Remote
 from byref.tools.arguments import own_copy
+from byref.values.jsonform import NoJsonForm, encodable, is_a, public_fields, simplify
+from byref.values.previews import register_preview
+from byref.values.remote import Remote
 
 TAG = "$byref"  # {"$byref": KIND, "value": ...} stands for what JSON has no type for
 
