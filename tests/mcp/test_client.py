@@ -143,6 +143,7 @@ def test_a_tool_with_an_unusable_schema_is_left_out():
         (SAMPLE, {"include": "add"}, "Expected `array"),
         (SAMPLE, {"headers": KEY}, "headers are for a URL"),
         (SAMPLE, {"approve": ["remove"]}, "has no tool 'remove'. It has: .'add'"),
+        (SAMPLE, {"exclude": ["gone", "sleeep"]}, "has no tool 'sleeep'"),
         (SAMPLE, {"env": {"ENDLESS": "1"}}, "past 1,000 pages"),
         ("http://127.0.0.1/", {"headers": {"X-Key": "secret\nb"}}, "header X-Key holds a line break"),
     ],

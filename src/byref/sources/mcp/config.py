@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -10,6 +11,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from byref.errors import UsageError
+from byref.sources.mcp.restrictions import Restrictions, is_restriction, is_switched_off, read_restrictions
 
 CALL_SECONDS = 120.0
 START_SECONDS = 60.0  # npx and uvx may have to download the server first
@@ -17,14 +19,7 @@ OPEN_FILES = "BYREF_MCP_FILES"  # tells a server which files led to its start
 
 Seconds = Annotated[float, msgspec.Meta(gt=0)]
 
-# What other clients call the same settings. To miss a list of tools would offer those that a user took out.
-_OTHER_NAMES = {
-    "serverUrl": "url",
-    "httpUrl": "url",
-    "includeTools": "include",
-    "excludeTools": "exclude",
-    "disabledTools": "exclude",
-}
+_OTHER_NAMES = {"serverUrl": "url", "httpUrl": "url"}  # what other clients call the same setting
 _VARIABLE = re.compile(r"\$\{(?:env:)?(?P<name>\w+|input:[^}]*)(?::-(?P<default>[^}]*))?\}")
 
 
@@ -37,11 +32,9 @@ class Server(msgspec.Struct, kw_only=True):
     url: str = ""
     type: str = ""
     headers: dict[str, str] = {}
-    include: frozenset[str] | None = None
-    exclude: frozenset[str] = frozenset()
+    restrictions: Restrictions = msgspec.field(default_factory=Restrictions)
     prefix: str = ""
     trusted: bool = False
-    approve: bool | frozenset[str] = False
     concurrent: bool | None = None
     timeout: Seconds = CALL_SECONDS
     start_timeout: Seconds = START_SECONDS
@@ -65,15 +58,19 @@ class Server(msgspec.Struct, kw_only=True):
         return f"<MCP server {self.name}>"
 
 
-def to_server(settings: dict[str, Any], where: str) -> Server:
+def to_server(settings: dict[str, Any], where: str, document: dict[str, Any] | None = None) -> Server:
+    """`where` starts an error's message, and `document` is the file that the settings come from."""
     try:
-        return msgspec.convert(settings, Server)
-    except msgspec.ValidationError as error:
+        restrictions = read_restrictions(settings, document or {})
+        server = msgspec.convert(settings, Server)
+    except (ValueError, msgspec.ValidationError) as error:
         raise UsageError(f"{where}: {str(error).replace('`$.', '`')}.") from None
+    server.restrictions = restrictions
+    return server
 
 
 def read_config(path: Path) -> list[Server]:
-    """The file's servers, less those that are disabled."""
+    """The file's servers, less those that are switched off."""
     real_path = path.resolve()
     opened = os.environ.get(OPEN_FILES, "").splitlines()
     if str(real_path) in opened:
@@ -81,36 +78,43 @@ def read_config(path: Path) -> list[Server]:
     folder = path.absolute().parent
     folder = folder.parent if folder.name in (".vscode", ".cursor") else folder
     variables = {**os.environ, "workspaceFolder": str(folder), "userHome": str(Path.home())}
+    document = _document(path)
     servers = []
-    for name, entry in _entries(path).items():
+    for name, entry in _entries(document, path).items():
         where = f"{path}, server {name}"
         if not isinstance(entry, dict):
             raise UsageError(f'{where}: expected an object with "command" or "url".')
-        if entry.get("disabled") is True or entry.get("enabled") is False:
-            continue
+        try:
+            if is_switched_off(name, entry, document):
+                continue
+        except ValueError as error:
+            raise UsageError(f"{where}: {error}.") from None
         settings = {_OTHER_NAMES.get(key) or str(key): value for key, value in entry.items()}
         settings = {
             key: _expanded(value, variables, where)
             for key, value in settings.items()
-            if key in Server.__struct_fields__ and value is not None
+            if value is not None and (key in Server.__struct_fields__ or is_restriction(key))
         }
         prefix = re.sub(r"[^A-Za-z0-9_-]", "_", name) + "__"
-        server = to_server({"prefix": prefix, **settings, "name": name}, where)
+        server = to_server({"prefix": prefix, **settings, "name": name}, where, document)
         server.cwd = str(folder / Path(server.cwd or "").expanduser())
         server.env[OPEN_FILES] = "\n".join([*opened, str(real_path)])
         servers.append(server)
     return servers
 
 
-def _entries(path: Path) -> dict[str, Any]:
+def _document(path: Path) -> Any:
     try:
-        document = _parsed(path.read_text(encoding="utf-8-sig"))
+        return _parsed(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid JSON: {str(error).replace('<string>:', 'line ')}") from None
+
+
+def _entries(document: Any, path: Path) -> dict[str, Any]:
     match document:
         case {"mcpServers": dict(entries)} | {"servers": dict(entries)}:
             return entries
@@ -121,11 +125,21 @@ def _entries(path: Path) -> dict[str, Any]:
 
 def _parsed(text: str) -> Any:
     try:
-        return json.loads(text)
-    except ValueError:  # editors allow comments and trailing commas here
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError:  # editors allow comments and trailing commas here
         import json5
 
-        return json5.loads(text)
+        return json5.loads(text, object_pairs_hook=_without_repeats)
+
+
+def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """A JSON parser keeps only the last value of a repeated key, and the first may hold a restriction."""
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found and found[key] != value and not isinstance(found[key], str):
+            raise ValueError(f"the key {key!r} occurs twice in one object. Join the two.")
+        found[key] = value
+    return found
 
 
 def _expanded(value: Any, variables: dict[str, str], where: str) -> Any:

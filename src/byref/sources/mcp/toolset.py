@@ -73,20 +73,18 @@ async def _close(connections: list[Connection]) -> None:
 def _chosen(connection: Connection, listed: list[mcp_types.Tool]) -> list[Tool]:
     server = connection.server
     by_name = {entry.name: entry for entry in listed}
-    # A misspelt name under `approve` would leave the real tool unguarded.
-    named = {*(server.include or ()), *(() if isinstance(server.approve, bool) else server.approve)}
-    if unknown := named - by_name.keys():
+    if missing := server.restrictions.misspelt(server.name, by_name):
         raise UsageError(
-            f"The MCP server {server.name} has no tool {min(unknown)!r}. It has: {list(by_name)!r:.4000}"
+            f"The MCP server {server.name} has no tool {missing[0]!r}. It has: {list(by_name)!r:.4000}"
         )
     tools = []
     for name, entry in by_name.items():
-        if name in server.exclude or (server.include is not None and name not in server.include):
+        if not server.restrictions.offers(server.name, name):
             continue
         try:
             tools.append(_tool(connection, entry))
         except UsageError as error:
-            if server.include is not None:
+            if any(name in names for names in server.restrictions.only):
                 raise
             warnings.warn(f"A tool of the MCP server {server.name} is left out: {error!r}", stacklevel=4)
     return tools
@@ -104,7 +102,7 @@ def _tool(connection: Connection, entry: mcp_types.Tool) -> Tool:
         entry.input_schema,
         function=call,
         read_only=server.trusted and bool(entry.annotations and entry.annotations.read_only_hint),
-        approve=server.approve if isinstance(server.approve, bool) else entry.name in server.approve,
+        approve=server.restrictions.needs_approval(server.name, entry.name),
         concurrent=server.concurrent,
         timeout=server.timeout,
     )
