@@ -2,7 +2,7 @@
 
 import json
 
-from byref import Chat
+from byref import Chat, tool
 from byref.refs.labels import unlabelled
 from byref.testing import ScriptedModel
 
@@ -20,6 +20,16 @@ def multiply(x: int, y: int) -> int:
 def echo(value):
     """Return the value."""
     return value
+
+
+def taking(annotation):
+    """The tool `take`, whose parameter `value` has this type. It returns a list of that one value."""
+
+    def take(value):
+        return [value]
+
+    take.__annotations__["value"] = annotation
+    return tool(take)
 
 
 def ref(target):

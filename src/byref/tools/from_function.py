@@ -16,6 +16,7 @@ from pydantic import ValidationError
 from byref.errors import UsageError
 from byref.schemas.slots import Schema
 from byref.tools.annotations import compile_fields
+from byref.tools.non_finite import has_non_finite, read_as_non_finite
 from byref.tools.signature import BadArguments, CallContext, layers
 from byref.values.jsonform import SCALARS, NoJsonForm, is_a, to_plain
 
@@ -70,6 +71,18 @@ class FunctionSignature:
         self._names = list(self.parameters["properties"])
 
     def validate(self, arguments: dict[str, Any], *, from_json: bool) -> dict[str, Any]:
+        validated = self._validate(arguments, from_json)
+        if has_non_finite(validated):
+            faults = [
+                ([name], f"{text!r:.60} is not a finite number")
+                for name, value in arguments.items()
+                for text in read_as_non_finite(value, validated.get(name, validated))
+            ]
+            if faults:
+                raise BadArguments(faults)
+        return validated
+
+    def _validate(self, arguments: dict[str, Any], from_json: bool) -> dict[str, Any]:
         try:
             if from_json and not self.reference_only:
                 # As JSON, since strict pydantic models take their dates and parts in no other way.

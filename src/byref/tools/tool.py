@@ -17,6 +17,7 @@ from byref.errors import UsageError
 from byref.messages import ToolCall
 from byref.schemas.slots import Schema, Slot, without_filler_nulls
 from byref.tools.from_schema import SchemaSignature
+from byref.tools.non_finite import holding_nan
 from byref.tools.signature import Signature, layers
 
 P = ParamSpec("P", default=...)
@@ -65,6 +66,8 @@ class Tool(Generic[P, R]):
             known = ", ".join(Options.__annotations__)
             raise UsageError(f"A tool has no option {min(unknown)!r}. The options are: {known}.")
         vars(self).update(options)
+        if callable(predicate := options.get("approve")):
+            self.approve = functools.partial(holding_nan, predicate, self.signature.defaults)
         if not isinstance(self.name, str) or not _NAME.fullmatch(self.name):
             raise UsageError(
                 f"{self.name!r} cannot name a tool. Give it up to 128 letters, digits, _ or -: "

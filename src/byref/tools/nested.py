@@ -1,0 +1,45 @@
+"""Searches nested arguments. A reference can bring a million rows, so it works on a whole level at a time."""
+
+from collections import deque
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any
+
+from byref.values.jsonform import SCALARS, public_fields
+
+_COLLECTIONS = (list, tuple, set, frozenset, deque)
+
+
+def find_all(value: Any, wanted: type | tuple[type, ...]) -> list[Any]:
+    """Every instance of `wanted` in a value, at any depth of its collections, dicts and records."""
+    found: list[Any] = []
+    opened: set[int] = set()  # so that a value which contains itself ends
+    level = [value]
+    while level:
+        below: list[Any] = []
+        for kind in set(map(type, level)):
+            if issubclass(kind, wanted):
+                found += [item for item in level if type(item) is kind]
+            elif kind is not str and kind not in SCALARS:
+                holders = [item for item in level if type(item) is kind and id(item) not in opened]
+                opened.update(map(id, holders))
+                below += _contents(holders) if holders else ()
+        level = below
+    return found
+
+
+def _contents(holders: list[Any]) -> Iterable[Any]:
+    """What values of one class hold. Nothing, if they are no data."""
+    first = holders[0]
+    if isinstance(first, dict):
+        return chain(chain.from_iterable(holders), chain.from_iterable(map(dict.values, holders)))
+    if isinstance(first, _COLLECTIONS):
+        return chain.from_iterable(holders)
+    if public_fields(first) is None:
+        return ()
+    return chain.from_iterable(map(_field_values, holders))
+
+
+def _field_values(record: Any) -> Iterable[Any]:
+    fields = getattr(record, "__dict__", None) or public_fields(record) or {}  # hidden fields count too
+    return chain(fields.values(), (getattr(record, "__pydantic_extra__", None) or {}).values())

@@ -1,0 +1,57 @@
+"""Keeps NaN and infinity from slipping past checks: `amount > 100` is false for NaN, like any comparison."""
+
+import cmath
+import re
+import sys
+from collections import Counter
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from enum import Enum
+from numbers import Number
+from pathlib import PurePath
+from typing import Any
+
+from byref.tools.nested import find_all
+
+_WORD = re.compile(r"[\w.+-]+")
+
+
+def read_as_non_finite(given: Any, validated: Any) -> list[str]:
+    """The texts in `given` that validation turned into NaN or infinity.
+
+    It compares the two values, since only the outcome tells what a union or a validator made of a text.
+    A number that was NaN or infinite before validation is no text, and passes.
+    """
+    if not has_non_finite(validated):
+        return []
+    kept = Counter(map(_as_text, find_all(validated, (str, bytes, int, Enum, PurePath))))
+    written = Counter(map(_as_text, find_all(given, (str, bytes, int))))
+    return [text for text in written - kept if any(map(_names_non_finite, _WORD.findall(text)))]
+
+
+def has_non_finite(value: Any) -> bool:
+    numbers = find_all(value, (float, complex, Decimal))
+    return not all(n.is_finite() if type(n) is Decimal else cmath.isfinite(n) for n in numbers)
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, Enum):
+        return _as_text(value.value)
+    if isinstance(value, int):  # only one that overflows a float is of interest
+        return f"{Decimal(value):e}" if abs(value) > sys.float_info.max else ""
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _names_non_finite(word: str) -> bool:
+    try:
+        return not cmath.isfinite(complex(word.replace("_", "")))
+    except ValueError:
+        return word.lower().lstrip("+-").rstrip("0123456789") in ("nan", "snan")  # a Decimal's other NaNs
+
+
+def holding_nan(
+    predicate: Callable[[dict[str, Any]], Any], defaults: Mapping[str, Any], arguments: dict[str, Any]
+) -> Any:
+    """Whether to hold a call: always if it was given a NaN, else as the approval predicate says."""
+    given = [value for name, value in arguments.items() if value is not defaults.get(name)]
+    return any(number != number for number in find_all(given, Number)) or predicate(arguments)
