@@ -26,7 +26,7 @@ _EXPORTS = {
     "chatfile.context": "make_context",
     "sources.mcp": "mcp_tools",
     "tools.signature": "CallContext",
-    "tools.tool": "FunctionTool Tool tool",
+    "tools.tool": "FunctionTool Tool ToolLike tool",
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 __all__ = list(_MODULE_OF)
@@ -78,7 +78,12 @@ if TYPE_CHECKING:
     )
     from byref.sources.mcp import mcp_tools as mcp_tools
     from byref.tools.signature import CallContext as CallContext
-    from byref.tools.tool import FunctionTool as FunctionTool, Tool as Tool, tool as tool
+    from byref.tools.tool import (
+        FunctionTool as FunctionTool,
+        Tool as Tool,
+        ToolLike as ToolLike,
+        tool as tool,
+    )
     from byref.values.storage import register_type as register_type
     from byref.workspace.hooks import Call as Call, Deny as Deny, Stop as Stop
     from byref.workspace.ray_executor import RayExecutor as RayExecutor

@@ -4,23 +4,30 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import MethodType
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol
+
+from typing_extensions import TypeVar
 
 from byref.errors import CallError
 from byref.refs.syntax import format_step
 from byref.schemas.slots import Schema
 
-Deps = TypeVar("Deps")
+Deps_co = TypeVar("Deps_co", covariant=True, default=Any)
 FAULTS_SHOWN = 20
 _MAX_LAYERS = 50  # a proxy object answers every attribute with another
 
 
 @dataclass(frozen=True)
-class CallContext(Generic[Deps]):
-    """Annotate a parameter with this to receive it. The model never sees that parameter."""
+class CallContext(Generic[Deps_co]):
+    """Annotate a tool's parameter with `CallContext[T]` to receive this. The model never sees the parameter.
+
+    Attributes:
+        call_id: The id of the call that is running.
+        deps: The object that the chat was given as `deps`. It is never sent, saved or recorded.
+    """
 
     call_id: str
-    deps: Deps
+    deps: Deps_co
 
     def __repr__(self) -> str:
         return f"CallContext(call_id={self.call_id!r})"  # deps are never to reach a log or a record
@@ -59,6 +66,8 @@ def layers(function: Any) -> list[Any]:
 
 
 class Signature(Protocol):
+    """What a tool takes, whether that was read from a function or from a JSON Schema."""
+
     description: str
     parameters: Schema
     reference_only: dict[str, tuple[type, ...]]  # the classes that a parameter takes by reference alone
@@ -67,7 +76,7 @@ class Signature(Protocol):
     portable: bool  # a call needs nothing but its arguments, so it can run in another process
 
     def validate(self, arguments: dict[str, Any], *, from_json: bool) -> dict[str, Any]:
-        """The arguments as the function takes them. Raises `BadArguments`."""
+        """The arguments as the function takes them, as in `Tool.validate`. Raises `BadArguments`."""
 
     def bind(
         self, function: Callable[..., Any], arguments: dict[str, Any], call_id: str, deps: Any

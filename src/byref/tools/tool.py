@@ -6,11 +6,11 @@ import copy
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Generic, Self, TypedDict, Unpack, overload
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeAlias, TypedDict, Unpack, overload
 from weakref import WeakKeyDictionary
 
-from typing_extensions import ParamSpec, TypeVar
+from typing_extensions import TypeVar
 
 from byref import bridge
 from byref.errors import UsageError
@@ -19,26 +19,43 @@ from byref.schemas.slots import Schema, Slot, without_filler_nulls
 from byref.tools.from_schema import SchemaSignature
 from byref.tools.non_finite import holding_nan
 from byref.tools.signature import Signature, layers
+from byref.tools.type_hints import Deps, ListedFunction, ListOf, P, PlainCallable, TakesContext
 
-P = ParamSpec("P", default=...)
+if TYPE_CHECKING:
+    from byref.tools.type_hints import HasQualifiedName
+else:
+    HasQualifiedName = object  # a protocol as a base would slow down `isinstance`
+
 R = TypeVar("R", default=Any)
 
 _NAME = re.compile(r"[\w.:@/-]{1,128}")
 
 
-class Options(TypedDict, total=False):
+class RunOptions(TypedDict, total=False):
+    """The options that say when and how a tool runs. `tool` explains each."""
+
+    read_only: bool
+    concurrent: bool | None
+    timeout: float | None
+    approve: bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
+    inline_limit: int | None
+
+
+class ToolOptions(RunOptions, total=False):
+    """All options of a tool. `tool` explains each."""
+
     name: str
     description: str
-    strict: bool  # have the provider enforce the schema
-    read_only: bool  # no effects, so it may run early and beside others
-    concurrent: bool | None  # may run beside others; None leaves it to the chat
-    timeout: float | None  # seconds
-    approve: bool | Callable[[dict[str, Any]], bool]  # hold the call until it is allowed
-    inline_limit: int | None  # characters of a result that are shown whole; None leaves it to the chat
+    strict: bool
 
 
-class Tool(Generic[P, R]):
-    """Made by `tool` or `FunctionTool`. Calling it calls its function, with no validation."""
+class Tool(Generic[P, R, Deps], HasQualifiedName):
+    """A function that a model can call, made by `tool` or `FunctionTool`.
+
+    Calling it calls its function, with no validation; `invoke` validates first. Each option of `tool` is
+    an attribute. The type parameters are the function's parameters, its result, and the `deps` that its
+    `CallContext` asks for.
+    """
 
     name: str
     description: str
@@ -46,24 +63,31 @@ class Tool(Generic[P, R]):
     read_only = False
     concurrent: bool | None = None
     timeout: float | None = None
-    approve: bool | Callable[[dict[str, Any]], bool] = False
+    approve: bool | Callable[[dict[str, Any]], bool | Awaitable[bool]] = False
     inline_limit: int | None = None
 
-    def __init__(self, function: Callable[P, R] | None, signature: Signature, options: Options) -> None:
+    if TYPE_CHECKING:
+        __sizeof__: None  # type: ignore[assignment]  # so that it is no `PlainCallable`
+
+    def __init__(self, function: Callable[P, R] | None, signature: Signature, options: ToolOptions) -> None:
         self.function = function
         self.signature = signature
         self.description = signature.description
         self.is_async = bridge.is_async(function)
-        self._apart = any(map(bridge.is_async, layers(function)))
+        self._needs_own_task = any(map(bridge.is_async, layers(function)))
         self.yields = any(
             inspect.isgeneratorfunction(layer) or inspect.isasyncgenfunction(layer)
             for layer in layers(function)
         )
         self._set(options)
+        # It stands in for its function, also for `help` and `typing.get_type_hints`.
+        source = next(layer for layer in layers(function) if not isinstance(layer, functools.partial))
+        self.__name__ = getattr(source, "__name__", self.name)
+        self.__qualname__ = getattr(source, "__qualname__", self.name)
 
-    def _set(self, options: Options) -> None:
-        if unknown := options.keys() - Options.__optional_keys__:
-            known = ", ".join(Options.__annotations__)
+    def _set(self, options: ToolOptions) -> None:
+        if unknown := options.keys() - ToolOptions.__optional_keys__:
+            known = ", ".join(ToolOptions.__annotations__)
             raise UsageError(f"A tool has no option {min(unknown)!r}. The options are: {known}.")
         vars(self).update(options)
         if callable(predicate := options.get("approve")):
@@ -93,10 +117,15 @@ class Tool(Generic[P, R]):
 
     @property
     def reference_only(self) -> dict[str, tuple[type, ...]]:
+        """The parameters that take an object with no JSON form, each with the classes that it takes."""
         return self.signature.reference_only
 
-    def with_options(self, **options: Unpack[Options]) -> Self:
-        """A copy with other options."""
+    def with_options(self, **options: Unpack[ToolOptions]) -> Self:
+        """A copy with other options.
+
+        They are those of `tool`: `name`, `description`, `read_only`, `concurrent`, `timeout`, `approve`,
+        `inline_limit` and `strict`.
+        """
         other = copy.copy(self)
         other._set(options)
         return other
@@ -107,31 +136,52 @@ class Tool(Generic[P, R]):
         return {"type": "function", "function": function | ({"strict": True} if self.strict else {})}
 
     def validate(self, arguments: dict[str, Any], *, from_json: bool = False) -> dict[str, Any]:
+        """The arguments as the function takes them. Raises `CallError`, which names each bad one.
+
+        Args:
+            arguments: The arguments by name.
+            from_json: They are just as a model wrote them, with no Python object or referenced value.
+        """
         if self.strict:
             arguments = without_filler_nulls(arguments, Slot.of(self.parameters))
         return self.signature.validate(arguments, from_json=from_json)
 
-    def bind(self, arguments: dict[str, Any], call_id: str = "", deps: Any = None) -> Callable[[], Any]:
-        """The call with validated arguments, ready to run."""
+    def bind(
+        self, arguments: dict[str, Any], call_id: str = "", deps: Deps | None = None
+    ) -> Callable[[], Any]:
+        """The call with validated arguments, ready to run. `call_id` and `deps` fill its `CallContext`."""
         return self.signature.bind(self._implementation(), arguments, call_id, deps)
 
-    def invoke(self, args: Mapping[str, Any] | ToolCall | str | None = None, *, deps: Any = None) -> Any:
-        """Validate the arguments, run the tool, and return its value. Errors are raised."""
+    def invoke(
+        self, args: Mapping[str, Any] | ToolCall | str | None = None, *, deps: Deps | None = None
+    ) -> Any:
+        """Validate the arguments, run the tool, and return its value. It asks for no approval.
+
+        Args:
+            args: The arguments by name, a model's `ToolCall`, or a string for the only parameter.
+            deps: What the tool's `CallContext` holds.
+
+        Raises:
+            CallError: The arguments are bad. The tool's own exceptions are raised as they are.
+        """
         if self.is_async or self.timeout:
             return bridge.run(self.ainvoke(args, deps=deps))
         value = self._prepare(args, deps)()
         return bridge.run(_awaited(value)) if inspect.isawaitable(value) else value
 
     async def ainvoke(
-        self, args: Mapping[str, Any] | ToolCall | str | None = None, *, deps: Any = None
+        self, args: Mapping[str, Any] | ToolCall | str | None = None, *, deps: Deps | None = None
     ) -> Any:
+        """As `invoke`, but awaited. A plain function runs on another thread."""
         return await self.execute(self._prepare(args, deps), bridge.in_worker)
 
     async def execute(self, call: Callable[[], Any], on_thread: bridge.ThreadRunner) -> Any:
-        """Run a bound call: an async one here, a plain one through `on_thread`. Raises `TimedOut`."""
+        """Run a call from `bind`: an async one here, a plain one through `on_thread`. Raises `TimedOut`."""
         place = None if self.is_async else on_thread if self.timeout is None else bridge.in_worker
         work = (
-            bridge.in_own_task(lambda: bridge.call(call, place)) if self._apart else bridge.call(call, place)
+            bridge.in_own_task(lambda: bridge.call(call, place))
+            if self._needs_own_task
+            else bridge.call(call, place)
         )
         return await (work if self.timeout is None else bridge.within(self.timeout, work))
 
@@ -162,8 +212,17 @@ async def _awaited(value: Any) -> Any:
     return await value
 
 
-class FunctionTool(Tool[..., Any]):
-    """A tool from JSON Schema. `function` takes the arguments as keywords; a `Model` needs none."""
+class FunctionTool(Tool[..., Any, Any]):
+    """A tool whose parameters are given as JSON Schema.
+
+    Args:
+        name: What the model calls it.
+        description: What the model is told that it does.
+        parameters: The JSON Schema of the arguments, which describes one object.
+        strict: Have the provider enforce the schema. byref validates either way.
+        function: What runs. It takes the arguments as keywords. A `Model` runs nothing, so it needs none.
+        **options: `read_only`, `concurrent`, `timeout`, `approve` and `inline_limit`, as for `tool`.
+    """
 
     def __init__(
         self,
@@ -172,16 +231,38 @@ class FunctionTool(Tool[..., Any]):
         parameters: Schema | None = None,
         strict: bool = False,
         function: Callable[..., Any] | None = None,
-        **options: Any,
+        **options: Unpack[RunOptions],
     ) -> None:
-        named = Options(name=name, description=description or "", strict=strict)
-        super().__init__(function, SchemaSignature(name, parameters), named | options)  # type: ignore[arg-type]
+        named: ToolOptions = {"name": name, "description": description or "", "strict": strict, **options}
+        super().__init__(function, SchemaSignature(name, parameters), named)
+
+
+ToolLike: TypeAlias = (
+    Tool[..., Any, Deps]
+    | PlainCallable
+    | ListedFunction
+    | type[Any]
+    | Mapping[str, Any]
+    | ListOf["ToolLike[Deps]"]
+)
+"""One entry of `tools=`: a `Tool` that `Deps` suits, a plain callable, a definition, or a list of those."""
+
+
+class _Decorator(Protocol):
+    """What `tool` returns when it is given only options."""
+
+    @overload
+    def __call__(self, function: Tool[P, R, Deps], /) -> Tool[P, R, Deps]: ...
+    @overload
+    def __call__(self, function: TakesContext[P, R, Deps], /) -> Tool[P, R, Deps]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> Tool[P, R]: ...
 
 
 class _MethodTool:
     """What `@tool` makes of a function in a class body: each instance gets a tool of its bound method."""
 
-    def __init__(self, function: Any, options: Options) -> None:
+    def __init__(self, function: Any, options: ToolOptions) -> None:
         self._function, self._options = function, options
 
     def __get__(self, instance: Any, owner: type) -> Any:
@@ -213,13 +294,33 @@ def _is_unbound_method(function: Any) -> bool:
 
 
 @overload
-def tool(function: Callable[P, R], /, **options: Unpack[Options]) -> Tool[P, R]: ...
+def tool(function: Tool[P, R, Deps], /, **options: Unpack[ToolOptions]) -> Tool[P, R, Deps]: ...
 @overload
-def tool(
-    function: str | None = None, /, **options: Unpack[Options]
-) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
-def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
-    """Make a tool of a callable: `@tool`, `@tool("name")`, `@tool(read_only=True)` or `tool(function)`."""
+def tool(function: TakesContext[P, R, Deps], /, **options: Unpack[ToolOptions]) -> Tool[P, R, Deps]: ...
+@overload
+def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P, R]: ...
+@overload
+def tool(function: str | None = None, /, **options: Unpack[ToolOptions]) -> _Decorator: ...
+def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
+    """Make a tool of a callable: `@tool`, `@tool("name")`, `@tool(read_only=True)` or `tool(function)`.
+
+    The schema comes from the annotations, and the descriptions from the docstring.
+
+    Args:
+        function: A function, method, partial or callable object, or the tool's name.
+        name: What the model calls it. By default the function's name.
+        description: What the model is told that it does. By default the docstring.
+        read_only: It has no effects, so it may start early and run beside other calls.
+        concurrent: It may run beside other concurrent and read-only calls. None leaves it to the chat.
+        timeout: The seconds after which a call is reported with an unknown outcome.
+        approve: True makes every call wait for approval. A predicate gets the validated arguments as a
+            dict, and returns True for the calls that have to wait.
+        inline_limit: Results of more characters are shown as previews. None leaves it to the chat.
+        strict: Have the provider enforce the schema. byref validates either way.
+
+    Raises:
+        UsageError: An option is wrong, or a parameter has a type that cannot be checked.
+    """
     if function is None or isinstance(function, str):
         return functools.partial(tool, **(options | {"name": function} if function else options))
     if isinstance(function, Tool):
@@ -239,7 +340,7 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
     source = next(layer for layer in layers(function) if not isinstance(layer, functools.partial))
     name = options.get("name") or getattr(source, "__name__", type(source).__name__)
     made = Tool(function, _signature(name, function), options | {"name": name})
-    for attribute in ("__name__", "__qualname__", "__doc__", "__module__"):
+    for attribute in ("__doc__", "__module__"):
         if hasattr(source, attribute):
             setattr(made, attribute, getattr(source, attribute))
     return made
