@@ -8,8 +8,9 @@ import jsonschema_rs
 import pytest
 
 from byref import Chat, FunctionTool, UsageError
-from byref.models.wire.schemas import inline, portable, strict_for_anthropic, strict_for_openai
-from byref.schemas.walking import widen
+from byref.models.wire.schemas import portable, strict_for_anthropic, strict_for_openai
+from byref.schemas.walking import inline
+from byref.schemas.widening import widen
 from support.needs import corpus
 from support.vendors import check_request
 

@@ -3,7 +3,11 @@ import socket
 import pytest
 
 from byref import CallError, Chat, FunctionTool, UsageError
-from byref.testing import ScriptedModel
+from byref.models.local.slots import Slots
+from byref.models.wire.schemas import portable
+from byref.schemas.walking import inline
+from byref.testing import ScriptedModel, call
+from support.chats import play, ref
 
 WEATHER = {
     "type": "object",
@@ -62,3 +66,43 @@ def test_a_ref_is_never_fetched(tmp_path):
 def test_a_chat_refuses_a_tool_that_is_only_a_schema():
     with pytest.raises(UsageError, match="function="):
         Chat(ScriptedModel([]), [FunctionTool("weather", "", WEATHER)])
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        "#/$defs/words",
+        "#/definitions/words",
+        "#/properties/other/anyOf/0",
+        "#/$defs/a%20b~1c",
+        "#words",
+        "https://example.com/tool#/$defs/words",
+        "words.json",
+    ],
+)
+def test_every_way_to_write_a_ref_means_the_same(target):
+    text = {"type": "string"}
+    schema = {
+        "$id": "https://example.com/tool",
+        "properties": {"note": {"$ref": target}, "other": {"anyOf": [text, {"type": "null"}]}},
+        "$defs": {
+            "words": text,
+            "a b/c": text,
+            "anchored": text | {"$anchor": "words"},
+            "named": text | {"$id": "words.json"},
+        },
+        "definitions": {"words": text},
+    }
+    keep = FunctionTool("keep", "", schema, function=dict)
+    chat = play([keep], call("keep", note=ref("row")), values={"row": {"a": 1}})
+    assert chat.results["r1"] == {"note": '{"a": 1}'}
+    assert inline(portable(keep.parameters))["properties"]["note"]["type"] == "string"
+    assert Slots().schema(keep)["properties"]["note"] == text
+
+
+def test_a_reference_fits_its_place_in_a_tuple_of_an_older_draft():
+    pair = {"type": "array", "items": [{"type": "integer"}], "additionalItems": {"type": "string"}}
+    schema = {"$schema": "http://json-schema.org/draft-07/schema#", "properties": {"pair": pair}}
+    keep = FunctionTool("keep", "", schema, function=dict)
+    chat = play([keep], call("keep", pair=[ref("n"), ref("n")]), values={"n": 5})
+    assert chat.results["r1"] == {"pair": [5, "5"]}

@@ -6,8 +6,6 @@ from types import EllipsisType
 
 from byref.errors import CallError
 
-REFERENCE_PATTERN = r"^\$`[^`]+`$"  # for JSON Schema
-
 # A second dollar sign is the escape. The bound keeps the scan of a long text linear.
 REFERENCE = re.compile(r"(\$?)\$`([^`\n]{1,2000})`")
 

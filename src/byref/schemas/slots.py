@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from byref.refs.syntax import REFERENCE_PATTERN
-
-Schema = dict[str, Any]
+from byref.schemas.walking import UNION_KEYWORDS, Schema, target_of, types_of
+from byref.schemas.widening import REFERENCE_PATTERN
 
 
 class Slot:
@@ -19,60 +18,56 @@ class Slot:
             if not isinstance(schema, dict) or id(schema) in seen:
                 continue
             seen.add(id(schema))
-            inner = [part for key in ("anyOf", "oneOf", "allOf") for part in schema.get(key, ())]
+            inner = [part for key in UNION_KEYWORDS for part in schema.get(key, ())]
             if "$ref" in schema:
-                inner.append(self._target(schema["$ref"]))
+                inner.append(target_of(root, schema["$ref"]))
             schemas += inner
             if not inner or "type" in schema or "properties" in schema:
                 self.branches.append(schema)
 
     @classmethod
     def of(cls, schema: Schema) -> "Slot":
+        """The place of a whole value that has this schema."""
         return cls([schema], schema)
 
-    def _target(self, pointer: str) -> Any:
-        target: Any = self.root
-        for part in pointer.split("/")[1:]:
-            target = (
-                target.get(part.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
-            )
-        return target
-
     def child(self, key: str | int) -> "Slot":
-        found = []
-        for branch in self.branches:
-            if isinstance(key, str):
-                found.append(branch.get("properties", {}).get(key, branch.get("additionalProperties")))
-            else:
-                first = branch.get("prefixItems", ())
-                found.append(first[key] if key < len(first) else branch.get("items"))
-        return Slot(found, self.root)
+        """The place of an object's key, or of a list's index."""
+        return Slot([part for branch in self.branches for part in _parts(branch, key)], self.root)
 
     @property
     def takes_reference_only(self) -> bool:
+        """Whether it takes an object that has no JSON form, which a model can only refer to."""
         return any(branch.get("pattern") == REFERENCE_PATTERN for branch in self.branches)
 
     @property
     def takes_plain_text(self) -> bool:
         """A string with a format stands for a date, a path or bytes, which are better passed as they are."""
-        return any("string" in _types(branch) and "format" not in branch for branch in self.branches)
+        return any("string" in types_of(branch) and "format" not in branch for branch in self.branches)
 
     def takes(self, json_type: str) -> bool:
+        """Whether a value of this JSON type is allowed."""
         return not self.branches or any(
-            json_type in (types := _types(branch)) or not types for branch in self.branches
+            json_type in (types := types_of(branch)) or not types for branch in self.branches
         )
 
     def names(self, json_type: str) -> bool:
         """Whether the type is asked for by name, and not just allowed."""
-        return any(json_type in _types(branch) for branch in self.branches)
+        return any(json_type in types_of(branch) for branch in self.branches)
 
     def requires(self, key: str) -> bool:
+        """Whether some alternative needs this key."""
         return any(key in branch.get("required", ()) for branch in self.branches)
 
 
-def _types(schema: Schema) -> list[str]:
-    types = schema.get("type", [])
-    return [types] if isinstance(types, str) else list(types)
+def _parts(schema: Schema, key: str | int) -> list[Any]:
+    if isinstance(key, int):
+        first, rest = schema.get("prefixItems", ()), schema.get("items")
+        if isinstance(rest, list):  # a tuple, as drafts before 2020 write it
+            first, rest = rest, schema.get("additionalItems")
+        return [first[key] if key < len(first) else rest]
+    if key in schema.get("properties", ()):
+        return [schema["properties"][key]]
+    return [schema.get("additionalProperties")]
 
 
 def without_filler_nulls(value: Any, slot: Slot) -> Any:

@@ -1,57 +1,96 @@
-"""Schemas that admit references, for providers and grammars that hold the model to a schema."""
+"""Visits the schemas inside a JSON Schema, and follows `$ref`s. Nothing here changes its input."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator
 from typing import Any
-from urllib.parse import unquote
-
-from byref.refs.syntax import REFERENCE_PATTERN
+from urllib.parse import unquote, urljoin
 
 Schema = dict[str, Any]
 
+MAX_INLINED_NODES = 5000
+
 # Where a schema keeps other schemas. A walk must go by these, since a property may be named like a keyword.
-_BY_NAME = {"properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies"}
-_VALUES = {
-    "items",
-    "prefixItems",
-    "additionalItems",
-    "additionalProperties",
-    "properties",
-    "patternProperties",
+UNION_KEYWORDS = ("allOf", "anyOf", "oneOf")
+PART_KEYWORDS = {
+    *("items", "prefixItems", "additionalItems"),
+    *("properties", "patternProperties", "additionalProperties"),
 }
-_OTHERS = {"anyOf", "oneOf", "allOf", "not", "if", "then", "else", "contains", "propertyNames"}
-_CHILDREN = _BY_NAME | _VALUES | _OTHERS | {"unevaluatedProperties", "unevaluatedItems"}
+_BY_NAME = {"properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies"}
+_ALL_KEYWORDS = {
+    *UNION_KEYWORDS,
+    *PART_KEYWORDS,
+    *_BY_NAME,
+    *("not", "if", "then", "else", "contains", "propertyNames", "unevaluatedProperties", "unevaluatedItems"),
+}
 
-_ANNOTATIONS = {"description", "title", "default", "examples", "deprecated"}
-_INNER_POINTER = re.compile(r"#/(?!\$defs/[^/]+$)")
-
-
-def _map_value(keyword: str, value: Any, change: Callable[[Schema], Any]) -> Any:
-    if isinstance(value, list):
-        return [change(item) if isinstance(item, dict) else item for item in value]
-    if not isinstance(value, dict):
-        return value
-    if keyword in _BY_NAME:
-        return {name: change(item) if isinstance(item, dict) else item for name, item in value.items()}
-    return change(value)
+# A `$ref` to the root or to an entry of its `$defs`, which is all that providers can follow.
+SIMPLE_REF = re.compile(r"#(/\$defs/[^/]+)?")
 
 
-def map_children(schema: Schema, change: Callable[[Schema], Any]) -> Schema:
-    """A copy of the schema with `change` applied to each schema directly inside it."""
-    return {
-        key: _map_value(key, value, change) if key in _CHILDREN else value for key, value in schema.items()
-    }
+def types_of(schema: Schema) -> list[str]:
+    """The JSON types that a schema names. With none, it allows all."""
+    types = schema.get("type", [])
+    return [types] if isinstance(types, str) else list(types)
 
 
-def target_of(root: Schema, pointer: str) -> Schema:
-    """The schema that a `$ref` points to, or the one that admits anything."""
+def map_children(
+    schema: Schema, change: Callable[[Schema], Any], keywords: Container[str] = _ALL_KEYWORDS
+) -> Schema:
+    """A copy of the schema with `change` applied to each schema directly inside it, under these keywords."""
+
+    def changed(child: Any) -> Any:
+        return change(child) if isinstance(child, dict) else child
+
+    copy = dict(schema)
+    for keyword, value in schema.items():
+        if keyword not in keywords:
+            continue
+        if isinstance(value, list):
+            copy[keyword] = [changed(child) for child in value]
+        elif keyword in _BY_NAME and isinstance(value, dict):
+            copy[keyword] = {name: changed(child) for name, child in value.items()}
+        else:
+            copy[keyword] = changed(value)
+    return copy
+
+
+def walk(schema: Schema, depth: int = 0) -> Iterator[tuple[Schema, int]]:
+    """The schema and each one inside it, with how many objects deep it is. It follows no `$ref`."""
+    depth += "properties" in schema
+    yield schema, depth
+    children: list[Schema] = []
+    map_children(schema, children.append)
+    for child in children:
+        yield from walk(child, depth)
+
+
+def target_of(root: Schema, ref: str) -> Schema:
+    """The schema inside `root` that a `$ref` names, by pointer, anchor or id. Else one that admits all."""
+    address, _, fragment = ref.partition("#")
     node: Any = root
-    for step in unquote(pointer).split("/")[1:]:
-        step = step.replace("~1", "/").replace("~0", "~")
+    if address:
+        base = root.get("$id", "")
+        node = _first(root, lambda part: urljoin(base, part.get("$id", "")) == urljoin(base, address))
+    if fragment and not fragment.startswith("/"):
+        return _first(node, lambda part: part.get("$anchor") == fragment or part.get("$id") == f"#{fragment}")
+    for step in unquote(fragment).split("/")[1:]:
         if isinstance(node, list):
-            node = dict(zip(map(str, range(len(node))), node, strict=True))
-        node = node.get(step) if isinstance(node, dict) else None
-    return node if isinstance(node, dict) and pointer.startswith("#") else {}
+            node = {str(index): item for index, item in enumerate(node)}
+        node = node.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
+    return node if isinstance(node, dict) else {}
+
+
+def _first(schema: Schema, fits: Callable[[Schema], bool]) -> Schema:
+    return next((part for part, _ in walk(schema) if fits(part)), {})
+
+
+def followed(schema: Schema, root: Schema) -> Schema:
+    """The schema with its own `$ref`, if it has one, replaced by the keywords of the target."""
+    seen = set()
+    while isinstance(ref := schema.get("$ref"), str) and ref not in seen:
+        seen.add(ref)
+        schema = target_of(root, ref) | {key: value for key, value in schema.items() if key != "$ref"}
+    return schema
 
 
 def hoisted(schema: Schema) -> Schema:
@@ -60,62 +99,51 @@ def hoisted(schema: Schema) -> Schema:
     Schemas made from zod point into their own properties, as in "#/properties/rows/items".
     """
     names: dict[str, str] = {}
-    pointers: list[str] = []
+    refs: list[str] = []
     taken = set(schema.get("$defs", ()))
 
     def repoint(node: Schema) -> Schema:
         node = map_children(node, repoint)
-        if isinstance(pointer := node.get("$ref"), str) and _INNER_POINTER.match(pointer):
-            if pointer not in names:
-                name = re.sub(r"\W", "_", pointer.rpartition("/")[2], flags=re.ASCII)
+        if isinstance(ref := node.get("$ref"), str) and not SIMPLE_REF.fullmatch(ref):
+            if ref not in names:
+                name = re.sub(r"\W", "_", ref.rpartition("/")[2], flags=re.ASCII)
                 while name in taken:
                     name += "_"
                 taken.add(name)
-                names[pointer] = name
-                pointers.append(pointer)
-            node["$ref"] = f"#/$defs/{names[pointer]}"
+                names[ref] = name
+                refs.append(ref)
+            node["$ref"] = f"#/$defs/{names[ref]}"
         return node
 
     root = repoint({key: value for key, value in schema.items() if key != "definitions"})
-    for pointer in pointers:  # it grows as targets are read
-        root.setdefault("$defs", {})[names[pointer]] = repoint(target_of(schema, pointer))
+    for ref in refs:  # it grows as targets are read
+        root.setdefault("$defs", {})[names[ref]] = repoint(target_of(schema, ref))
     return root
 
 
-def widen(schema: Schema) -> Schema:
-    """A copy of a tool's schema that admits a reference wherever a value may stand."""
-    return _widened(hoisted(schema))
+class _CannotInline(Exception):
+    """The schema is recursive, or would grow too large."""
 
 
-def _widened(schema: Schema) -> Schema:
-    widened = {}
-    for keyword, value in schema.items():
-        if keyword in _VALUES:
-            value = _map_value(keyword, value, _or_reference)
-        elif keyword in ("anyOf", "oneOf", "allOf", "then", "else", "$defs", "definitions"):
-            value = _map_value(keyword, value, _widened)
-        # References can make several members fit, and they can stand where the discriminator does.
-        if keyword != "discriminator":
-            widened["anyOf" if keyword == "oneOf" and "anyOf" not in schema else keyword] = value
-    return widened
+def inline(schema: Schema) -> Schema:
+    """The schema with each `$ref` written out, since some models never see `$defs`.
 
+    One that is recursive, or would grow too large, is returned as it is.
+    """
+    budget = iter(range(MAX_INLINED_NODES))
 
-def _or_reference(schema: Schema) -> Schema:
-    schema = _widened(schema)
-    rules = {key: value for key, value in schema.items() if key not in _ANNOTATIONS}
-    members = rules["anyOf"] if rules.keys() == {"anyOf"} else [rules]
-    if any(map(_admits_reference, members)):
+    def expand(node: Schema, within: tuple[str, ...]) -> Schema:
+        if next(budget, None) is None or node.get("$ref") in within:
+            raise _CannotInline
+        if isinstance(reference := node.get("$ref"), str):
+            siblings = {key: value for key, value in node.items() if key != "$ref"}
+            return expand(target_of(schema, reference), (*within, reference)) | expand(siblings, within)
+        node = {
+            key: value for key, value in node.items() if key not in ("$defs", "definitions", "discriminator")
+        }
+        return map_children(node, lambda child: expand(child, within))
+
+    try:
+        return expand(schema, ("#",))
+    except _CannotInline:
         return schema
-    notes = {key: value for key, value in schema.items() if key in _ANNOTATIONS}
-    return {"anyOf": [*members, {"type": "string", "pattern": REFERENCE_PATTERN}], **notes}
-
-
-def _admits_reference(schema: Any) -> bool:
-    if not isinstance(schema, dict):
-        return schema is True
-    kind = schema.get("type", "string")
-    return (
-        (kind == "string" or (isinstance(kind, list) and "string" in kind))
-        and schema.keys() <= {"type", "pattern", *_ANNOTATIONS}
-        and schema.get("pattern", REFERENCE_PATTERN) == REFERENCE_PATTERN
-    )

@@ -12,6 +12,7 @@ from byref.chatfile.items import suggestion
 from byref.chatfile.syntax import parse_lenient_json
 from byref.errors import UsageError
 from byref.messages import Message
+from byref.schemas.walking import walk
 from byref.sources.files import read_text, shown
 from byref.tools.tool import FunctionTool, Tool
 
@@ -123,15 +124,13 @@ def write_schema(tool_file: Path, schema_file: Path, model: "Model") -> dict[str
 
 def _gather_required(schema: Any) -> None:
     """Small models write `"required": true` into a property, which can mean only one thing."""
-    match schema:
-        case dict({"properties": dict(properties)}):
-            for name, part in properties.items():
-                flagged = isinstance(part, dict) and isinstance(part.get("required"), bool)
-                if flagged and part.pop("required"):
-                    listed = schema.get("required")
-                    others = [each for each in listed if each != name] if isinstance(listed, list) else []
-                    schema["required"] = [*others, name]
-                _gather_required(part)
+    for node, _ in walk(schema) if isinstance(schema, dict) else ():
+        properties = node.get("properties")
+        for name, part in properties.items() if isinstance(properties, dict) else ():
+            if isinstance(part, dict) and isinstance(part.get("required"), bool) and part.pop("required"):
+                listed = node.get("required")
+                others = [each for each in listed if each != name] if isinstance(listed, list) else []
+                node["required"] = [*others, name]
 
 
 def _checked(answer: str, source: str, tool_name: str) -> dict[str, Any]:

@@ -12,8 +12,8 @@ import typing_extensions
 from pydantic import ConfigDict, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
-from byref.refs.syntax import REFERENCE_PATTERN
-from byref.schemas.slots import Schema
+from byref.schemas.walking import Schema
+from byref.schemas.widening import REFERENCE_PATTERN
 from byref.tools.signature import CallContext
 
 _TypedDict: Any = typing_extensions.TypedDict  # made at run time here, which type checkers cannot follow

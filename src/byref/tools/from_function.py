@@ -14,7 +14,7 @@ import typing_extensions
 from pydantic import ValidationError
 
 from byref.errors import UsageError
-from byref.schemas.slots import Schema
+from byref.schemas.walking import Schema
 from byref.tools.annotations import compile_fields
 from byref.tools.non_finite import has_non_finite, read_as_non_finite
 from byref.tools.signature import BadArguments, CallContext, layers

@@ -6,7 +6,7 @@ from typing import Any
 
 from byref.errors import UsageError
 from byref.messages import parse_json
-from byref.schemas.slots import Schema
+from byref.schemas.walking import Schema, map_children
 from byref.tools.signature import BadArguments
 from byref.values.jsonform import NoJsonForm, to_plain
 
@@ -22,8 +22,6 @@ _TYPE_NAMES = {
 }
 _JSON_TYPES = {*_TYPE_NAMES.values(), "null"}
 _ROOT_KEYWORDS = {"type", "properties", "$ref", "anyOf", "oneOf", "allOf", "additionalProperties", "$schema"}
-_SCHEMAS_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
-_SUBSCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not")
 
 
 class SchemaSignature:
@@ -91,21 +89,11 @@ def _object_schema(schema: Any) -> Schema:
     return dict(schema)
 
 
-def _repaired(schema: Any) -> Any:
-    if isinstance(schema, list):
-        return [_repaired(part) for part in schema]
-    if not isinstance(schema, dict):
-        return schema
-    schema = dict(schema)
+def _repaired(schema: Schema) -> Schema:
+    schema = map_children(schema, _repaired)
     if isinstance(kind := schema.get("type"), str):
         if kind == "any":
             del schema["type"]
         elif kind.lower() in _JSON_TYPES or kind in _TYPE_NAMES:
             schema["type"] = _TYPE_NAMES.get(kind, kind.lower())
-    for key in _SUBSCHEMAS:
-        if key in schema:
-            schema[key] = _repaired(schema[key])
-    for key in _SCHEMAS_BY_NAME:
-        if isinstance(schema.get(key), dict):
-            schema[key] = {name: _repaired(part) for name, part in schema[key].items()}
     return schema

@@ -10,7 +10,7 @@ from typing_extensions import TypeVar
 
 from byref.errors import CallError
 from byref.refs.syntax import format_step
-from byref.schemas.slots import Schema
+from byref.schemas.walking import Schema
 
 Deps_co = TypeVar("Deps_co", covariant=True, default=Any)
 FAULTS_SHOWN = 20

@@ -15,7 +15,8 @@ from typing_extensions import TypeVar
 from byref import bridge
 from byref.errors import UsageError
 from byref.messages import ToolCall
-from byref.schemas.slots import Schema, Slot, without_filler_nulls
+from byref.schemas.slots import Slot, without_filler_nulls
+from byref.schemas.walking import Schema
 from byref.tools.from_schema import SchemaSignature
 from byref.tools.non_finite import holding_nan
 from byref.tools.signature import Signature, layers

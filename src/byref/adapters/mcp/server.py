@@ -15,7 +15,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from byref import bridge
 from byref.adapters.mcp.gateway import NOTE, Gateway, answer
 from byref.loop.round import Round
-from byref.schemas.walking import widen
+from byref.schemas.widening import widen
 from byref.sources.mcp.content import to_blocks
 from byref.tools.rendering import INLINE_LIMIT, show
 from byref.workspace.hooks import Deny

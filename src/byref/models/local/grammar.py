@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Collection, Iterable
 
-from byref.models.local.slots import Schema
 from byref.models.local.template import CallFormat, Template
+from byref.schemas.walking import Schema
 
 # Text that no JSON holds. The worker abandons a step when it comes, which keeps the step out of the cache.
 END_MARK = "\x1f"

@@ -8,10 +8,9 @@ from types import UnionType
 from typing import Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 from byref.refs.syntax import reference_to
+from byref.schemas.walking import Schema, followed
 from byref.tools.tool import Tool
 from byref.values.jsonform import public_fields
-
-Schema = dict[str, Any]
 
 _STEP = r"(\.[A-Za-z_][A-Za-z0-9_]*|\[(-?[0-9]+|\*|-?[0-9]*:-?[0-9]*|'[^'`\"\\\n]+')\])"
 _FLAT = (str, int, float, bool, type(None))
@@ -133,10 +132,7 @@ def _shape(schema: Any, root: Schema, references: Container[str], depth: int = 0
         return {"anyOf": [shape, {"$ref": f"#/$defs/{which}"}]}
 
     if "$ref" in schema:
-        target: Any = root
-        for key in schema["$ref"].split("/")[1:]:
-            target = target.get(key) if isinstance(target, dict) else None
-        return _shape(target, root, references, depth + 1)
+        return _shape(followed(schema, root), root, references, depth + 1)
     if (options := schema.get("anyOf") or schema.get("oneOf")) and "properties" not in schema:
         return {"anyOf": [_shape(option, root, references, depth + 1) for option in options]}
     if "const" in schema or schema.get("enum"):

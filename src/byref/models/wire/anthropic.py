@@ -14,9 +14,10 @@ from byref.models.providers import Provider
 from byref.models.request import Request
 from byref.models.wire.native import Fields, Part
 from byref.models.wire.reader import Draft, Reader, arguments_text
-from byref.models.wire.schemas import Schema, strict_for_anthropic
+from byref.models.wire.schemas import strict_for_anthropic
 from byref.models.wire.values import NO_OUTPUT, blocks_of, encode, image_of, wire_name
 from byref.models.wire.writer import Definition, Memory, Writer
+from byref.schemas.walking import Schema
 
 DEFAULT_MAX_TOKENS = 32_000  # the protocol demands a limit, and a low one cuts long arguments short
 

@@ -15,9 +15,10 @@ from byref.models.request import Request
 from byref.models.wire.faults import fields_of
 from byref.models.wire.native import Fields, Part
 from byref.models.wire.reader import Draft, Reader, arguments_text, is_object
-from byref.models.wire.schemas import Schema, inline, strict_for_openai
+from byref.models.wire.schemas import strict_for_openai
 from byref.models.wire.values import NO_OUTPUT, UNSIGNED, encode, wire_name
 from byref.models.wire.writer import Definition, Memory, Writer
+from byref.schemas.walking import Schema, inline
 
 # Servers pass their upstream's reasons on, such as "function_call_filter: MALFORMED_FUNCTION_CALL".
 _BAD_ENDING = re.compile(

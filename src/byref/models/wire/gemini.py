@@ -13,9 +13,10 @@ from byref.models.providers import Provider
 from byref.models.request import Request
 from byref.models.wire.native import Fields, Part
 from byref.models.wire.reader import Reader, arguments_text
-from byref.models.wire.schemas import Schema, for_gemini
+from byref.models.wire.schemas import for_gemini
 from byref.models.wire.values import NO_OUTPUT, UNSIGNED, blocks_of, encode, image_of, wire_name
 from byref.models.wire.writer import Definition, Memory, Writer
+from byref.schemas.walking import Schema
 
 _FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE")
 _ENDINGS = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length"} | dict.fromkeys(

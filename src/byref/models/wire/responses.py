@@ -12,9 +12,10 @@ from byref.models.history import Exchange
 from byref.models.request import Request
 from byref.models.wire.native import Fields, Part
 from byref.models.wire.reader import Draft, Reader, arguments_text
-from byref.models.wire.schemas import Schema, strict_for_openai
+from byref.models.wire.schemas import strict_for_openai
 from byref.models.wire.values import NO_OUTPUT, encode, image_of, wire_name
 from byref.models.wire.writer import Definition, Memory, Writer
+from byref.schemas.walking import Schema
 
 _TEXT_DELTAS = frozenset({"response.output_text.delta", "response.refusal.delta"})
 _REASONING_DELTAS = frozenset({"response.reasoning_summary_text.delta", "response.reasoning_text.delta"})

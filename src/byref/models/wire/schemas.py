@@ -2,17 +2,21 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
-from byref.schemas.walking import Schema, hoisted, map_children, target_of
+from byref.schemas.walking import (
+    SIMPLE_REF,
+    UNION_KEYWORDS,
+    Schema,
+    followed,
+    hoisted,
+    inline,
+    map_children,
+    types_of,
+    walk,
+)
 
-__all__ = ["Schema", "for_gemini", "inline", "portable", "strict_for_anthropic", "strict_for_openai"]
-
-MAX_INLINED_NODES = 5000
-
-_UNIONS = ("allOf", "anyOf", "oneOf")
-_DEFINITIONS = ("$defs", "definitions")
 _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
 _STRUCTURE = {
     "type",
@@ -45,13 +49,10 @@ class _Unfit(Exception):
 def portable(schema: Schema) -> Schema:
     """A plain object at the root, and `items` on every array: providers refuse anything else."""
     schema = hoisted(schema)
-    root = {key: value for key, value in schema.items() if key not in ("$schema", "$id")}
-    if "$ref" in root:
-        root = target_of(root, root.pop("$ref")) | root
+    root = {key: value for key, value in followed(schema, schema).items() if key not in ("$schema", "$id")}
     properties, required = dict(root.get("properties", {})), list(root.get("required", ()))
-    for keyword in _UNIONS:
-        members = [m for m in root.pop(keyword, ()) if isinstance(m, dict)]
-        members = [target_of(schema, m["$ref"]) | m if "$ref" in m else m for m in members]
+    for keyword in UNION_KEYWORDS:
+        members = [followed(m, schema) for m in root.pop(keyword, ()) if isinstance(m, dict)]
         choices: dict[str, list[Any]] = {}
         for member in members:
             required += member.get("required", ()) if keyword == "allOf" else ()
@@ -69,53 +70,16 @@ def portable(schema: Schema) -> Schema:
     return _with_items(root)
 
 
-def _types(node: Schema) -> list[str]:
-    kind = node.get("type", [])
-    return [kind] if isinstance(kind, str) else list(kind)
-
-
 def _with_items(node: Schema) -> Schema:
     node = map_children(node, _with_items)
-    return {**node, "items": {}} if "array" in _types(node) and "items" not in node else node
+    return {**node, "items": {}} if "array" in types_of(node) and "items" not in node else node
 
 
 def _note(node: Schema, text: str) -> None:
     node["description"] = f"{node['description']} ({text})" if node.get("description") else text
 
 
-def inline(schema: Schema) -> Schema:
-    """The schema with each `$ref` written out, since some models never see `$defs`.
-
-    One that is recursive, or would grow too large, is returned as it is.
-    """
-    budget = iter(range(MAX_INLINED_NODES))
-
-    def expand(node: Schema, within: tuple[str, ...]) -> Schema:
-        if next(budget, None) is None or node.get("$ref") in within:
-            raise _Unfit
-        if isinstance(reference := node.get("$ref"), str):
-            siblings = {key: value for key, value in node.items() if key != "$ref"}
-            return expand(target_of(schema, reference), (*within, reference)) | expand(siblings, within)
-        node = {key: value for key, value in node.items() if key not in (*_DEFINITIONS, "discriminator")}
-        return map_children(node, lambda child: expand(child, within))
-
-    try:
-        return expand(schema, ("#",))
-    except _Unfit:
-        return schema
-
-
-def _nodes(node: Schema, depth: int = 0) -> Iterator[tuple[Schema, int]]:
-    """Each node, and how many objects deep it is."""
-    depth += "properties" in node
-    yield node, depth
-    children: list[Schema] = []
-    map_children(node, children.append)
-    for child in children:
-        yield from _nodes(child, depth)
-
-
-def _closed(node: Any, keeps: Any, *, root: bool = False) -> Schema:
+def _closed(node: Any, keeps: Callable[[str, Any], bool], *, root: bool = False) -> Schema:
     """The part of a schema that strict modes share. What `keeps` refuses moves into the description."""
     if not isinstance(node, dict) or node.keys() & {"prefixItems", "patternProperties", "definitions"}:
         raise _Unfit
@@ -129,22 +93,19 @@ def _closed(node: Any, keeps: Any, *, root: bool = False) -> Schema:
     result = {key: value for key, value in node.items() if key in _STRUCTURE or keeps(key, value)}
     if moved := {key: value for key, value in node.items() if key not in result and key not in _SILENT}:
         _note(result, json.dumps(moved, ensure_ascii=False))
-    if "object" in _types(node):
+    if "object" in types_of(node):
         # Closing a free-form dict would leave it always empty.
         if node.get("additionalProperties", not (root or node.get("properties"))) is not False:
             raise _Unfit
-        result["properties"] = {k: _closed(v, keeps) for k, v in node.get("properties", {}).items()}
-        result["additionalProperties"] = False
+        result |= {"properties": node.get("properties", {}), "additionalProperties": False}
     elif "properties" in node:
         raise _Unfit
-    if "items" in node:
-        result["items"] = _closed(node["items"], keeps)
-    if "anyOf" in node:
-        result["anyOf"] = [_closed(member, keeps) for member in node["anyOf"]]
-    if "$defs" in node:
-        result["$defs"] = {name: _closed(value, keeps) for name, value in node["$defs"].items()}
+    parts = [result.get("items", {}), *result.get("anyOf", ()), *result.get("properties", {}).values()]
+    if not all(isinstance(part, dict) for part in parts):
+        raise _Unfit  # `true`, `false`, or the list that older drafts write for a tuple
+    result = map_children(result, lambda child: _closed(child, keeps))
     if "$ref" in node:
-        if not re.fullmatch(r"#(/\$defs/[^/]+)?", node["$ref"]):
+        if not SIMPLE_REF.fullmatch(node["$ref"]):
             raise _Unfit
         if len(result) > 1:
             result["anyOf"] = [{"$ref": result.pop("$ref")}]
@@ -168,7 +129,7 @@ def _all_required(node: Schema) -> Schema:
 
 def _nullable(node: Schema) -> Schema:
     members = node.get("anyOf", [node])
-    if any("null" in _types(member) and None in member.get("enum", [None]) for member in members):
+    if any("null" in types_of(member) and None in member.get("enum", [None]) for member in members):
         return node
     if "anyOf" in node and "type" not in node:
         return {**node, "anyOf": [*members, {"type": "null"}]}
@@ -182,7 +143,7 @@ def strict_for_openai(schema: Schema) -> Schema | None:
         strict = _all_required(_closed(inline(schema), _openai_keeps, root=True))
     except _Unfit:
         return None
-    nodes = list(_nodes(strict))
+    nodes = list(walk(strict))
     properties = sum(len(node.get("properties", ())) for node, _ in nodes)
     choices = sum(len(node.get("enum", ())) for node, _ in nodes)
     return (
@@ -215,8 +176,8 @@ def strict_for_anthropic(schema: Schema) -> tuple[Schema, int, int] | None:
         strict = _closed(inline(schema), _anthropic_keeps, root=True)
     except _Unfit:
         return None
-    nodes = [node for node, _ in _nodes(strict)]
+    nodes = [node for node, _ in walk(strict)]
     if any("$ref" in node or any(isinstance(v, dict | list) for v in node.get("enum", ())) for node in nodes):
         return None
     optional = sum(len(node.get("properties", {}).keys() - node.get("required", ())) for node in nodes)
-    return strict, optional, sum("anyOf" in node or len(_types(node)) > 1 for node in nodes)
+    return strict, optional, sum("anyOf" in node or len(types_of(node)) > 1 for node in nodes)

@@ -21,8 +21,9 @@ from byref.models.request import Request
 from byref.models.settings import merged
 from byref.models.wire.native import Fields, Part, native_of, to_parts
 from byref.models.wire.reader import Reader
-from byref.models.wire.schemas import Schema, portable
+from byref.models.wire.schemas import portable
 from byref.models.wire.values import PORTABLE_ID, digest, encode, wire_name
+from byref.schemas.walking import Schema
 
 if TYPE_CHECKING:
     from byref.tools.tool import Tool
@@ -241,7 +242,7 @@ class Writer:
         if (definition := known.get((strict, references))) is None:
             schema = portable(tool.parameters)
             if references and (strict or self.enforces_schemas()):
-                from byref.schemas.walking import widen
+                from byref.schemas.widening import widen
 
                 schema = widen(schema)
             definition = self.define(wire_name(tool.name), tool.description, schema, strict)
