@@ -4,7 +4,8 @@ import random
 import pytest
 
 from byref.record import wire
-from byref.record.masking import MASK, Masker, mask_record
+from byref.record.masking import mask_record
+from byref.values.credentials import MASK, Masker, mask_text
 
 # Put together here, so that scanners do not take this file for a leak.
 BODY = "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
@@ -25,7 +26,7 @@ SECRET = "hunter2-Zq9"
 
 
 def mask(text):
-    return Masker().text(text)
+    return Masker().mask(text)
 
 
 def call(**fields):
@@ -90,11 +91,51 @@ def test_a_secret_is_known_by_its_name(name, frame):
         "CREATE USER ann WITH PASSWORD '{}';",
         "Headers([('host', 'a'), ('Authorization', '{}')])",
         "[(b'x-api-key', b'{}')]",
+        "mysql -u root -p{} shop",
+        "Command '['mysqldump', '-uroot', '-p{}', 'shop']' returned non-zero exit status 1.",
+        "Command '['deploy', '--token', '{}']' timed out after 5 seconds",
+        "machine example.com login ann password {}",
+        "machine example.com\n  login ann\n  password {}\n",
+        "CREATE USER ann IDENTIFIED BY '{}';",
+        "host=db port=5432 user=app password={} dbname=prod",
+        "jdbc:postgresql://db/prod?user=app&password={}&ssl=true",
+        'Traceback:\n  File "a.py", line 1\n    get("amqp://app:{}@mq/")\nOSError: no',
+        "password\n  String should match pattern [type=mismatch, input_value={}, input_type=str]",
     ],
 )
 def test_secrets_in_their_usual_places(template):
     secret = "Zq9xw81LmN0pRs7Tu"
     assert mask_record(call(result=template.format(secret)))["result"] == template.format(MASK)
+    assert mask_text(template.format(secret)) == template.format(MASK)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Invalid token: expected ')'",
+        "password must have 8 characters",
+        "Invalid password: must contain a digit",
+        "password: too short (5 < 8)",
+        "Invalid API key: expired",
+        "Authorization: failed",
+        "KeyError: 'password'",
+        "login() missing 1 required positional argument: 'password'",
+        "Unexpected token: 'foo_bar1' at line 3",
+        'FATAL: password authentication failed for user "app"',
+        '400: {"password": ["This field is required."], "token": "is not valid"}',
+        '{"password": "must have 8 characters", "api_key": {"message": "was revoked"}}',
+        "password\n  Field required [type=missing, input_value={'user': 'ann'}, input_type=dict]",
+        "    token = lexer.next_token\n    print(lexer.next_token)",
+        "Give user, password, and host.\nThen connect, wait, and retry.",
+    ],
+)
+def test_an_error_about_a_secret_stays_readable(message):
+    assert mask_text(message) == message
+
+
+def test_an_error_loses_each_spelling_of_its_secret():
+    message = "pa%40ss-9 and 'pa@ss-9' were refused for password='pa@ss-9', 'must' too"
+    assert mask_text(message) == f"{MASK} and '{MASK}' were refused for password='{MASK}', 'must' too"
 
 
 @pytest.mark.parametrize(
@@ -179,8 +220,8 @@ def test_a_secret_that_an_error_repeats_goes_too():
 @pytest.mark.parametrize("secret", [SECRET, 'a"b\\c-1é'])
 def test_a_later_record_is_searched_for_a_known_secret(secret):
     masker = Masker()
-    masker.record(call(args=json.dumps({"password": secret})))
-    assert masker.record(call(result=f"tried {secret}"))["result"] == f"tried {MASK}"
+    mask_record(call(args=json.dumps({"password": secret})), masker)
+    assert mask_record(call(result=f"tried {secret}"), masker)["result"] == f"tried {MASK}"
 
 
 def test_ids_and_tool_definitions_keep_their_meaning():

@@ -20,11 +20,11 @@ from byref.loop.job import Job
 from byref.loop.round import Round
 from byref.loop.setup import Setup
 from byref.messages import EXTRA, Content, Message, Reply, ToolCall, text_of
-from byref.record.masking import MASK, Masker
 from byref.refs.results import FAILED, Results
 from byref.tools import read_result
 from byref.tools.rendering import show
 from byref.tools.tool import Tool
+from byref.values.credentials import MASK, Masker
 from byref.values.jsonform import to_json
 from byref.values.storage import NotStorable, restore, store
 
@@ -225,7 +225,7 @@ def _fits_around_masks(expected: str, actual: str) -> bool:
 
 
 def _masked(text: str) -> str:
-    masked = Masker().text(text)
+    masked = Masker().mask(text)
     return _as_json(masked) if masked != text else text
 
 

@@ -13,9 +13,9 @@ from byref.chatfile.script import Script
 from byref.chatfile.syntax import Block, unescape_mentions
 from byref.errors import UsageError
 from byref.messages import EXTRA, Message
-from byref.record.masking import MASK
 from byref.refs.labels import unlabelled
 from byref.tools.rendering import show
+from byref.values.credentials import MASK
 from byref.values.storage import NotStorable, store
 
 

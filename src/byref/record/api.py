@@ -15,11 +15,11 @@ from typing import Any, ClassVar, Literal, Self
 from byref.errors import UsageError
 from byref.record import wire
 from byref.record.destinations import flush, outbox_for
-from byref.record.masking import Masker
 from byref.record.outbox import Outbox, warn_once
 from byref.record.scope import active_run
 from byref.record.values import as_text, describe, excerpt, prepare
 from byref.record.wire import Record, format_time
+from byref.values.credentials import Masker
 
 __all__ = ["Call", "Run", "Step", "flush", "run", "step", "submit_feedback", "tool_call"]
 
@@ -394,6 +394,6 @@ def submit_feedback(
         "feedback_id": new_id(),
         "start_time": format_time(time.time()),
         "score": score_text,
-        "text": text and Masker().text(text)[: wire.MAX_FEEDBACK],  # a mask can be longer than its secret
+        "text": text and Masker().mask(text)[: wire.MAX_FEEDBACK],  # a mask can be longer than its secret
     }
     return _write(record, outbox_for(_text(tcc_url), _text(api_key), feedback=True), Masker())

@@ -11,13 +11,13 @@ from byref.messages import Content, Message, ToolCall, text_of
 from byref.models.providers import PROVIDERS
 from byref.record import wire
 from byref.record.api import Call, Run, Step, enclosing_call, new_id
-from byref.record.masking import Masker
 from byref.record.outbox import Outbox, warn_once
 from byref.record.scope import active_run
 from byref.record.values import as_text, excerpt
 from byref.record.wire import Record, format_time
 from byref.refs.labels import NOTE
 from byref.tools.tool import Tool
+from byref.values.credentials import Masker
 from byref.values.jsonform import to_json
 
 _UNFINISHED = ("max_steps", "budget", "length", "refusal", "paused")
@@ -254,7 +254,7 @@ class _Turn:
         chat = self._chat
         with _never_raising():
             self._run.fields["history"] = chat.history([*self._system, *self._hist])
-        chat.masker.learn_from(self._run.masker)
+        chat.masker.learn(self._run.masker.known.values())
         if self._owns_run:
             self._run.finish(error=error)
 
@@ -277,7 +277,7 @@ def recording(
     if chat is None or chat.outbox is not run.outbox:
         chat = memo["recorded"] = _ChatSoFar(run.outbox, new_id())
     chat.drop_old_links()
-    run.masker.learn_from(chat.masker)
+    run.masker.learn(chat.masker.known.values())
     if run is not outer:
         run.fields["session_id"] = chat.session_id
     memo["run_id"] = run.run_id

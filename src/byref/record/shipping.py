@@ -15,8 +15,9 @@ from urllib.parse import urlsplit
 import msgspec
 
 from byref.record import wire
-from byref.record.masking import Masker, encode
+from byref.record.masking import encode
 from byref.record.values import shorten
+from byref.values.credentials import mask_text
 
 REQUEST_TIMEOUT = 30.0
 MAX_RETRY_AFTER = 60.0
@@ -87,7 +88,7 @@ class Endpoint:
             return 0
         if status >= 400 and (self._is_ours or not heads[0].running) and not self._has_warned:
             self._has_warned = True
-            said = Masker().text(answer.decode(errors="replace"))[:300]
+            said = mask_text(answer.decode(errors="replace"))[:300]
             log.warning("byref: %s refused a record, which is dropped: %d %r", self.name, status, said)
         self._send_singly = max(self._send_singly - 1, 0)
         return len(heads)

@@ -6,8 +6,9 @@ from typing import Any
 
 from byref.errors import UsageError
 from byref.record import wire
-from byref.record.masking import Masker, encode, is_image, rewrite
+from byref.record.masking import encode, mask_record, rewrite
 from byref.record.wire import Record
+from byref.values.credentials import Masker, is_image
 from byref.values.jsonform import map_texts, to_loose_text, to_text
 
 MAX_RECORD_BYTES = 15_000_000
@@ -50,7 +51,7 @@ def prepare(record: Record, masker: Masker) -> bytes:
     except UsageError:
         record = _set_bad_fields_aside(record)
     data = encode(record)
-    if (masked := masker.record(record, data)) is not record:
+    if (masked := mask_record(record, masker, data)) is not record:
         record, data = masked, encode(masked)
     length = MAX_RECORD_BYTES // 2
     while len(data) > MAX_RECORD_BYTES and length:
@@ -87,4 +88,4 @@ def cut(text: str, length: int) -> str:
 
 def excerpt(text: str) -> str:
     """The start of a text that is recorded whole elsewhere. Masked first, since a cut can hide a secret."""
-    return text if len(text) <= EXCERPT_LENGTH else cut(Masker().text(text), EXCERPT_LENGTH)
+    return text if len(text) <= EXCERPT_LENGTH else cut(Masker().mask(text), EXCERPT_LENGTH)

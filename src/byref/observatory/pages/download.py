@@ -13,9 +13,9 @@ from byref.observatory.pages.formats import clip, iso, plural
 from byref.observatory.pages.messages import Said, field, read_message
 from byref.observatory.pages.story import Call, Step, calls_by_step
 from byref.record import wire
-from byref.record.masking import MASK
 from byref.record.store.results import RunDetail
 from byref.refs.labels import NOTE, unlabelled
+from byref.values.credentials import MASK
 
 _HELD = "This call was held for approval and did not run."
 _UNKNOWN = "The run ended before this call had a result. Its outcome is unknown."

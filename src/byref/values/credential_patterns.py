@@ -1,7 +1,7 @@
 """Finds credentials in text, by the name they go under and by their shape. No I/O.
 
-Every record is searched on the caller's time. So each pattern starts with a literal, which `re` finds ten
-times as fast as a choice of words, and looks behind only once it is there.
+The program waits while each of its records is searched. So each pattern starts with a literal, which `re`
+finds ten times as fast as a choice of words, and checks the characters before it only after a hit.
 """
 
 import re
@@ -12,6 +12,15 @@ from itertools import repeat
 from typing import Any, NamedTuple
 
 Span = tuple[int, int]
+
+
+class Secret(NamedTuple):
+    """Where a secret lies in a text, and the name of its field if it has one."""
+
+    start: int
+    end: int
+    name: str = ""
+
 
 # Shapes
 
@@ -55,13 +64,15 @@ _PHRASES = [  # on lower-case text; the last group that matched is the secret
         rb"|(?<= -)(?:u|-user) [\\\"']{0,4}[\w.@-]{1,80}:(?!(?:\d+|root)\s)([^\s\\\"'$][^\s\\\"']*))",
         rb"=(?:(?<=[?&]sig=)|(?<=[?&-]signature=)|(?<=[?&]key=)(?=[a-z]{0,80}\d)(?=[a-z\d]{16}))"
         rb"([\w%+/=-]{16,})",
+        rb"mysql(?:dump|admin)?\b[^\n|;&]{0,200}?[ '\"]-p[\\\"']{0,4}([^\s\\\"'$,\]][^\s\\\"']*)",
+        rb"identified (?:with \w+ )?by \\*['\"]([^'\"\\\n%?]+)",
     )
 ]
 _BASIC = re.compile(rb"Basic ((?:[A-Za-z\d+/]{4}){2,}+(?:[A-Za-z\d+/]{2}[A-Za-z\d+/=]=)?)")
 _USER_AND_PASSWORD = re.compile(rb"[ -~]*:[^\0-\x1f]*")
 
 
-def _shaped(data: bytes, lower: bytes) -> Iterator[Span]:
+def _by_shape(data: bytes, lower: bytes) -> Iterator[Span]:
     for pattern, lengths in _TOKEN_PATTERNS:
         for match in pattern.finditer(data):
             start = match.start() - lengths[match.lastindex or 0]
@@ -91,8 +102,14 @@ _HARMLESS_NAME = re.compile(
     r"|^(?:has|is|use|needs|requires?|show|first|second|mountain|forward|backward|boarding|prior)_"
 )
 _MAY_BE_A_NUMBER = re.compile(r"(?i)(?:password|passwd|passphrase|pwd|secret|key|token|db_pass)\d?$")
-_NAME_ENDS = [  # before a separator, the end of a string in a pair such as a header, or a word
-    re.compile(ending.encode() + rb"(?=\\*[\"']?\]?\s{0,40}[:=>]|\\*[\"']\s{0,40}[,}]| |\\t|\\*n?\s+value:)")
+_AFTER_A_NAME = (
+    rb"(?=\\*[\"']?\]?\s{0,40}[:=>]"  # a separator
+    rb"|\\*[\"']\s{0,40}[,}\]]"  # the end of a string, as in the pair of a header and its value
+    rb"|\\*[\"']?(?:[,;|\t\r\n`\[]|\\[nrt])|\.\w"  # the next cell of a table's head, or step of a path
+    rb"| )"
+)
+_NAME_ENDS = [
+    re.compile(ending.encode() + _AFTER_A_NAME)
     for ending in (
         rf"k(?:ey{_NAME_GOES_ON}|en|ies?)",
         rf"p(?:ass(?:(?:word|wd|phrase){_NAME_GOES_ON})?|wd)",
@@ -107,6 +124,13 @@ _SEPARATOR = re.compile(
 )
 # From a name to its value in a pair: a header as Python prints it, or a variable in YAML.
 _PAIRED = re.compile(r"""\\*["'], ?(?=b?\\*["'][^"'\n]{1,4000}["']\))|\r?\n *value: *""")
+_NEXT_ARGUMENT = re.compile(
+    r"""["'], ?(["'])(?!-)([^"'\n]+)\1"""
+)  # in a command that Python prints as a list
+_NETRC_LOGIN = re.compile(r"(?:login|machine) \S+(?:\s|\\n)+password$")
+_REJECTED_INPUT = re.compile(r"\n  [^\n]{0,300} input_value=([^\n]*), input_type=")  # in pydantic's errors
+_PREVIEW_SUMMARY = re.compile(r"\w+, [\d,]+ (?:key|item|character)")
+_ATTRIBUTE = re.compile(r"[a-z_]+(?:\.[a-z_]+)+")
 # Not the quote that closes a text, as in `input("Password: ")`.
 _QUOTED = re.compile(r"""b?(\\*["'`])(?!, | [+|]|\)(?:\s|$))((?:(?!\1)(?:\\.|[^\n]))*+)""")
 _BARE = re.compile(r"""[^\s"'`<\\]+""")
@@ -127,10 +151,12 @@ _CODE = re.compile(
     r"|[a-z_.]+[(\[]|[\[{(]|\$$|(?:self|args|os|config|settings|process)\."
 )
 _SQL_PASSWORD = re.compile(r"(?:PASSWORD|(?:with|login|encrypted) password) '$")
+_PARSER_COMPLAINS = re.compile(r"(?i)(?:unexpected|expected|unknown|illegal) token$")
 _PROSE_GOES_ON = re.compile(r",? [A-Za-z]+(?![\w=:])")
 _SPOKEN_SECRET = re.compile(r"(?!\d{1,3}(?:%|-[a-z]+)$).*[\d@#$%*_]")  # not "case-sensitive" or "24-hour"
 _PLAIN_WORD = re.compile(r"\W?[^\W\d_]{0,15}\W?|\d{1,5}")
 _WORDS = re.compile(r"[A-Za-z]{1,12}(?: [A-Za-z]{1,12})*")
+_PASSWORD_NAME = re.compile(r"(?i)password|passwd|passphrase|pwd|(?:^|_)pass$")
 _SCHEMA_TYPES = ("string", "object", "array", "integer", "number")
 
 
@@ -154,7 +180,7 @@ def is_secret(name: Any, value: Any) -> bool:
         return secrecy == 2 and bool(_MAY_BE_A_NUMBER.search(name))
     if name.lower().endswith(("cookie", "cookies")):
         items = value if isinstance(value, list) else [value]
-        if all(isinstance(item, str) and _WORDS.fullmatch(item) for item in items):  # the baked kind
+        if all(isinstance(item, str) and _WORDS.fullmatch(item) for item in items):  # such as "oatmeal"
             return False
     if isinstance(value, list):
         return bool(value)
@@ -163,12 +189,17 @@ def is_secret(name: Any, value: Any) -> bool:
     return secrecy == 2 or not _PLAIN_WORD.fullmatch(value)
 
 
+def is_password_name(name: str) -> bool:
+    """Whether people choose the values of this field, so that one may well be a plain word or a number."""
+    return bool(_PASSWORD_NAME.search(name))
+
+
 def is_header(name: str) -> bool:
     """Whether a pair is a header and its value, and not two column names."""
     return name.lower().endswith(("authorization", "cookie", "-key", "-token"))
 
 
-def _named(data: bytes, lower: bytes) -> Iterator[tuple[int, str]]:
+def _secret_names(data: bytes, lower: bytes) -> Iterator[tuple[int, str]]:
     """Where the name of a secret ends, with something after it that may be its value, and that name."""
     for pattern in _NAME_ENDS:
         for match in pattern.finditer(lower):
@@ -178,26 +209,38 @@ def _named(data: bytes, lower: bytes) -> Iterator[tuple[int, str]]:
             if name.lower() == "key" and lower.endswith((b"api key", b"secret key", b"access key"), 0, end):
                 name = "api key"
             if _secrecy(name) and (
-                name.startswith("--") or lower[end : end + 1] != b" " or _follows(lower, end)
+                name.startswith("--") or lower[end : end + 1] != b" " or _value_may_follow(lower, end)
             ):
                 yield end, name
 
 
-def _follows(lower: bytes, end: int) -> bool:
-    return bool(_SPOKEN.match(lower, end)) or lower[end : end + 41].lstrip().startswith((b":", b"=", b"'"))
+def _value_may_follow(lower: bytes, end: int) -> bool:
+    """Whether a name with a space after it can be more than a word of a sentence."""
+    return bool(
+        _SPOKEN.match(lower, end)
+        or lower[end : end + 41].lstrip().startswith((b":", b"=", b"'", b"(", b"|"))
+        or _NETRC_LOGIN.search(lower[max(end - 200, 0) : end].decode())
+    )
 
 
 def _value_after(text: str, end: int, name: str) -> Span | None:
     """The secret that follows its name in free text: a header, a setting, source code or a sentence."""
+    if name.startswith("--") and (argument := _NEXT_ARGUMENT.match(text, end)):
+        return argument.span(2) if is_secret(name, argument[2]) else None
+    if rejected := _REJECTED_INPUT.match(text, end):
+        return rejected.span(1) if rejected[1][:1] != "{" and is_secret(name, rejected[1]) else None
     if (pair := _PAIRED.match(text, end)) and (pair[0].rstrip().endswith(":") or is_header(name)):
         paired = _QUOTED.match(text, pair.end()) or _BARE.match(text, pair.end())
         span = paired.span(paired.lastindex or 0) if paired else (0, 0)
         return span if is_secret(name, text[span[0] : span[1]]) else None
     separator = _SEPARATOR.match(text, end)
     is_sql = name.lower() == "password" and _SQL_PASSWORD.search(text, max(end - 30, 0), end + 2)
-    if not (separator and (separator[1] or separator[2] or name.startswith("--") or is_sql)):
+    is_netrc = name == "password" and _NETRC_LOGIN.search(text, max(end - 200, 0), end) and "machine " in text
+    if not (separator and (separator[1] or separator[2] or name.startswith("--") or is_sql or is_netrc)):
         return None
     start = separator.end()
+    if _PREVIEW_SUMMARY.match(text, start) or _PARSER_COMPLAINS.search(text, max(end - 20, 0), end):
+        return None
     if quoted := _QUOTED.match(text, start):
         return quoted.span(2) if is_secret(name, quoted[2]) else None
     if name.lower().endswith(("authorization", "cookie")) and (header := _HEADER.match(text, start)):
@@ -210,6 +253,8 @@ def _value_after(text: str, end: int, name: str) -> Span | None:
     in_prose = separator[2] or (separator[1] == ":" and _PROSE_GOES_ON.match(text, start + len(value)))
     if _CODE.match(value) or value in (name, "--") or (in_prose and _PLAIN_WORD.fullmatch(value)):
         return None
+    if separator[0] == " = " and _ATTRIBUTE.fullmatch(value):
+        return None
     if separator[2] and not _SPOKEN_SECRET.match(value):
         return None
     return (start, start + len(value)) if is_secret(name, value) else None
@@ -219,23 +264,24 @@ class Findings(NamedTuple):
     """What a first look at a text has found."""
 
     text: str
-    shaped: list[Span]
-    names: list[tuple[int, str]]
+    by_shape: list[Secret]
+    names: list[tuple[int, str]]  # where each name of a secret ends, and that name
 
-    def spans(self) -> list[Span]:
-        """All secrets, if the text is not JSON."""
-        spans, reached = list(self.shaped), 0
+    def by_name(self) -> list[Secret]:
+        """The values that follow the names, if the text is not JSON."""
+        secrets, reached = [], 0
         for end, name in self.names:
             if end >= reached and (span := _value_after(self.text, end, name)):
-                spans.append(span)
+                secrets.append(Secret(*span))
                 reached = span[1]
-        return spans
+        return secrets
 
 
 def find(text: str) -> Findings:
     data = text.encode("ascii", "replace")  # one byte a character, so that positions carry over
     lower = data.lower()
-    return Findings(text, list(_shaped(data, lower)), sorted(_named(data, lower)))
+    by_shape = [Secret(*span) for span in _by_shape(data, lower)]
+    return Findings(text, by_shape, sorted(_secret_names(data, lower)))
 
 
 _CASED = [_BASIC, *(pattern for pattern, _ in _TOKEN_PATTERNS)]
@@ -248,4 +294,4 @@ def is_suspect(data: bytes) -> bool:
     # Most records match nothing, and `search` says so at a lower cost than the generators.
     if any(map(_search, _CASED, repeat(data))) or any(map(_search, _PHRASES, repeat(lower))):
         return True
-    return any(_named(data, lower))
+    return any(_secret_names(data, lower))
