@@ -13,6 +13,8 @@ ByrefError
     Abort                         raised by your tool or hook, to reach the caller
 """
 
+from collections.abc import Iterable
+
 
 class ByrefError(Exception):
     """The base of all of byref's errors."""
@@ -87,3 +89,12 @@ def missing_extra(extra: str, purpose: str) -> UsageError:
     return UsageError(
         f'{purpose} needs the extra byref[{extra}]. In a clone of byref, run: pip install ".[{extra}]"'
     )
+
+
+def suggestion(name: str, known: Iterable[str], prefix: str = "") -> str:
+    """A sentence, with a space in front, that offers the nearest name. Empty if none is near."""
+    from difflib import get_close_matches
+
+    by_folded = {each.casefold(): each for each in known}
+    nearest = get_close_matches(name[:200].casefold(), by_folded, 1)
+    return f" Did you mean {prefix}{by_folded[nearest[0]]}?" if nearest else ""

@@ -84,11 +84,11 @@ def test_any_messages_come_back_equal(messages, short, crlf):
 
     folder = {}
 
-    def spill(fields):
+    def store(fields):
         folder[name := str(len(folder))] = json.dumps(fields)
         return name
 
-    text = write(messages, short=short, spill=spill)
+    text = write(messages, short=short, store=store)
     assert read(conversation(text), lambda name: json.loads(folder[name])).messages == messages
 
 

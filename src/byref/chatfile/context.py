@@ -10,11 +10,12 @@ from typing import Any
 
 from byref import bridge
 from byref.chatfile.items import Image, Item, ModelChoice, Processor, Text, Tools
+from byref.chatfile.reach import ReachableFolders
 from byref.errors import UsageError
 from byref.messages import to_block
 from byref.models.model import Model
 from byref.models.providers import PROVIDERS
-from byref.sources.files import TOOL_FILE, Folders, read_bytes, shown
+from byref.sources.files import TOOL_FILE, read_bytes, shown
 from byref.sources.load import is_tool_source, tools_from
 from byref.sources.schemas import make_tool
 from byref.tools.tool import Tool, as_tools, tool
@@ -26,12 +27,21 @@ Source = Mapping[str, Any] | Callable[[str], Any]
 
 
 def make_context(
-    *sources: Source, path: Iterable[str | os.PathLike[str]] = (), files: bool = True
+    *sources: Source, path: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = (), files: bool = True
 ) -> "Context":
-    """Say what mentions mean. A source is a mapping, or a function from a name to a value or None.
+    """Say what the mentions of a chat file mean, for `run_chat` and `Chat.load`.
 
-    The first source that knows a name wins, and files come after all of them. `path` adds folders to
-    the chat's own and the working directory. With `files=False`, no mention reaches a file.
+    Args:
+        *sources: Mappings from names to values, or functions that take a name and return a value or None.
+            The first source that knows a name wins, and files come after all of them. A JSON value is a
+            text, `bytes` are an image, a function or a `Tool` is a tool under that name, a list of tools
+            offers each under its own name, and a `Model` is a model. Tune's dicts with the `type` "tool",
+            "text", "llm" or "processor" work too.
+        path: Folders that mentions may reach, besides the chat's own and the working directory.
+        files: With False, no mention reaches a file. Use that for text that you do not trust.
+
+    Raises:
+        UsageError: A folder does not exist, or a mapping holds a value that no mention can stand for.
     """
     folders = tuple(map(Path, [path] if isinstance(path, str | os.PathLike) else path))
     if missing := [folder for folder in folders if not folder.is_dir()]:
@@ -40,7 +50,7 @@ def make_context(
     for source in sources:
         if isinstance(source, Mapping):
             for name, value in source.items():
-                _item(name, value, context)  # refuse now what could never be mentioned
+                _item(name, value, context)  # raises now for a value that no mention could stand for
         elif not callable(source):
             raise UsageError(f"make_context takes mappings and functions, not a {type(source).__name__}.")
     return context
@@ -48,15 +58,16 @@ def make_context(
 
 @dataclass(frozen=True)
 class Context:
-    """Made by `make_context`."""
+    """What mentions mean: the caller's own names, and the folders to search. `make_context` makes one."""
 
     sources: tuple[Source, ...] = ()
     path: tuple[Path, ...] = ()
-    homes: tuple[Path, ...] = ()  # the folders of the chat, and of the chats that call it
+    chat_folders: tuple[Path, ...] = ()  # the folders of the chat, and of the chats that call it
     files: bool = True
 
     def beside(self, file: Path) -> "Context":
-        return replace(self, homes=(file.absolute().parent, *self.homes))
+        """A context that searches this file's folder first."""
+        return replace(self, chat_folders=(file.absolute().parent, *self.chat_folders))
 
     def with_texts(self, values: Mapping[str, Any]) -> "Context":
         """A context in which these values come first, as plain text whatever their shape."""
@@ -64,16 +75,16 @@ class Context:
             self, sources=({name: to_text(value) for name, value in values.items()}, *self.sources)
         )
 
-    def finder(self) -> "Finder":
-        return Finder(self)
+    def finder(self) -> "MentionFinder":
+        return MentionFinder(self)
 
     def read(self, name: str) -> str | None:
         """For tools: a text of the context, a key of a `.env` file or the environment, or a text file."""
         from dotenv import dotenv_values
 
         finder = self.finder()
-        if isinstance(own := finder.own(name), Text):
-            return own.text
+        if isinstance(given := finder.from_sources(name), Text):
+            return given.text
         for folder in finder.folders.roots if name.isidentifier() else ():
             if (value := dotenv_values(folder / ".env", encoding="utf-8-sig").get(name)) is not None:
                 return value
@@ -83,15 +94,18 @@ class Context:
         return file.text if file else None
 
 
-class Finder:
-    """A context's view of the disk for one reading of a chat. It is the `Resolver` of its mentions."""
+class MentionFinder:
+    """The `Resolver` for one reading of a chat. It remembers what it has found on the disk."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self.folders = Folders([*context.homes, Path.cwd(), *context.path] if context.files else [])
+        self.folders = ReachableFolders(
+            [*context.chat_folders, Path.cwd(), *context.path] if context.files else []
+        )
         self._found: dict[tuple[str, ...], Item | None] = {}
 
-    def own(self, name: str) -> Item | None:
+    def from_sources(self, name: str) -> Item | None:
+        """What the caller's sources say that a name means."""
         for source in self._context.sources:
             value = source.get(name) if isinstance(source, Mapping) else source(name)
             if value is not None:
@@ -102,7 +116,7 @@ class Finder:
     def find(self, name: str, within: Sequence[str]) -> Item | None:
         key = (name, *within)
         if key not in self._found:
-            self._found[key] = self.own(name) or self._file(name, within) or _model(name)
+            self._found[key] = self.from_sources(name) or self._file(name, within) or _model(name)
         return self._found[key]
 
     def _file(self, name: str, within: Sequence[str]) -> Item | None:
@@ -152,11 +166,11 @@ def _item(name: str, value: Any, context: Context) -> Item | Callable[[], Item]:
         case {"type": "tool", "schema": schema, "exec": function} if callable(function):
             return _offer(make_tool(name, schema, _with_one_dict(function, context)))
         case {"type": "text", "read": function} if callable(function):
-            return lambda: Text(to_text(_settled(function())))
+            return lambda: Text(to_text(_awaited(function())))
         case {"type": "llm", "model": str() | Model() as model}:
             return ModelChoice(model)
         case {"type": "processor", "exec": function} if callable(function):
-            return Processor(lambda text, arguments: _settled(function(text, arguments)))
+            return Processor(lambda text, arguments: _awaited(function(text, arguments)))
         case {"type": "tool" | "text" | "llm" | "processor" as kind}:
             needs = {"tool": "schema and exec", "text": "read", "llm": "model", "processor": "exec"}[kind]
             raise UsageError(f"The {kind} {name!r} of the context needs {needs}.")
@@ -177,7 +191,7 @@ def _offer(*tools: Tool) -> Tools:
     return Tools(lambda host: tools)
 
 
-def _settled(value: Any) -> Any:
+def _awaited(value: Any) -> Any:
     return bridge.run(value) if inspect.iscoroutine(value) else value
 
 

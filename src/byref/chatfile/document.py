@@ -8,7 +8,7 @@ from pathlib import Path
 from byref.chatfile.folder import BLOB_NAME, VERSION, Fingerprint, Folder, Journal, replace_file, writing
 from byref.chatfile.reader import Transcript
 from byref.chatfile.syntax import has_role_line, uses_short_names
-from byref.chatfile.writer import Writer, rounds, write
+from byref.chatfile.writer import BlockWriter, rounds, write
 from byref.errors import UsageError
 from byref.messages import Message
 from byref.sources.files import decode, read_bytes, shown
@@ -82,7 +82,7 @@ class Document:
         kept = read_bytes(self.path, MAX_CHAT_BYTES)[:start] if self.text.strip() else b""
         if start is None and kept:
             kept += self._encoded("\n" * self._line_is_open + self.writer.block("comment", "---"))
-        data = kept + self._encoded(write(messages, short=self._short, spill=self.folder.put))
+        data = kept + self._encoded(write(messages, short=self._short, store=self.folder.put))
         self.fingerprint = fingerprint(data)
         self.journal.saved = len(kept), self.fingerprint
         self.write_journal()
@@ -105,7 +105,7 @@ class Document:
         self._line_is_open = bool(text) and not text.endswith("\n")
         self._title_is_message = bool(text.strip()) and not has_role_line(text)
         self._short = uses_short_names(text)
-        self.writer = Writer(self._short, self.folder.put)
+        self.writer = BlockWriter(self._short, self.folder.put)
         return text
 
     def _status(self) -> tuple[int, ...] | None:
@@ -137,7 +137,7 @@ class Document:
         text, whole = "", None
         reply, results = next(rounds(messages))
         if calls := [call for call in reply.get("tool_calls") or () if call["id"] in self.open_calls]:
-            whole = write(messages, short=self._short, spill=self.folder.put)
+            whole = write(messages, short=self._short, store=self.folder.put)
             new = [result for result in results if result["tool_call_id"] in self.open_calls]
             text = (
                 self.writer.answers(calls, [self.open_calls[call["id"]] for call in calls], new)
@@ -149,7 +149,7 @@ class Document:
             text = "\n"
         if not calls or new:
             self.open_calls = {}
-        self._append(text + write(messages, short=self._short, spill=self.folder.put), whole)
+        self._append(text + write(messages, short=self._short, store=self.folder.put), whole)
 
     def catch_up(self, *, more_follows: bool = True) -> None:
         """If someone has changed the file, keep their text, and add again what it lacks of ours."""

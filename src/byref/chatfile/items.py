@@ -1,12 +1,13 @@
 """What a mention can mean."""
 
 from collections.abc import Callable, Iterable, Sequence
-from difflib import get_close_matches
 from typing import Any, Protocol
 
 from msgspec import Struct, field
 
 from byref.messages import Block as Part
+from byref.sources.host import ToolHost
+from byref.tools.tool import Tool
 
 
 class Text(Struct, frozen=True):
@@ -19,9 +20,9 @@ class Image(Struct, frozen=True):
 
 
 class Tools(Struct, frozen=True):
-    """Tools that are not loaded yet. `load` takes a `sources.host.Host`, and may run the tools' code."""
+    """Tools that are not loaded yet. `load` may run the tools' code."""
 
-    load: Callable[[Any], Sequence[Any]]
+    load: Callable[[ToolHost], Sequence[Tool]]
     file: str | None = None
 
 
@@ -31,7 +32,7 @@ class ModelChoice(Struct, frozen=True):
 
 
 class Processor(Struct, frozen=True):
-    """One of the user's own. It takes the text, or None for a missing name, and its arguments."""
+    """A processor that the user wrote. It takes the text, or None for a missing name, and its arguments."""
 
     function: Callable[[str | None, str], Any]
 
@@ -51,10 +52,3 @@ class Resolver(Protocol):
 
     def names(self, near: str, within: Sequence[str]) -> Iterable[str]:
         """Names that may have been meant."""
-
-
-def suggestion(name: str, known: Iterable[str], prefix: str = "") -> str:
-    """A sentence, with a space in front, that offers the nearest name. Empty if none is near."""
-    by_folded = {each.casefold(): each for each in known}
-    nearest = get_close_matches(name[:200].casefold(), by_folded, 1)
-    return f" Did you mean {prefix}{by_folded[nearest[0]]}?" if nearest else ""

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from msgspec import Struct, field, structs
 
-from byref.chatfile.items import Image, Item, ModelChoice, Resolver, Text, Tools, suggestion
+from byref.chatfile.items import Image, Item, ModelChoice, Resolver, Text, Tools
 from byref.chatfile.notes import parse_note
 from byref.chatfile.processors import Stage
 from byref.chatfile.syntax import Block, Fences, split_blocks, unescape_mentions
-from byref.errors import UsageError
+from byref.errors import UsageError, suggestion
 from byref.messages import Block as Part, Content, to_block
 
 MAX_INCLUDED_CHARACTERS = 100_000_000
@@ -21,7 +21,7 @@ MAX_INCLUDE_DEPTH = 50
 _ROLES_WITH_MENTIONS = ("system", "user", "tool_result", "comment")
 # Not after a letter (me@host.org), a slash (medium.com/@me), a backtick (`@tool`) or a backslash.
 _MENTION = re.compile(
-    r"@(?<![\w/`\\@]@)(?P<deep>@)?"
+    r"@(?<![\w/`\\@]@)(?P<as_chat>@)?"
     r"(?:\{(?P<braced>(?:[^}\\\n]|\\.){0,1000}+)(?P<closed>\})?|(?P<bare>(?:\w|[.~]{0,2}/|\.\w)\S*+))"
 )
 _PUNCTUATION = ".,;:!?)]}>\"'*"
@@ -31,9 +31,9 @@ class Mention(NamedTuple):
     start: int
     end: int
     stages: list[str]  # the name, then each processor with its arguments
-    deep: bool
-    fenced: bool
-    closed: bool
+    as_chat: bool  # written with @@, so the role lines and mentions of the included text count
+    fenced: bool  # inside a Markdown code fence
+    closed: bool  # false for an @{ without its }
 
 
 class Expanded(Struct):
@@ -47,14 +47,16 @@ def mentions_in(block: Block) -> Iterator[Mention]:
         return
     fences = Fences(block.text)
     for match in _MENTION.finditer(block.text):
-        fenced, deep = fences.cover(match.start()), bool(match["deep"])
+        fenced, as_chat = fences.cover(match.start()), bool(match["as_chat"])
         if match["bare"] is None:
             stages = re.split(r"(?<!\\)\|", match["braced"])
             stages = [re.sub(r"\\([}|])", r"\1", stage).strip() for stage in stages]
-            yield Mention(*match.span(), stages, deep, fenced, bool(match["closed"]))
-        elif deep or not fenced:
+            yield Mention(*match.span(), stages, as_chat, fenced, bool(match["closed"]))
+        elif as_chat or not fenced:
             name = match["bare"].rstrip(_PUNCTUATION)
-            yield Mention(match.start(), match.start("bare") + len(name), name.split("|"), deep, fenced, True)
+            yield Mention(
+                match.start(), match.start("bare") + len(name), name.split("|"), as_chat, fenced, True
+            )
 
 
 def expand(blocks: Iterable[Block], resolver: Resolver, file: str | None = None) -> Expanded:
@@ -100,7 +102,7 @@ class _Expansion:
                 continue
             self._pieces.append(unescape_mentions(block.text[done : mention.start]))
             done = mention.end
-            if isinstance(item, Text) and mention.deep:
+            if isinstance(item, Text) and mention.as_chat:
                 self._include(item, mention.stages[0], within)
                 self._open = self._open or structs.replace(block)  # the include ended in an assistant's turn
             elif isinstance(item, Text):
@@ -130,7 +132,9 @@ class _Expansion:
         item: Item | None
         if block.role == "tool_result":
             item = (
-                None if stages or mention.deep or not mention.closed else self._file_for_result(name, within)
+                None
+                if stages or mention.as_chat or not mention.closed
+                else self._file_for_result(name, within)
             )
         else:
             item = self._resolve(mention, within)
@@ -143,7 +147,7 @@ class _Expansion:
         if isinstance(item, Image) and block.role == "system":
             raise UsageError(f"The image {name} belongs in a user block.")
         if isinstance(item, Text):
-            self._check_limits(item, name, mention.deep, within)
+            self._check_limits(item, name, mention.as_chat, within)
         elif isinstance(item, Image):
             self._count(len(item.part["image_url"]["url"]))
         return item
@@ -178,12 +182,12 @@ class _Expansion:
         hint = suggestion(name, self._resolver.names(name, within), "@")
         return f"No file, tool, text or model is named {name[:200]!r}.{hint} For plain text, write \\@."
 
-    def _check_limits(self, item: Text, name: str, deep: bool, within: tuple[str, ...]) -> None:
+    def _check_limits(self, item: Text, name: str, as_chat: bool, within: tuple[str, ...]) -> None:
         origin = item.file or f"@@{name}"
-        if origin in within and (deep or item.file):
+        if origin in within and (as_chat or item.file):
             cycle = " -> ".join([*within[within.index(origin) :], origin])
             raise UsageError(f"This mention makes an include cycle: {cycle}")
-        self._includes += deep
+        self._includes += as_chat
         if self._includes > MAX_INCLUDES or len(within) > MAX_INCLUDE_DEPTH:
             raise UsageError(
                 f"A chat may have {MAX_INCLUDES:,} includes with @@, {MAX_INCLUDE_DEPTH} levels deep."

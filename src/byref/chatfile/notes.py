@@ -17,7 +17,7 @@ VERSION = 1
 _NOTE = re.compile(r"byref (\d{1,9}) (\{[^\n]*)")
 
 
-class Entry(TypedDict, total=False):
+class NoteEntry(TypedDict, total=False):
     """What a note says of one message, or of one call and its result."""
 
     id: str
@@ -43,12 +43,12 @@ EXTRA_FIELDS = ("ref", "form", "error", "failure", "stored", "tool", "native")
 
 
 class Note(TypedDict, total=False):
-    system: Entry  # of the block below
-    user: Entry
-    assistant: Entry
-    calls: list[Entry]  # of the calls below
+    system: NoteEntry  # of the block below
+    user: NoteEntry
+    assistant: NoteEntry
+    calls: list[NoteEntry]  # of the calls below
     apart: bool  # the assistant block above is a message of its own
-    above: list[Entry]  # of the calls above, which were in the file before they ran
+    above: list[NoteEntry]  # of the calls above, which were in the file before they ran
     title: Literal["user"]  # the text above the first role line is a message
 
 

@@ -4,10 +4,10 @@ import shlex
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from byref.chatfile.items import Item, ModelChoice, Processor, Resolver, Text, Tools, suggestion
-from byref.chatfile.syntax import parse_lenient_json
-from byref.errors import UsageError
+from byref.chatfile.items import Item, ModelChoice, Processor, Resolver, Text, Tools
+from byref.errors import UsageError, suggestion
 from byref.messages import parse_json
+from byref.sources.lenient_json import parse_lenient_json
 from byref.values.jsonform import to_text
 
 DEFAULT_LINES = 20

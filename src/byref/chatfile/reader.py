@@ -8,12 +8,12 @@ from typing import Any, cast
 import msgspec
 from msgspec import Struct, field
 
-from byref.chatfile.notes import EXTRA_FIELDS, Entry, Note, checksum, parse_note
+from byref.chatfile.notes import EXTRA_FIELDS, Note, NoteEntry, checksum, parse_note
 from byref.chatfile.syntax import Block, parse_call, sections, split_blocks, unescape_mentions
 from byref.messages import EXTRA, Content, Message, to_block
 
 Fetch = Callable[[str], Any]
-"""Gives the JSON that the writer's `spill` stored under a name, or None if it is gone."""
+"""Gives the JSON that the writer's `store` stored under a name, or None if it is gone."""
 
 
 class Transcript(Struct):
@@ -45,26 +45,26 @@ def conversation(text: str, source: str = "<chat>", *, titled: bool = False) -> 
 
 
 def read(blocks: Iterable[Block], fetch: Fetch | None = None) -> Transcript:
-    reader = _Reader(fetch)
+    reader = _TranscriptReader(fetch)
     for block in blocks:
         reader.take(block)
     reader.close_group()
     return reader.transcript
 
 
-class _Reader:
+class _TranscriptReader:
     def __init__(self, fetch: Fetch | None) -> None:
         self.transcript = Transcript()
         self._fetch = fetch
         self._note: Note = {}  # for the next block
-        self._said: Block | None = None  # the last message's block, if calls may still join it
+        self._last_reply: Block | None = None  # an assistant's block that calls may still join
         self._named: set[tuple[str | None, ...]] = set()
         self._repeats: Counter[str] = Counter()
         # The group of calls that is open:
         self._group_note: Note = {}
         self._calls: list[Block] = []
         self._results: list[Block] = []
-        self._above: list[Entry] = []
+        self._above: list[NoteEntry] = []
 
     def take(self, block: Block) -> None:
         role = block.role
@@ -90,12 +90,12 @@ class _Reader:
             )
         elif role != "error":
             self.close_group()
-            entry = None if "calls" in self._note else cast(Entry | None, self._note.get(role))
+            entry = None if "calls" in self._note else cast(NoteEntry | None, self._note.get(role))
             message = self._message(role, block, entry, checksum(block.text) if entry else "")
-            self._note, self._said = {}, None
+            self._note, self._last_reply = {}, None
             if message["content"] or (entry and entry.get("check") == checksum("")) or block.speaker:
                 self.transcript.messages.append(message)
-                self._said = block if role == "assistant" else None
+                self._last_reply = block if role == "assistant" else None
 
     def _take_note(self, note: Note | None) -> None:
         if note is None:
@@ -119,10 +119,10 @@ class _Reader:
         if self._above:
             later = _match(checks, self._above, from_end=True)
             entries = [new or old for new, old in zip(later, entries, strict=True)]
-        entries = [self._whole(entry) for entry in entries]
+        entries = [self._with_stored_fields(entry) for entry in entries]
         calls = [self._call(*each) for each in zip(blocks, entries, checks, strict=True)]
 
-        said = None if note.get("apart") else self._said
+        said = None if note.get("apart") else self._last_reply
         if said:
             transcript.messages.pop()
         else:
@@ -137,15 +137,16 @@ class _Reader:
 
         for call, entry, answer in zip(calls, entries, _pair(entries, self._results), strict=True):
             ref = entry.pop("ref", None)
-            # A copy of a round gives up its names. A name that two other calls share, the chat refuses.
+            # A pasted copy of a round loses its result names, which stay with the original.
+            # If two different calls have one name, both keep it, and the chat reports that.
             if ref and (identity := (ref, entry.get("id"), entry.get("check"))) not in self._named:
                 self._named.add(identity)
                 transcript.names[call["id"]] = entry["ref"] = ref
             if answer:
                 transcript.messages.append(self._result(call, entry, *answer))
-        self._calls, self._results, self._above, self._said = [], [], [], None
+        self._calls, self._results, self._above, self._last_reply = [], [], [], None
 
-    def _call(self, block: Block, entry: Entry, check: str) -> dict[str, Any]:
+    def _call(self, block: Block, entry: NoteEntry, check: str) -> dict[str, Any]:
         call = entry.get("call")
         match call:
             case {"function": {"name": str()}}:
@@ -165,7 +166,7 @@ class _Reader:
         self.transcript.calls[call["id"]] = block
         return call
 
-    def _result(self, call: dict[str, Any], entry: Entry, block: Block, check: str) -> Message:
+    def _result(self, call: dict[str, Any], entry: NoteEntry, block: Block, check: str) -> Message:
         self.transcript.results[call["id"]] = block
         check = entry.get("check", "")[:6] + check
         message = self._message("tool", block, entry, check)
@@ -187,7 +188,7 @@ class _Reader:
         return message
 
     def _message(
-        self, role: str, block: Block, entry: Entry | None, check: str, empty: str | None = ""
+        self, role: str, block: Block, entry: NoteEntry | None, check: str, empty: str | None = ""
     ) -> Message:
         content: Content | None = block.content
         if content is None:
@@ -197,7 +198,7 @@ class _Reader:
             message["name"] = block.speaker
         if not entry:
             return message
-        entry = self._whole(entry)
+        entry = self._with_stored_fields(entry)
         if entry.get("check") != check:
             exact = entry.get("content")
             if (
@@ -220,31 +221,31 @@ class _Reader:
             message[EXTRA] = extra
         return entry["keys"] | message if "keys" in entry else message
 
-    def _whole(self, entry: Entry) -> Entry:
+    def _with_stored_fields(self, entry: NoteEntry) -> NoteEntry:
         """The entry with the fields that were too long for a comment."""
         if name := entry.pop("more", None):
             try:
-                entry.update(msgspec.convert(self._fetch(name) if self._fetch else None, Entry))
+                entry.update(msgspec.convert(self._fetch(name) if self._fetch else None, NoteEntry))
             except msgspec.ValidationError:
                 entry.pop("form", None)  # the text may not be the exact value
         return entry
 
 
-def _match(checks: list[str], entries: list[Entry], *, from_end: bool = False) -> list[Entry]:
-    """The entry for each call, or an empty one. Twin calls keep theirs only if none has come or gone."""
+def _match(checks: list[str], entries: list[NoteEntry], *, from_end: bool = False) -> list[NoteEntry]:
+    """Each call's entry, or an empty one. Equal calls keep theirs only if their number is the same."""
     noted = [entry.get("check", "")[:6] for entry in entries]
     if from_end and noted == checks[len(checks) - len(noted) :]:
         return [{} for _ in range(len(checks) - len(noted))] + entries  # type: ignore[return-value]
     if noted == checks:
         return entries
-    by_check: dict[str, list[Entry]] = {}
+    by_check: dict[str, list[NoteEntry]] = {}
     for check, entry in zip(reversed(noted), reversed(entries), strict=True):
         by_check.setdefault(check, []).append(entry)
     sure = {check for check, count in Counter(checks).items() if len(by_check.get(check, ())) == count}
     return [by_check[check].pop() if check in sure else {} for check in checks]
 
 
-def _with_names_kept(matched: list[Entry], noted: list[Entry]) -> list[Entry]:
+def _with_names_kept(matched: list[NoteEntry], noted: list[NoteEntry]) -> list[NoteEntry]:
     """A call that is yet to run keeps its name through an edit, if no call has come, gone or moved."""
     if len(matched) != len(noted) or any(
         own and own is not old for own, old in zip(matched, noted, strict=True)
@@ -255,14 +256,14 @@ def _with_names_kept(matched: list[Entry], noted: list[Entry]) -> list[Entry]:
     ]
 
 
-def _pair(entries: list[Entry], results: list[Block]) -> list[tuple[Block, str] | None]:
+def _pair(entries: list[NoteEntry], results: list[Block]) -> list[tuple[Block, str] | None]:
     """Each call's result and its checksum: the one that was written for it, or else the next in order."""
     checks = [checksum(block.text) for block in results]
     noted = [entry.get("check", "")[6:] for entry in entries]
     if noted == checks:
         return list(zip(results, checks, strict=True))
     paired: list[tuple[Block, str] | None] = [None] * len(entries)
-    moved, strays = [], []
+    moved, unmatched = [], []
     for index, answer in enumerate(zip(results, checks, strict=True)):
         if answer[1] == noted[index]:
             paired[index] = answer
@@ -276,8 +277,8 @@ def _pair(entries: list[Entry], results: list[Block]) -> list[tuple[Block, str] 
         if owners.get(answer[1]):
             paired[owners[answer[1]].pop()] = answer
         else:
-            strays.append(answer)
-    rest = iter(strays)
+            unmatched.append(answer)
+    rest = iter(unmatched)
     return [answer or next(rest, None) for answer in paired]
 
 

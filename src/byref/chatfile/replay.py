@@ -10,11 +10,11 @@ from typing import Any
 
 from byref import bridge
 from byref.chatfile.document import Document
-from byref.chatfile.items import suggestion
 from byref.chatfile.reader import conversation, read
 from byref.chatfile.script import Script
 from byref.chatfile.syntax import Block
 from byref.chatfile.writer import rounds
+from byref.errors import suggestion
 from byref.loop.conversation import ignore, value_in
 from byref.loop.job import Job
 from byref.loop.round import Round

@@ -10,6 +10,7 @@ from typing import Any
 
 from byref import bridge
 from byref.chat.chats import AsyncChat
+from byref.chatfile.chat_tools import definition_from_mentions
 from byref.chatfile.context import Context
 from byref.chatfile.document import Document
 from byref.chatfile.mentions import expand
@@ -19,9 +20,10 @@ from byref.chatfile.syntax import Block, escape_roles, split_blocks
 from byref.errors import UsageError
 from byref.messages import Content
 from byref.models.model import Model
-from byref.models.providers import locate
 from byref.models.settings import SETTINGS, check_settings, merged
-from byref.sources.host import Host
+from byref.sources.files import read_text
+from byref.sources.host import ToolHost
+from byref.sources.tool_files import tool_for_file
 from byref.tools.tool import Tool, as_tools
 from byref.values.jsonform import to_json
 
@@ -44,7 +46,11 @@ def picker(given: Model | str | None = None, **access: Any) -> Pick:
 
 
 class Script:
-    """Making one runs nothing. `user` is a further message, which may hold mentions."""
+    """A chat file or a chat's text, read and with its mentions expanded. Making one runs nothing.
+
+    `pick` chooses the model. `user` is a further message, which may hold mentions. `notify` tells the user
+    something, such as that a schema file was written.
+    """
 
     def __init__(
         self,
@@ -63,7 +69,7 @@ class Script:
         if document:
             self.context = self.context.beside(document.path)
         self._pick, self._notify = pick, notify
-        self._loaded: dict[Path, tuple[Any, ...]] = {}
+        self._loaded: dict[Path, tuple[Tool, ...]] = {}
         self._finder = self.context.finder()
         self.blocks = conversation(
             document.text if document else str(source), self.name, titled=user is not None
@@ -90,7 +96,7 @@ class Script:
 
     @cached_property
     def mentioned_model(self) -> Model | str | None:
-        return self._expanded.model.model or getattr(self._finder.own("default"), "model", None)
+        return self._expanded.model.model or getattr(self._finder.from_sources("default"), "model", None)
 
     @cached_property
     def _plain_model(self) -> Model:
@@ -112,9 +118,15 @@ class Script:
         )
         return model
 
-    def host(self) -> Host:
-        model = (lambda: self._plain_model) if self._pick else None
-        return Host(self.context, model, self._run_sub_chat, self._notify, self._loaded)
+    def host(self) -> ToolHost:
+        """What `tools_from` needs to load tool files for this chat."""
+        return ToolHost(
+            read=lambda file, name: self.context.beside(file).read(name),
+            model=(lambda: self._plain_model) if self._pick else None,
+            load_chat=self._load_chat_tool,
+            notify=self._notify,
+            loaded=self._loaded,
+        )
 
     def tools(self, more: Iterable[Any] | None = None) -> list[Tool]:
         """Load the mentioned tools. Of two with one name the later wins, and `more` come last."""
@@ -122,7 +134,7 @@ class Script:
         return list({tool.name: tool for tool in (*mentioned, *as_tools(more))}.values())
 
     def state(self, *, to_run: bool) -> dict[str, Any]:
-        """This may be called once: it takes the transcript's messages for its own."""
+        """The state for a `Chat`. Call this only once, since the state shares the transcript's messages."""
         state = state_of(self.transcript, self.document, to_run=to_run)
         wanted = self._expanded.model.settings.get("response_format")
         if isinstance(wanted, dict):
@@ -132,6 +144,16 @@ class Script:
             )
             state["system"] = "\n\n".join(filter(None, (state["system"], rule)))
         return state
+
+    def _load_chat_tool(self, file: Path) -> Tool:
+        source = read_text(file)
+
+        async def call(**arguments: Any) -> str:
+            return await self._run_sub_chat(file, arguments)
+
+        return tool_for_file(
+            file, call, lambda: definition_from_mentions(file, source, self.context), self.host()
+        )
 
     async def _run_sub_chat(self, file: Path, arguments: dict[str, Any]) -> str:
         pick = self._pick
@@ -147,7 +169,7 @@ class Script:
             script = Script(
                 document, context, lambda own: pick(own or self.mentioned_model), notify=self._notify
             )
-            state, tools = speaking(script.state(to_run=True)), script.tools()
+            state, tools = with_user_turn(script.state(to_run=True)), script.tools()
             return AsyncChat(script.model(), tools, state=state, tc_refs=bool(tools) or None)
 
         token = _depth.set(_depth.get() + 1)
@@ -160,8 +182,8 @@ class Script:
         return reply.text
 
 
-def speaking(state: dict[str, Any]) -> dict[str, Any]:
-    """A chat that is all system text is a prompt, and providers want that from the user."""
+def with_user_turn(state: dict[str, Any]) -> dict[str, Any]:
+    """Providers need a user's message, so a chat that has only system text sends that text as one."""
     if state["hist"] or state["round"] or not state["system"]:
         return state
     return state | {"system": None, "hist": [{"role": "user", "content": state["system"]}]}
@@ -177,12 +199,8 @@ def _named_schema(wanted: dict[str, Any]) -> dict[str, Any]:
 
 
 def _format_fields(model: Model, wanted: Any) -> dict[str, Any]:
-    """Only OpenAI's protocols have such a field. For the others, the system text has to do."""
-    access = model._access
-    try:
-        protocol = locate(model.name, access["base_url"], access["protocol"], access["provider"])[0].protocol
-    except UsageError:  # the local model, or a back end of the user's
-        return {}
+    """The request's field for a `response_format`. Only OpenAI's protocols have one."""
+    protocol = model.protocol
     if protocol == "openai-responses" and isinstance(wanted, dict):
         return {"text": {"format": {"type": wanted.get("type"), **_named_schema(wanted)}}}
     return {"response_format": wanted} if protocol == "openai-chat" else {}

@@ -12,7 +12,7 @@ from byref.chatfile.context import Context
 from byref.chatfile.document import Document, is_chat_name
 from byref.chatfile.folder import writing
 from byref.chatfile.keeper import Keeper
-from byref.chatfile.script import Script, picker, speaking
+from byref.chatfile.script import Script, picker, with_user_turn
 from byref.errors import UsageError
 from byref.events import Event, RoundFinished
 from byref.messages import EXTRA, Reply, text_of
@@ -70,7 +70,7 @@ class Session:
     ) -> None:
         state = script.state(to_run=True)
         if script.prompt is None and not save:
-            state = speaking(state)
+            state = with_user_turn(state)
         hist, round_ = state["hist"], state["round"]
         if script.prompt is None and not hist and not round_:
             raise UsageError(f"{script.name} has no message to answer. Add a line such as 'user: Hello'.")

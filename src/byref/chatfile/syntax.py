@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from byref.errors import UsageError
 from byref.messages import Content, parse_json
+from byref.sources.lenient_json import parse_lenient_json
 from byref.values.jsonform import encodable
 
 SHORT = {
@@ -21,7 +22,6 @@ SHORT = {
     "audio": "au",
 }
 _LONG = {name: name for name in SHORT} | {short: name for name, short in SHORT.items()}
-MAX_LENIENT_SIZE = 50_000  # the lenient JSON parser is slow; strict JSON has no such limit
 
 # Patterns start at a line break, not at `^`, which lets `re` skip ahead many times faster.
 _NAMES = "|".join(_LONG)
@@ -144,21 +144,6 @@ def escape_mentions(text: str) -> str:
 
 def unescape_mentions(text: str) -> str:
     return text.replace("\\@", "@")
-
-
-def parse_lenient_json(text: str) -> Any:
-    """JSON as people type it: with bare keys, single quotes, comments and trailing commas."""
-    try:
-        return parse_json(text)
-    except ValueError:
-        if len(text) > MAX_LENIENT_SIZE:
-            raise
-    import json5
-
-    try:
-        return json5.loads(text)
-    except RecursionError:
-        raise ValueError("it nests too deeply") from None
 
 
 def parse_call(text: str) -> tuple[str, str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from byref.chatfile.document import Document
 from byref.chatfile.folder import replace_file
-from byref.chatfile.notes import Entry, Note, parse_note
+from byref.chatfile.notes import Note, NoteEntry, parse_note
 from byref.chatfile.replay import Outcome
 from byref.chatfile.script import Script
 from byref.chatfile.syntax import Block, unescape_mentions
@@ -23,7 +23,7 @@ def update(script: Script, outcomes: Iterable[Outcome]) -> None:
     """The caller holds the folder's lock."""
     document = script.document
     assert document is not None
-    notes: dict[str, tuple[Block, Note, Entry]] = {}
+    notes: dict[str, tuple[Block, Note, NoteEntry]] = {}
     for block in script.blocks:
         if block.role == "comment" and (note := parse_note(block)):
             entries = note.get("calls") or note.get("above") or ()

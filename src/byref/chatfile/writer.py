@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, cast
 
-from byref.chatfile.notes import EXTRA_FIELDS, Entry, Note, checksum, format_note
+from byref.chatfile.notes import EXTRA_FIELDS, Note, NoteEntry, checksum, format_note
 from byref.chatfile.syntax import (
     CALL_NAME,
     SHORT,
@@ -18,23 +18,23 @@ from byref.errors import UsageError
 from byref.messages import EXTRA, Message, ToolCall, parse_json, text_of
 from byref.values.jsonform import encodable
 
-Spill = Callable[[dict[str, Any]], str]
+StoreJson = Callable[[dict[str, Any]], str]
 """Stores JSON beside the chat file and returns the name that it has there."""
 
 MAX_INLINE_FIELD = 120
 NOT_RUN = "This call was cancelled and did not run."
 
 # Editors and Tune take these for line breaks, or the file for a binary one.
-_UNFIT = re.compile("\r\n?|[\0\u2028\u2029]")
+_UNSAFE_CHARACTERS = re.compile("\r\n?|[\0\u2028\u2029]")
 _SPEAKER = re.compile(r"[\w.-]+(?: [\w.-]+)*")
 
 
-def write(messages: Iterable[Message], *, short: bool = False, spill: Spill | None = None) -> str:
+def write(messages: Iterable[Message], *, short: bool = False, store: StoreJson | None = None) -> str:
     """The text for these messages. Results are written in the order of their calls.
 
-    Without `spill` the text stands alone, and images and native turns make long comments.
+    Without `store` the text stands alone, and images and providers' own data make long comments.
     """
-    writer, previous = Writer(short, spill), None
+    writer, previous = BlockWriter(short, store), None
     parts = []
     for message, results in rounds(messages):
         if message.get("tool_calls"):
@@ -59,12 +59,12 @@ def rounds(messages: Iterable[Message]) -> Iterator[tuple[Message, list[Message]
         elif head is not None and head.get("tool_calls"):
             results.append(message)
         else:
-            raise _orphan(message)
+            raise _result_without_call(message)
     if head is not None:
         yield head, results
 
 
-def _orphan(result: Message) -> UsageError:
+def _result_without_call(result: Message) -> UsageError:
     return UsageError(f"The result for {result['tool_call_id']!r} does not follow a call with that id.")
 
 
@@ -75,13 +75,13 @@ def unanswered(call: dict[str, Any], ref: str | None = None) -> Message:
     return {"role": "tool", "tool_call_id": call["id"], "content": NOT_RUN, EXTRA: extra}
 
 
-class Writer:
-    def __init__(self, short: bool = False, spill: Spill | None = None) -> None:
+class BlockWriter:
+    def __init__(self, short: bool = False, store: StoreJson | None = None) -> None:
         self._short = short
-        self._spill = spill
+        self._store = store
 
     def block(self, role: str, text: str, speaker: str | None = None) -> str:
-        """One block. Its text cannot start another, but its mentions are live."""
+        """One block. Role lines in the text are escaped, and mentions are not."""
         head = (SHORT[role] if self._short else role) + (f"({speaker}):" if speaker else ":")
         gap = " " if self._short or role in ("tool_call", "comment") else "\n"
         return f"{head}{gap}{escape_roles(text)}\n" if text else f"{head}\n"
@@ -134,7 +134,7 @@ class Writer:
 
     def calls(
         self, calls: Sequence[dict[str, Any]], results: Sequence[Message], written: Sequence[str] = ()
-    ) -> tuple[list[str], list[Entry], list[str]]:
+    ) -> tuple[list[str], list[NoteEntry], list[str]]:
         """Each call's text and entry, and the blocks of the results."""
         waiting: dict[str, list[Message]] = {}
         for result in results:
@@ -142,7 +142,7 @@ class Writer:
         texts, entries, answers, left = [], [], [], len(results)
         for index, call in enumerate(calls):
             text, exact = (written[index], True) if written else _call_text(call)
-            entry: Entry = {"id": call["id"]}
+            entry: NoteEntry = {"id": call["id"]}
             check = checksum(text)
             if left:
                 own = waiting.get(call["id"])
@@ -157,29 +157,31 @@ class Writer:
             texts.append(text)
             entries.append(self._finish(entry, check))
         if left:
-            raise _orphan(next(own[0] for own in waiting.values() if own))
+            raise _result_without_call(next(own[0] for own in waiting.values() if own))
         return texts, entries, answers
 
-    def _finish(self, entry: Entry, check: str) -> Entry:
-        if self._spill:
+    def _finish(self, entry: NoteEntry, check: str) -> NoteEntry:
+        if self._store:
             fields = cast(dict[str, Any], entry)
             names = [name for name in ("native", "content", "call", "keys", "extra") if name in fields]
             if long := [name for name in names if len(json.dumps(fields[name])) > MAX_INLINE_FIELD]:
-                entry["more"] = self._spill({name: fields.pop(name) for name in long})
+                entry["more"] = self._store({name: fields.pop(name) for name in long})
         entry["check"] = check
         return entry
 
 
-def _fit(text: str) -> str:
-    return encodable(_UNFIT.sub(lambda match: "\ufffd" if match[0] == "\0" else "\n", text)).strip()
+def _safe_text(text: str) -> str:
+    return encodable(
+        _UNSAFE_CHARACTERS.sub(lambda match: "\ufffd" if match[0] == "\0" else "\n", text)
+    ).strip()
 
 
-def _describe(message: Message, tool: str | None = None) -> tuple[str, str | None, Entry]:
+def _describe(message: Message, tool: str | None = None) -> tuple[str, str | None, NoteEntry]:
     """The text and the speaker of a message's block, and what has to be noted to get the message back."""
     extra = dict(message.get(EXTRA) or {})
     if tool is not None and extra.setdefault("tool", None) == tool:
         del extra["tool"]
-    entry = cast(Entry, {name: extra.pop(name) for name in EXTRA_FIELDS if name in extra})
+    entry = cast(NoteEntry, {name: extra.pop(name) for name in EXTRA_FIELDS if name in extra})
     if extra:
         entry["extra"] = extra
 
@@ -193,7 +195,7 @@ def _describe(message: Message, tool: str | None = None) -> tuple[str, str | Non
         entry["keys"] = keys
 
     content = message.get("content")
-    text = _fit(text_of(content))
+    text = _safe_text(text_of(content))
     if content != (text or (None if message.get("tool_calls") else "")):
         core = content.strip() if isinstance(content, str) else ""
         if isinstance(content, str) and core and core in (text, text.replace("\n", "\r\n")):
@@ -218,17 +220,21 @@ def _call_text(entry: dict[str, Any]) -> tuple[str, bool]:
     except ValueError:
         arguments = None
     if not isinstance(arguments, dict):
-        return _fit(f"{name}\n{call.arguments}"), False
+        return _safe_text(f"{name}\n{call.arguments}"), False
 
     def header(arguments: dict[str, Any], spaced: bool) -> str:
         return f"{name} {dump_arguments(arguments, spaced=spaced)}" if arguments else name
 
-    forms = [name if call.arguments == "{}" else f"{name} {call.arguments}"]
+    spellings = [name if call.arguments == "{}" else f"{name} {call.arguments}"]
     if isinstance(body := arguments.get("text"), str):
         rest = {key: value for key, value in arguments.items() if key != "text"}
-        forms[:0] = [f"{header(rest, spaced)}\n{body}" for spaced in (False, True)]
-    for form in forms:
-        whole_header = form is not forms[-1] or "\n" not in form
-        if whole_header and _fit(form) == form and ToolCall(call.id, *parse_call(form)).to_dict() == entry:
-            return form, True
+        spellings[:0] = [f"{header(rest, spaced)}\n{body}" for spaced in (False, True)]
+    for spelling in spellings:
+        whole_header = spelling is not spellings[-1] or "\n" not in spelling
+        if (
+            whole_header
+            and _safe_text(spelling) == spelling
+            and ToolCall(call.id, *parse_call(spelling)).to_dict() == entry
+        ):
+            return spelling, True
     return (f"{name} {json.dumps(arguments)}" if arguments else name), False

@@ -49,7 +49,7 @@ def main() -> None:
     app = typer.Typer(
         add_completion=False,
         rich_markup_mode=None,
-        pretty_exceptions_enable=False,  # they print local variables, and so keys
+        pretty_exceptions_enable=False,  # they print local variables, which may hold keys
         context_settings={"help_option_names": ["--help", "-h"]},
     )
     try:

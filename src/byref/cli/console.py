@@ -43,7 +43,7 @@ def running_tools() -> Iterator[TextIO]:
         try:
             with contextlib.redirect_stdout(sys.stderr):
                 yield out
-        except SystemExit as error:  # its status would pass for ours
+        except SystemExit as error:  # the tool's exit status must not be taken for the command's
             raise UsageError(f"A tool called sys.exit({error.code!r}). Have it raise an exception.") from None
         finally:
             log.removeHandler(notices)

@@ -15,13 +15,13 @@ if TYPE_CHECKING:
     from byref.chatfile.context import Context
     from byref.chatfile.script import Pick
     from byref.models.model import Model
-    from byref.sources.host import Host
+    from byref.sources.host import ToolHost
     from byref.tools.tool import Tool
 
 
 def _no_record(given: bool) -> bool:
     if given:
-        os.environ.pop("BYREF_RECORD", None)  # or a tool's own chat would still be recorded
+        os.environ.pop("BYREF_RECORD", None)  # otherwise a chat inside a tool would still be recorded
     return given
 
 
@@ -72,7 +72,7 @@ def context_from(path: list[Path] | None, variables: list[str] | None) -> "Conte
     return make_context(dict(each.split("=", 1) for each in variables or ()), path=path or ())
 
 
-def tools_at(paths: Iterable[Path] | None, host: "Host") -> "tuple[Tool, ...]":
+def tools_at(paths: Iterable[Path] | None, host: "ToolHost") -> "tuple[Tool, ...]":
     from byref.sources.load import tools_from
     from byref.tools.tool import as_tools
 
@@ -85,7 +85,7 @@ def model_picker(
     from byref.chatfile.script import picker
 
     if key_variable and not os.environ.get(key_variable):
-        # Not its name: a user who passes the key itself would see it in a log.
+        # The message does not quote the value, since the user may have passed the key itself.
         raise UsageError("--api-key-env takes the name of an environment variable that is set.")
     pick = picker(
         name, base_url=base_url, protocol=protocol, api_key=key_variable and os.environ[key_variable]

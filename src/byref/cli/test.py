@@ -37,11 +37,11 @@ def command(
 
     Only read-only tools and those named by --allow run. A file in which nothing was checked fails.
     """
-    from byref.chatfile.items import suggestion
     from byref.chatfile.replay import replay, varying_in
     from byref.chatfile.script import Script
     from byref.chatfile.session import opened
     from byref.chatfile.update import update as write_results
+    from byref.errors import suggestion
 
     try:
         varying = [re.compile(pattern) for pattern in ignore or ()]

@@ -10,7 +10,7 @@ from byref import bridge
 from byref.errors import UsageError
 from byref.messages import Chunk, Reply, ToolChoice, to_messages
 from byref.models.checks import ReplyCheck
-from byref.models.providers import SECRET_NAME, Provider, check_protocol
+from byref.models.providers import SECRET_NAME, Provider, check_protocol, locate
 from byref.models.request import Listener, Request
 from byref.models.settings import check_settings, merged
 
@@ -101,6 +101,15 @@ class Model:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
+
+    @property
+    def protocol(self) -> str | None:
+        """The protocol of this model's requests. None for the local model and for a back end of your own."""
+        access = self._access
+        try:
+            return locate(self.name, access["base_url"], access["protocol"], access["provider"])[0].protocol
+        except UsageError:
+            return None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_remote": None}

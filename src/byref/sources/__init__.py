@@ -1,1 +1,1 @@
-"""Where tools and texts come from: Python files, tool files, MCP servers and contexts."""
+"""Where tools come from: Python files, JavaScript files and MCP servers."""

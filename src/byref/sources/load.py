@@ -5,7 +5,7 @@ from pathlib import Path
 
 from byref.errors import UsageError
 from byref.sources.files import TOOL_FILE, read_bytes, shown
-from byref.sources.host import Host
+from byref.sources.host import ToolHost
 from byref.tools.tool import Tool, as_tools
 
 
@@ -20,17 +20,15 @@ def tool_files_in(folder: Path) -> list[Path]:
     ]
 
 
-def tools_from(path: str | os.PathLike[str], host: Host | None = None) -> tuple[Tool, ...]:
+def tools_from(path: str | os.PathLike[str], host: ToolHost | None = None) -> tuple[Tool, ...]:
     """The tools of a Python file, a tool file, a folder of tool files, or an `mcpServers` JSON file."""
-    from byref.chatfile.context import Context
-
-    host, file = host or Host(Context()), Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its name)
+    host, file = host or ToolHost(), Path(os.path.abspath(path))  # noqa: PTH100 - a link keeps its name
     if file not in host.loaded:
         host.loaded[file] = _load(file, host)
     return host.loaded[file]
 
 
-def _load(file: Path, host: Host) -> tuple[Tool, ...]:
+def _load(file: Path, host: ToolHost) -> tuple[Tool, ...]:
     if file.is_dir():
         if not (found := tool_files_in(file)):
             raise UsageError(f"The folder {shown(file)} holds no file such as NAME.tool.py or NAME.tool.mjs.")
@@ -47,7 +45,7 @@ def _load(file: Path, host: Host) -> tuple[Tool, ...]:
         from byref.sources.mcp import tools_from_config
 
         return tuple(tools_from_config(file))
-    read_bytes(file)  # a misspelt name is the likelier fault
+    read_bytes(file)  # raises if the file is missing, which is the likelier mistake
     raise UsageError(
         f"{shown(file)} is no source of tools. "
         "Give FILE.py, NAME.tool.EXT, a folder of tool files, or an mcpServers JSON file."

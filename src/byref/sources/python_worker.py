@@ -18,7 +18,7 @@ from types import ModuleType
 from typing import Any
 
 
-class Script:
+class ToolFile:
     def __init__(self, file: Path) -> None:
         module = sys.modules["__tool__"] = ModuleType("__tool__")
         module.__file__ = str(file)
@@ -27,12 +27,14 @@ class Script:
         if not callable(main := vars(module).get("main")):
             raise TypeError("the file defines no function main")
         self.main: Any = main
-        self.is_typed, self.fields = _style(main)
+        self.is_typed, self.fields = _calling_convention(main)
         self.typed = _as_tool(main) if self.is_typed else None
 
     def describe(self) -> dict[str, Any]:
         """The schema, if the types give one."""
-        made = self.typed or (_as_tool(_taking(self.fields, self.main)) if self.fields else None)
+        made = self.typed or (
+            _as_tool(_function_with_parameters(self.fields, self.main)) if self.fields else None
+        )
         if made is None:
             return {"value": None}
         if made.reference_only:
@@ -63,7 +65,7 @@ class Script:
         return {"value": value, "keep_printed": not self.is_typed or value is None}
 
 
-def _style(main: Any) -> tuple[bool, Any]:
+def _calling_convention(main: Any) -> tuple[bool, Any]:
     """Whether `main` takes its arguments one by one. If it takes one dict, that dict's TypedDict, if any."""
     if type(main).__module__.startswith("byref."):
         return True, None
@@ -81,7 +83,7 @@ def _style(main: Any) -> tuple[bool, Any]:
     ), None
 
 
-def _taking(fields: Any, main: Any) -> Callable[..., Any]:
+def _function_with_parameters(fields: Any, main: Any) -> Callable[..., Any]:
     """A function with a parameter for each key of a TypedDict."""
 
     def stand_in() -> None: ...
@@ -132,14 +134,14 @@ def serve(file: Path, mark: bytes) -> None:
         os._exit(1)
 
     threading.Thread(target=listen, daemon=True).start()
-    script = None
+    loaded = None
     while line := requests.get():
         request = json.loads(line)
         try:
-            script = script or Script(file)
-            answer = script.call(request["arguments"]) if "arguments" in request else script.describe()
+            loaded = loaded or ToolFile(file)
+            answer = loaded.call(request["arguments"]) if "arguments" in request else loaded.describe()
         except (Exception, SystemExit) as error:
-            answer = _failure(error, file, loading=script is None or "arguments" not in request)
+            answer = _failure(error, file, loading=loaded is None or "arguments" not in request)
         sys.stdout.flush()
         outbound.write(mark + json.dumps(answer).encode() + b"\n")
         outbound.flush()

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from byref.chatfile.items import suggestion
-from byref.chatfile.syntax import parse_lenient_json
-from byref.errors import UsageError
+from byref.errors import UsageError, suggestion
 from byref.messages import Message
 from byref.schemas.walking import walk
 from byref.sources.files import read_text, shown
+from byref.sources.lenient_json import parse_lenient_json
 from byref.tools.tool import FunctionTool, Tool
 
 if TYPE_CHECKING:
@@ -35,7 +34,7 @@ _JSDOC_PARAMETER = re.compile(
 _JS_TYPES = ("string", "number", "integer", "boolean", "object")
 
 
-class _Definition(msgspec.Struct, omit_defaults=True):
+class _SchemaFile(msgspec.Struct, omit_defaults=True):
     description: str
     parameters: dict[str, Any]
     strict: bool = False
@@ -51,13 +50,13 @@ def make_tool(name: str, definition: Any, function: Callable[..., Any] | None) -
     if not isinstance(definition, dict):
         raise UsageError('A schema is a JSON object with "description" and "parameters".')
     definition = definition.get("function", definition)
-    known = (*_Definition.__struct_fields__, "name", "type")
+    known = (*_SchemaFile.__struct_fields__, "name", "type")
     for key in definition if isinstance(definition, dict) else ():
         # A misspelt "approve" must not pass in silence. Keys of other systems may.
         if key not in known and (hint := suggestion(key, known)):
             raise UsageError(f"A schema has no key {key!r}.{hint}")
     try:
-        options = msgspec.to_builtins(msgspec.convert(definition, _Definition))
+        options = msgspec.to_builtins(msgspec.convert(definition, _SchemaFile))
     except msgspec.ValidationError as error:
         raise UsageError(f'{error}. A schema needs "description" and "parameters".') from None
     return FunctionTool(name, function=function, **options)

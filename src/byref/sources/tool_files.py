@@ -1,38 +1,54 @@
-"""`NAME.tool.py`, `.mjs`, `.js`, `.cjs` and `.chat` as tools."""
+"""`NAME.tool.py`, `.mjs`, `.js` and `.cjs` as tools."""
 
 import sys
 from collections.abc import Awaitable, Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from byref import bridge
-from byref.chatfile.mentions import mentions_in
-from byref.chatfile.reader import conversation
 from byref.errors import UsageError
 from byref.messages import ToolResponse
 from byref.sources import schemas, workers
 from byref.sources.files import TOOL_FILE, read_text, shown
-from byref.sources.host import Host
+from byref.sources.host import ToolHost
 from byref.tools.tool import Tool
 from byref.values.jsonform import to_text
 
 DEFAULT_TIMEOUT = 120.0
 
 
-def load_tool_file(file: Path, host: Host) -> Tool:
-    parts = TOOL_FILE.fullmatch(file.name)
-    assert parts is not None
-    name, kind = parts["name"], parts["kind"].lower()
-    if kind == "php":
+def load_tool_file(file: Path, host: ToolHost) -> Tool:
+    kind = file.suffix.lower()
+    if kind == ".php":
         raise UsageError(
             f"{shown(file)}: PHP tools are not supported. Python, JavaScript and .chat tools are."
         )
+    if kind == ".chat":
+        if host.load_chat is None:
+            raise UsageError(
+                f"{shown(file)} needs a model, so it works only in a chat file, byref ask and byref run."
+            )
+        return host.load_chat(file)
     source = read_text(file)
-    function = _sub_chat(file, host) if kind == "chat" else _process(file, host)
-    origin = file.with_name(f"{name}.schema.json")
+    derive = cache(lambda: _python_definition(file, host) if kind == ".py" else schemas.from_jsdoc(source))
+    tool = tool_for_file(file, _in_own_process(file, host), derive, host)
+    if kind == ".py" and "byref" in source:
+        # A schema file never takes away an approval that the code asks for.
+        tool = tool.with_options(approve=tool.approve or (derive() or {}).get("approve", False))
+    return tool if tool.timeout else tool.with_options(timeout=DEFAULT_TIMEOUT)
+
+
+def tool_for_file(
+    file: Path, function: Callable[..., Any], derive: Callable[[], dict[str, Any] | None], host: ToolHost
+) -> Tool:
+    """The tool that calls `function`. Its schema is NAME.schema.json, else `derive()`, else a model's."""
+    parts = TOOL_FILE.fullmatch(file.name)
+    assert parts is not None
+    origin = file.with_name(f"{parts['name']}.schema.json")
     if origin.exists():
         definition = schemas.read_schema(origin)
-    elif definition := _derive(file, kind, source, host):
+    elif definition := derive():
         origin = file
     elif host.model is None:
         raise UsageError(
@@ -43,56 +59,22 @@ def load_tool_file(file: Path, host: Host) -> Tool:
         definition = schemas.write_schema(file, origin, host.model())
         host.notify(f"The model wrote {shown(origin)}. Check it.")
     try:
-        tool = schemas.make_tool(name, definition, function)
+        return schemas.make_tool(parts["name"], definition, function)
     except UsageError as error:
         raise UsageError(f"{shown(origin)}: {error}") from None
-    if kind == "py" and origin != file and "byref" in source:
-        # A schema file never takes away an approval that the code asks for.
-        tool = tool.with_options(
-            approve=tool.approve or (_derive(file, kind, source, host) or {}).get("approve", False)
-        )
-    return tool if tool.timeout or kind == "chat" else tool.with_options(timeout=DEFAULT_TIMEOUT)
 
 
-def _derive(file: Path, kind: str, source: str, host: Host) -> dict[str, Any] | None:
-    if kind == "chat":
-        return _from_mentions(file, source, host)
-    if kind != "py":
-        return schemas.from_jsdoc(source)
+def _python_definition(file: Path, host: ToolHost) -> dict[str, Any] | None:
     try:
-        answer = bridge.run(bridge.within(DEFAULT_TIMEOUT, workers.ask(file, {}, host.context.read)))
+        answer = bridge.run(bridge.within(DEFAULT_TIMEOUT, workers.ask(file, {}, partial(host.read, file))))
     except (workers.ToolFailed, bridge.TimedOut) as error:
         raise UsageError(f"{shown(file)} cannot be loaded: {error}") from None
     return answer["value"]  # type: ignore[no-any-return]
 
 
-def _from_mentions(file: Path, source: str, host: Host) -> dict[str, Any]:
-    """Each mention that names nothing is a parameter."""
-    finder, blocks = host.context.beside(file).finder(), conversation(source, shown(file))
-    required: dict[str, bool] = {}
-    for block in blocks:
-        for mention in mentions_in(block) if block.role != "tool_result" else ():
-            name, *stages = mention.stages
-            if name.isidentifier() and finder.find(name, [str(file)]) is None:
-                optional = any(stage.startswith("init") for stage in stages)
-                required[name] = required.get(name, False) or not optional
-    lines = (
-        line for block in blocks if block.role in ("comment", "system") for line in block.text.split("\n")
-    )
-    return {
-        "description": next((line for line in lines if line and "@" not in line), ""),
-        "parameters": {
-            "type": "object",
-            "properties": {name: {"type": "string"} for name in required},
-            "required": [name for name in required if required[name]],
-            "additionalProperties": False,
-        },
-    }
-
-
-def _process(file: Path, host: Host) -> Callable[..., Awaitable[Any]]:
+def _in_own_process(file: Path, host: ToolHost) -> Callable[..., Awaitable[Any]]:
     workers.interpreter(file)  # a missing Node is better known now than in the middle of a chat
-    read = host.context.beside(file).read
+    read = partial(host.read, file)
 
     async def call(**arguments: Any) -> Any:
         answer = await workers.ask(file, {"arguments": arguments}, read)
@@ -101,18 +83,5 @@ def _process(file: Path, host: Host) -> Callable[..., Awaitable[Any]]:
             return printed + ("" if value is None else to_text(value))
         sys.stderr.write(printed)
         return ToolResponse(answer["blocks"]) if "blocks" in answer else value
-
-    return call
-
-
-def _sub_chat(file: Path, host: Host) -> Callable[..., Awaitable[Any]]:
-    run_chat = host.run_chat
-    if run_chat is None:
-        raise UsageError(
-            f"{shown(file)} needs a model, so it works only in a chat file, byref ask and byref run."
-        )
-
-    async def call(**arguments: Any) -> str:
-        return await run_chat(file, arguments)
 
     return call

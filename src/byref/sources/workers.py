@@ -26,7 +26,7 @@ MAX_ANSWER_BYTES = 256_000_000
 
 Read = Callable[[str], str | None]
 
-_idle: list["_Worker"] = []  # the most recently used is last
+_idle: list["_ToolProcess"] = []  # the most recently used is last
 _lock = threading.Lock()
 
 
@@ -44,7 +44,7 @@ def interpreter(file: Path) -> list[str]:
     raise UsageError(f"{file.name} needs Node.js, and there is no `node` on the PATH.")
 
 
-class _Worker:
+class _ToolProcess:
     def __init__(self, file: Path, version: tuple[Any, ...]) -> None:
         self.file, self.version = file, version
         self._mark = f"<byref {secrets.token_hex(8)}>".encode()
@@ -101,19 +101,19 @@ class _Worker:
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.kill()
 
-    def end(self, patience: float = 0) -> None:
+    def end(self, wait_seconds: float = 0) -> None:
         """An idle worker leaves when its stdin closes. Any other is killed."""
         assert self._process.stdin is not None and self._process.stdout is not None
         with contextlib.suppress(OSError):
             self._process.stdin.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(patience)
+            self._process.wait(wait_seconds)
         self.kill()
         self._process.wait()
         self._process.stdout.close()
 
 
-def _take(file: Path) -> _Worker:
+def _take(file: Path) -> _ToolProcess:
     status = file.stat()
     version = status.st_mtime_ns, status.st_ctime_ns, status.st_size, Path.cwd()
     while True:
@@ -125,10 +125,10 @@ def _take(file: Path) -> _Worker:
         if worker.version == version and worker.alive:
             return worker
         worker.end()
-    return _Worker(file, version)
+    return _ToolProcess(file, version)
 
 
-def _give_back(worker: _Worker) -> None:
+def _give_back(worker: _ToolProcess) -> None:
     with _lock:
         _idle.append(worker)
         spare = _idle.pop(0) if len(_idle) > MAX_IDLE_WORKERS else None
@@ -159,7 +159,7 @@ async def ask(file: Path, request: dict[str, Any], read: Read) -> dict[str, Any]
 @atexit.register
 def _end_idle_workers() -> None:
     while _idle:
-        _idle.pop().end(patience=1)
+        _idle.pop().end(wait_seconds=1)
 
 
 def _forget_parents_workers() -> None:

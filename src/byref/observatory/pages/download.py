@@ -50,7 +50,7 @@ def chat_text(run: RunDetail, find_step: wire.FindStep) -> str | None:
         lines.append(f"The store does not have the {plural(missing, 'message')} that came first.")
     if MASK in body:
         lines.append(f"{MASK} stands where a credential was masked.")
-    return writer.Writer().block("comment", escape_mentions("\n".join(lines))) + body
+    return writer.BlockWriter().block("comment", escape_mentions("\n".join(lines))) + body
 
 
 def _plain(recorded: dict[str, Any]) -> Message | None:

@@ -1,4 +1,4 @@
-"""The Model Context Protocol, in both directions. The SDK is imported only when a server is used."""
+"""The client for the Model Context Protocol. The SDK is imported only when a server is used."""
 
 import os
 import shlex
@@ -31,8 +31,25 @@ def mcp_tools(
 ) -> McpTools:
     """The tools of an MCP server, given its command or its URL. They serve any `Chat` or `AsyncChat`.
 
-    The connection ends when the tools are closed or no longer in use. `include`, `exclude` and `approve`
-    take the server's own names for its tools. Its `readOnlyHint` counts only if it is `trusted`.
+    The server ends when the tools are closed or no longer in use. This blocks until the server has listed
+    its tools, so in a running service call `await asyncio.to_thread(mcp_tools, ...)`.
+
+    Args:
+        command_or_url: A command, as a list or as a string that is split into words, or an http(s) URL.
+        include: Take only these tools. Names are the server's own, and `*` is a wildcard.
+        exclude: Leave these tools out.
+        prefix: Goes before each tool's name, to keep two servers' tools apart.
+        trusted: Believe the server's `readOnlyHint`, so that such tools run early and side by side.
+        approve: True, or the names of the tools whose calls wait for approval.
+        concurrent: Let the other tools run side by side too. By default the chat decides.
+        headers: HTTP headers, for a URL.
+        env: Environment variables, for a command. It inherits PATH, HOME and the like, but no keys.
+        cwd: The command's working directory.
+        timeout: Seconds for each call.
+        start_timeout: Seconds to connect, and as many to list the tools.
+
+    Raises:
+        UsageError: An option is wrong, or the server does not start.
     """
     settings = {
         **_address(command_or_url),

@@ -23,7 +23,7 @@ _OTHER_NAMES = {"serverUrl": "url", "httpUrl": "url"}  # what other clients call
 _VARIABLE = re.compile(r"\$\{(?:env:)?(?P<name>\w+|input:[^}]*)(?::-(?P<default>[^}]*))?\}")
 
 
-class Server(msgspec.Struct, kw_only=True):
+class ServerConfig(msgspec.Struct, kw_only=True):
     name: str = ""
     command: str = ""
     args: list[str | int] = []
@@ -58,18 +58,18 @@ class Server(msgspec.Struct, kw_only=True):
         return f"<MCP server {self.name}>"
 
 
-def to_server(settings: dict[str, Any], where: str, document: dict[str, Any] | None = None) -> Server:
+def to_server(settings: dict[str, Any], where: str, document: dict[str, Any] | None = None) -> ServerConfig:
     """`where` starts an error's message, and `document` is the file that the settings come from."""
     try:
         restrictions = read_restrictions(settings, document or {})
-        server = msgspec.convert(settings, Server)
+        server = msgspec.convert(settings, ServerConfig)
     except (ValueError, msgspec.ValidationError) as error:
         raise UsageError(f"{where}: {str(error).replace('`$.', '`')}.") from None
     server.restrictions = restrictions
     return server
 
 
-def read_config(path: Path) -> list[Server]:
+def read_config(path: Path) -> list[ServerConfig]:
     """The file's servers, less those that are switched off."""
     real_path = path.resolve()
     opened = os.environ.get(OPEN_FILES, "").splitlines()
@@ -93,7 +93,7 @@ def read_config(path: Path) -> list[Server]:
         settings = {
             key: _expanded(value, variables, where)
             for key, value in settings.items()
-            if value is not None and (key in Server.__struct_fields__ or is_restriction(key))
+            if value is not None and (key in ServerConfig.__struct_fields__ or is_restriction(key))
         }
         prefix = re.sub(r"[^A-Za-z0-9_-]", "_", name) + "__"
         server = to_server({"prefix": prefix, **settings, "name": name}, where, document)

@@ -17,34 +17,34 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from byref import bridge
 from byref.errors import UsageError
-from byref.sources.mcp.config import Server
+from byref.sources.mcp.config import ServerConfig
 from byref.sources.mcp.content import to_value
-from byref.sources.mcp.transports import Http, Stdio, log
+from byref.sources.mcp.transports import HttpTransport, StdioTransport, log
 
 MAX_PAGES = 1_000
-LINGER_SECONDS = 1
+LAST_ANSWERS_SECONDS = 1
 EXIT_SECONDS = 8  # the SDK asks a server to end, then tells it to, then kills it
 
 
-class Session:
+class ServerSession:
     """One run of a server. Its task holds the SDK's client, which must be entered and left in one task."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: ServerConfig) -> None:
         self.loop = asyncio.get_running_loop()
         self.ended = False
         self._server = server
-        self._transport = Http(server) if server.url else Stdio(server, self.retire)
+        self._transport = HttpTransport(server) if server.url else StdioTransport(server, self.end_soon)
         self._client: Client | None = None
         self._failure = "it ended without an answer"
-        self._settled = asyncio.Event()
+        self._start_finished = asyncio.Event()
         self._leave = asyncio.Event()
         # The SDK shields its clean-up from anyio's cancellation, but not from asyncio's.
         self._starting = anyio.CancelScope(deadline=self.loop.time() + server.start_timeout)
-        self.task = self.loop.create_task(self._hold(), context=Context())
+        self.task = self.loop.create_task(self._run(), context=Context())
         _sessions.add(self)
         self.task.add_done_callback(lambda _: _sessions.discard(self))
 
-    async def _hold(self) -> None:
+    async def _run(self) -> None:
         try:
             with self._starting:
                 async with Client(
@@ -54,7 +54,7 @@ class Session:
                     cache=None,
                 ) as self._client:
                     self._starting.deadline = math.inf
-                    self._settled.set()
+                    self._start_finished.set()
                     await self._leave.wait()
             if self.loop.time() >= self._starting.deadline:
                 self._failure = f"no answer within {self._server.start_timeout:g} s (start_timeout)"
@@ -62,10 +62,10 @@ class Session:
             self._failure = _cause(error) or self._failure
         finally:
             self.ended = True
-            self._settled.set()
+            self._start_finished.set()
 
     async def client(self) -> Client:
-        await self._settled.wait()
+        await self._start_finished.wait()
         if self._client is None:
             raise await self.error(f"did not start: {self._failure}.")
         return self._client
@@ -73,19 +73,19 @@ class Session:
     async def error(self, what: str) -> ConnectionError:
         """The server's own output goes into a note: that reaches logs and records, but never a model."""
         error = ConnectionError(f"The MCP server {self._server.name} {what}")
-        if evidence := await self._transport.evidence():
-            error.add_note(evidence)
+        if details := await self._transport.failure_details():
+            error.add_note(details)
         return error
 
     def end(self) -> None:
-        """Safe on any thread, and in the garbage collector."""
+        """End the session. This is safe on any thread, and in the garbage collector."""
         self.ended = True
         self.loop.call_soon_threadsafe(self._end)
 
-    def retire(self) -> None:
+    def end_soon(self) -> None:
         """Take no more calls, but let answers that are on their way arrive."""
         self.ended = True
-        self.loop.call_soon_threadsafe(self.loop.call_later, LINGER_SECONDS, self._end)
+        self.loop.call_soon_threadsafe(self.loop.call_later, LAST_ANSWERS_SECONDS, self._end)
 
     def _end(self) -> None:
         self._leave.set()
@@ -93,11 +93,13 @@ class Session:
             self._starting.cancel()
 
 
-_sessions: set[Session] = set()
+_sessions: set[ServerSession] = set()
 
 
-async def _end_all(sessions: list[Session]) -> None:
-    own = [session for session in sessions if bridge.on_thread_of(session.loop)]  # not a forked parent's
+async def _end_all(sessions: list[ServerSession]) -> None:
+    own = [
+        session for session in sessions if bridge.on_thread_of(session.loop)
+    ]  # after a fork, skip the parent's
     for session in own:
         session.end()
     if own:
@@ -122,22 +124,22 @@ def _cause(error: BaseException) -> str:
     return repr(str(error)[:500].rstrip(".") or type(error).__name__)[1:-1]
 
 
-class Connection:
-    """Held by the server's tools. A session that has ended is replaced at the next call."""
+class ServerConnection:
+    """The link that a server's tools share. A session that has ended is replaced at the next call."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: ServerConfig) -> None:
         self.server = server
-        self._session: Session | None = None
+        self._session: ServerSession | None = None
         self._closed = False
 
-    def _current(self) -> Session:
+    def _current(self) -> ServerSession:
         if self._closed:
             raise UsageError(f"The connection to the MCP server {self.server.name} was closed.")
         session = self._session
         if session is None or session.ended or not bridge.on_thread_of(session.loop):
             if session is not None:
                 log.info("Connecting to the MCP server %s again", self.server.name)
-            session = self._session = Session(self.server)
+            session = self._session = ServerSession(self.server)
         return session
 
     async def list_tools(self) -> list[mcp_types.Tool]:
@@ -167,7 +169,7 @@ class Connection:
         try:
             return await client.call_tool(name, arguments)
         except SessionNotFoundError:  # the server has restarted, and refused the call without running it
-            session.retire()
+            session.end_soon()
             if again:
                 raise
             return await self._call(name, arguments, again=True)

@@ -29,7 +29,7 @@ def main(owner: int, command: list[str]) -> None:
         server = subprocess.Popen(command)
     except OSError as error:
         sys.exit(f"Cannot run {command[0]}: {error.strerror}.")
-    os.close(0)  # or neither side would see the other close its pipe
+    os.close(0)  # while we hold the pipes, neither the owner nor the server sees the other close them
     os.close(1)
     ended = threading.Event()
     threading.Thread(target=_await_exit, args=(server, ended), daemon=True).start()

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 from byref import bridge
 from byref.errors import UsageError, missing_extra
-from byref.sources.mcp.config import Server
+from byref.sources.mcp.config import ServerConfig
 from byref.tools.tool import FunctionTool, Tool
 
 if TYPE_CHECKING:
     import mcp_types
 
-    from byref.sources.mcp.connection import Connection
+    from byref.sources.mcp.connection import ServerConnection
 
 MAX_NAME = 128
 
@@ -25,7 +25,7 @@ MAX_NAME = 128
 class McpTools(list[Tool]):
     """A list of tools. To end their servers at a known time, call `close` or use it in a `with` block."""
 
-    def __init__(self, tools: Iterable[Tool] = (), connections: Iterable[Connection] = ()) -> None:
+    def __init__(self, tools: Iterable[Tool] = (), connections: Iterable[ServerConnection] = ()) -> None:
         super().__init__(tools)
         self._connections = list(connections)
 
@@ -44,14 +44,14 @@ def require_sdk() -> None:
         raise missing_extra("mcp", "MCP")
 
 
-def connect(servers: list[Server]) -> McpTools:
+def connect(servers: list[ServerConfig]) -> McpTools:
     """Start the servers side by side. If one fails, none is left running."""
     require_sdk()
-    from byref.sources.mcp.connection import Connection
+    from byref.sources.mcp.connection import ServerConnection
 
     if bridge.on_thread_of(bridge.background_loop()):
         raise UsageError("In an async tool or hook, use: await asyncio.to_thread(mcp_tools, ...)")
-    connections = [Connection(server) for server in servers]
+    connections = [ServerConnection(server) for server in servers]
     tools = McpTools((), connections)
     try:
         for connection, listed in zip(connections, bridge.run(_list_all(connections)), strict=True):
@@ -62,15 +62,15 @@ def connect(servers: list[Server]) -> McpTools:
     return tools
 
 
-async def _list_all(connections: list[Connection]) -> list[list[mcp_types.Tool]]:
+async def _list_all(connections: list[ServerConnection]) -> list[list[mcp_types.Tool]]:
     return await asyncio.gather(*(connection.list_tools() for connection in connections))
 
 
-async def _close(connections: list[Connection]) -> None:
+async def _close(connections: list[ServerConnection]) -> None:
     await asyncio.gather(*(connection.close() for connection in connections))
 
 
-def _chosen(connection: Connection, listed: list[mcp_types.Tool]) -> list[Tool]:
+def _chosen(connection: ServerConnection, listed: list[mcp_types.Tool]) -> list[Tool]:
     server = connection.server
     by_name = {entry.name: entry for entry in listed}
     if missing := server.restrictions.misspelt(server.name, by_name):
@@ -90,7 +90,7 @@ def _chosen(connection: Connection, listed: list[mcp_types.Tool]) -> list[Tool]:
     return tools
 
 
-def _tool(connection: Connection, entry: mcp_types.Tool) -> Tool:
+def _tool(connection: ServerConnection, entry: mcp_types.Tool) -> Tool:
     server = connection.server
 
     async def call(**arguments: Any) -> Any:

@@ -17,7 +17,7 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from byref import bridge
-from byref.sources.mcp.config import Server
+from byref.sources.mcp.config import ServerConfig
 
 log = logging.getLogger("byref.mcp")
 
@@ -27,8 +27,8 @@ MAX_EVENT_BYTES = 1_000_000_000  # the SDK's default would refuse the large resu
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
-def _inert(output: bytes) -> str:
-    """A server's output goes into exceptions and logs, and from there to terminals."""
+def _printable(output: bytes) -> str:
+    """A server's output without control characters, since exceptions and logs end up on terminals."""
     text = _COLOUR.sub("", output.decode(errors="replace"))
     return "".join(letter for letter in text if letter.isprintable() or letter in "\n\t").strip()
 
@@ -47,10 +47,10 @@ def _unless_stray_output(record: logging.LogRecord) -> bool:
 logging.getLogger("mcp.client.stdio").addFilter(_unless_stray_output)
 
 
-class Stdio:
+class StdioTransport:
     """A child process. `on_end` is called, on another thread, once it has ended."""
 
-    def __init__(self, server: Server, on_end: Callable[[], None]) -> None:
+    def __init__(self, server: ServerConfig, on_end: Callable[[], None]) -> None:
         self._server = server
         self._on_end = on_end
         self._stderr = b""
@@ -80,21 +80,21 @@ class Stdio:
         while output := os.read(pipe, 65_536):
             self._stderr = (self._stderr + output)[-STDERR_BYTES:]
             if log.isEnabledFor(logging.DEBUG):
-                log.debug("%s: %s", self._server.name, _inert(output))
+                log.debug("%s: %s", self._server.name, _printable(output))
         os.close(pipe)
         if os.name == "posix":  # elsewhere no guard holds the pipe, and a live server may close it
             self._on_end()
 
-    async def evidence(self) -> str:
+    async def failure_details(self) -> str:
         if self._reader is not None:
             await bridge.in_worker(self._reader.join, STDERR_WAIT_SECONDS)
-        return f"Its stderr ends with:\n{_inert(self._stderr)}" if self._stderr.strip() else ""
+        return f"Its stderr ends with:\n{_printable(self._stderr)}" if self._stderr.strip() else ""
 
 
-class Http:
+class HttpTransport:
     """Streamable HTTP, or the older transport over server-sent events."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: ServerConfig) -> None:
         self._server = server
         self._refusal = ""
 
@@ -129,5 +129,5 @@ class Http:
             advice = " Pass its key in headers." if response.status_code in (401, 403) else ""
             self._refusal = f"It answered with HTTP status {response.status_code}.{advice}"
 
-    async def evidence(self) -> str:
+    async def failure_details(self) -> str:
         return self._refusal
