@@ -36,6 +36,7 @@ def test_only_what_is_used_is_loaded(statement, unused):
     assert not set(loaded) & set(unused.split())
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installed_outside_the_checkout(source, tmp_path):

@@ -7,6 +7,7 @@ import pytest
 from support.needs import ROOT, lacking, program
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_on_a_two_node_cluster():
     """Ray probes outside addresses, so its tests run where there is nothing but loopback."""
