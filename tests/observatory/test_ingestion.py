@@ -94,7 +94,7 @@ def test_json_as_programs_really_write_it(server, encode, request):
         (b'{"runId": "a"}', {}, 400, "`score`"),
         (b'{"resourceSpans": 1}', {}, 400, "resourceSpans"),
         (b"{}", GZIP, 400, "gzip"),
-        (gzip.compress(b"{}")[:-4], GZIP, 400, "gzip"),
+        (gzip.compress(b"{}", mtime=0)[:-4], GZIP, 400, "gzip"),
         (b"{}", {"Content-Encoding": "br"}, 415, "gzip"),
         (json.dumps(batch(*[0] * (MAX_RECORDS + 1))).encode(), {}, 413, "smaller batches"),
     ],
