@@ -1,9 +1,41 @@
 """The settings of a request, under one spelling for all protocols."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal, TypedDict, get_args
 
 from byref.errors import UsageError
+
+ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+
+class Settings(TypedDict, total=False):
+    """How a model writes its reply. A setting that is left out, or is None, is not sent.
+
+    A setting that the model's protocol lacks is a `UsageError`.
+    """
+
+    max_tokens: int | None
+    """The most tokens that one reply may have, reasoning included."""
+    temperature: float | None
+    """How freely tokens are chosen; 0 takes the likeliest. Many reasoning models refuse it."""
+    top_p: float | None
+    """Choose only among the likeliest tokens that together have this probability."""
+    top_k: int | None
+    """Choose only among this many of the likeliest tokens."""
+    presence_penalty: float | None
+    """Makes a token less likely once it has appeared."""
+    frequency_penalty: float | None
+    """Makes a token less likely each time that it appears."""
+    seed: int | None
+    """Makes the choice of tokens repeatable, as far as the provider can."""
+    stop: str | list[str] | tuple[str, ...] | None
+    """The reply ends before any of these texts."""
+    reasoning_effort: ReasoningEffort | None
+    """How much the model reasons before it answers."""
+    text_calls: bool | None
+    """Take `<tool_call>` tags in the reply's text for calls, if they name offered tools."""
+    extra_body: Mapping[str, Any] | None
+    """The provider's own fields, merged into the request. A value of None removes one of byref's."""
 
 
 def _is_number(value: Any) -> bool:
@@ -16,7 +48,7 @@ def _is_texts(value: Any) -> bool:
 
 _NUMBER = ("a number", _is_number)
 _COUNT = ("a whole number above 0", lambda value: type(value) is int and value > 0)
-_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+_EFFORTS = get_args(ReasoningEffort)
 
 SETTINGS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "max_tokens": _COUNT,
