@@ -316,7 +316,7 @@ def test_a_read_only_call_starts_before_anything_follows_it(server, protocol, ci
 
 
 def test_ids_are_made_unique_across_replies(server, protocol, ask):
-    server.turns = lambda body: [{**OSLO, "id": "same"}, {**OSLO, "id": "same"}, {**OSLO, "id": ""}]
+    server.turns = lambda body: [{**OSLO, "id": "same"}, {**call("now"), "id": "same"}, {**OSLO, "id": ""}]
     model = server.model(protocol=protocol)
     first = ask(model, "Hi")
     second = ask(model, ["Hi", first])

@@ -14,7 +14,7 @@ CUT_OFF = (
     "This call did not run: the reply was cut off at the output token limit (max_tokens). "
     "Try again with fewer calls or shorter arguments."
 )
-CHANGED = "This call did not run: its arguments went on after they were complete. Write it again."
+CHANGED = "This call did not run: it went on after it was complete. Write it again."
 
 _TAGGED_CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.DOTALL)
 _CALL_AS_TEXT = re.compile(
@@ -118,7 +118,7 @@ class ReplyCheck:
 
 
 def _confirmed(streamed: ToolCall, final: ToolCall) -> ToolCall:
-    if streamed.arguments.strip() != final.arguments.strip():
+    if streamed.name != final.name or streamed.arguments.strip() != final.arguments.strip():
         return ToolCall(streamed.id, final.name, final.arguments, final.problem or CHANGED)
     return structs.replace(streamed, problem=final.problem) if final.problem else streamed
 

@@ -12,8 +12,9 @@ from byref.messages import EXTRA, Chunk, Content, ToolCall, Usage
 from byref.models.history import Exchange
 from byref.models.providers import Provider
 from byref.models.request import Request
+from byref.models.wire.drafts import Draft
 from byref.models.wire.native import Fields, Part
-from byref.models.wire.reader import Draft, Reader, arguments_text
+from byref.models.wire.reader import Reader, arguments_text
 from byref.models.wire.schemas import strict_for_anthropic
 from byref.models.wire.values import NO_OUTPUT, blocks_of, encode, image_of, wire_name
 from byref.models.wire.writer import Definition, Memory, Writer
@@ -85,7 +86,7 @@ class AnthropicReader(Reader):
                 if delta.stop_reason:
                     self._end(delta.stop_reason)
             else:
-                draft = blocks.get(event.index) or self._open(event.index, {"type": "text"})
+                draft = blocks.get(event.index) or self._open(event.index, {"type": "text"}, chunks)
                 if piece := delta.text:
                     chunks.append(Chunk(piece))
                 elif piece := delta.thinking:
@@ -102,15 +103,17 @@ class AnthropicReader(Reader):
 
     def _read_structure(self, event: _Event, chunks: list[Chunk]) -> None:
         if event.type == "content_block_start" and event.content_block:
-            self._release_calls(chunks)
-            draft = self._open(event.index, event.content_block)
+            if event.index not in self._blocks:
+                self._release_calls(chunks)
+            draft = self._open(event.index, event.content_block, chunks)
             if draft.kind == "text" and draft.pieces:
                 chunks.append(Chunk(draft.pieces[0]))
         elif event.type == "content_block_stop":
             # With no arguments yet, a call may have been cut by the token limit, which is announced later.
-            if (ended := self._blocks.get(event.index)) and ended.pieces:
+            if (ended := self._blocks.get(event.index)) and any(ended.pieces):
                 self._release_calls(chunks)
         elif event.type == "message_start" and isinstance(event.message, _Message):
+            self.refuse_second_start()
             self._read_message(event.message)
         elif event.type == "message_stop":
             self.closed = True
@@ -126,26 +129,32 @@ class AnthropicReader(Reader):
         self.id, self.model = message.id or "", message.model or ""
         self._count(message.usage)
         for index, block in enumerate(message.content or ()):
-            self._open(index, block)
+            self._open(index, block, [])
 
-    def _open(self, index: int, block: Fields) -> Draft:
+    def _open(self, index: int, block: Fields, chunks: list[Chunk]) -> Draft:
         if block.get("type") == "tool_use":
-            id, name, arguments = block.pop("id", None), block.pop("name", None), block.pop("input", None)
-            extra = {key: value for key, value in block.items() if key != "type" and value}
-            if extra.get("caller") == {"type": "direct"}:
-                del extra["caller"]
-            draft, start = (
-                self.begin("call", extra, id or "", name or ""),
-                arguments and arguments_text(arguments),
-            )
+            draft = self._open_call(index, block, chunks)
         elif block.get("type") == "text":
-            draft, start = self.begin("text", {}), block.get("text")
+            draft = self.drafts.begin("text", {})
+            draft.pieces += [block["text"]] if block.get("text") else []
         else:
-            draft, start = self.begin("raw", block), block.get("thinking")
-            self.reasoning += [start] if start else []
-        if start:
-            draft.pieces.append(start)
+            draft = self.drafts.begin("raw", block)
+            draft.pieces += [block["thinking"]] if block.get("thinking") else []
+            self.reasoning += draft.pieces
+        self.size += 1
         self._blocks[index] = draft
+        return draft
+
+    def _open_call(self, index: int, block: Fields, chunks: list[Chunk]) -> Draft:
+        id, name = block.pop("id", None), block.pop("name", None)
+        arguments = arguments_text(block.pop("input", None) or None)
+        if self.is_stream:
+            draft = self.add_fragment(chunks, index, id, name, arguments)
+        else:
+            draft = self.add_call(index, id, name, arguments)
+        if block.get("caller") == {"type": "direct"}:
+            del block["caller"]
+        draft.fields |= {key: value for key, value in block.items() if key != "type" and value}
         return draft
 
     def _count(self, usage: Fields | None) -> None:
@@ -169,16 +178,15 @@ class AnthropicReader(Reader):
         self.ending = _ENDINGS.get(reason, "stop")
 
     def parts(self) -> list[Part]:
-        for draft in self.drafts:
+        for draft in self.drafts.parts:
             if draft.kind == "raw" and draft.pieces:
                 text = self.joined(draft.pieces)
                 if "thinking" in draft.fields:
                     draft.fields["thinking"] = text
                 elif self.ending == "stop":  # a tool that the provider runs itself
                     draft.fields["input"] = msgspec.json.decode(text)
-        unsigned = [d for d in self.drafts if "thinking" in d.fields and not d.fields.get("signature")]
-        self.drafts = [draft for draft in self.drafts if draft not in unsigned]
-        return super().parts()
+        # Thinking without a signature was cut off, and cannot be sent back.
+        return [part for part in super().parts() if "thinking" not in part[1] or part[1].get("signature")]
 
 
 def _blocks(content: Content | None) -> list[Fields]:

@@ -14,7 +14,7 @@ from byref.models.providers import Provider
 from byref.models.request import Request
 from byref.models.wire.faults import fields_of
 from byref.models.wire.native import Fields, Part
-from byref.models.wire.reader import Draft, Reader, arguments_text, is_object
+from byref.models.wire.reader import Reader, arguments_text
 from byref.models.wire.schemas import strict_for_openai
 from byref.models.wire.values import NO_OUTPUT, UNSIGNED, encode, wire_name
 from byref.models.wire.writer import Definition, Memory, Writer
@@ -114,16 +114,11 @@ class ChatReader(Reader):
     def __init__(self, origin: str, names: Mapping[str, str]) -> None:
         super().__init__(origin, names)
         self._text: list[str] = []
-        self._by_index: dict[int | None, Draft] = {}
-        self._by_id: dict[str, Draft] = {}
         self._echo: Fields = {}  # the message's fields that go back with it
         self._refused = False
         self._reasoning_field = ""
-        self._braces = (
-            -1,
-            0,
-            0,
-        )  # a call's position, the pieces counted, and the braces that they leave open
+        # The latest call's position, how many of its pieces are counted, and the braces that they leave open.
+        self._braces = (-1, 0, 0)
         self._details: list[tuple[Fields, dict[str, list[str]]]] = []
 
     def read_whole(self, body: _Event) -> None:
@@ -134,7 +129,7 @@ class ChatReader(Reader):
             self.ending = self.ending or ("refusal" if self._refused else "stop")
 
     def read_events(self, events: list[_Event], chunks: list[Chunk]) -> None:
-        text, by_index, size = self._text, self._by_index, 0
+        text, by_index, size = self._text, self.drafts.call_at, 0
         for event in events:
             for choice in event.choices or ():
                 if choice.index:
@@ -168,7 +163,7 @@ class ChatReader(Reader):
                             self._read_fragment(fragment, chunks)
                     if delta.refusal:
                         self._read_refusal(delta.refusal, chunks)
-                elif choice.message and not self.drafts:
+                elif choice.message and not self.drafts.parts:
                     self._read_message(choice.message, chunks)
                 if choice.finish_reason or choice.error:
                     self._read_ending(choice, event)
@@ -187,7 +182,7 @@ class ChatReader(Reader):
         text = "".join(pieces[counted:])
         unclosed += text.count("{") - text.count("}")
         self._braces = (at, len(pieces), unclosed)
-        if not unclosed:
+        if not unclosed and not self.calls[at].has_no_arguments():  # "{}" may only hold their place
             self.release(chunks, at)
 
     def _read_envelope(self, event: _Event) -> None:
@@ -210,8 +205,8 @@ class ChatReader(Reader):
 
     def is_whole_without_reason(self) -> bool:
         """Ollama may give no reason. It sends each call in one piece, so one that is not whole was cut."""
-        calls_are_whole = all(is_object(self.joined(call.pieces)) for call in self.calls)
-        return self.closed and bool(self.drafts) and calls_are_whole and not self._refused
+        calls_are_whole = all(call.has_whole_arguments() for call in self.calls)
+        return self.closed and bool(self.drafts.parts) and calls_are_whole and not self._refused
 
     def _read_message(self, message: _Delta, chunks: list[Chunk]) -> None:
         if (
@@ -225,8 +220,11 @@ class ChatReader(Reader):
             self._read_content(message.content, chunks)
         if message.refusal:
             self._read_refusal(message.refusal, chunks)
-        for entry in message.tool_calls or ():
-            self._extend_call(self.begin("call", {}), entry)
+        for position, entry in enumerate(message.tool_calls or ()):
+            function = entry.function or _NO_FUNCTION
+            draft = self.add_call(position, entry.id, function.name, arguments_text(function.arguments))
+            if entry.extra_content:
+                draft.fields["extra_content"] = entry.extra_content
 
     def _read_content(self, content: str | list[Fields], chunks: list[Chunk]) -> None:
         if isinstance(content, list):  # Mistral
@@ -239,7 +237,7 @@ class ChatReader(Reader):
                     self._read_content(str(block["text"]), chunks)
             return
         if not self._text:
-            self.begin("text", {}).pieces = self._text
+            self.drafts.begin("text", {}).pieces = self._text
         self._text.append(content)
         self.size += len(content)
         chunks.append(Chunk(content))
@@ -275,42 +273,9 @@ class ChatReader(Reader):
                     fields[key] = value
 
     def _read_fragment(self, fragment: _Fragment, chunks: list[Chunk]) -> None:
-        """Find the fragment's call. Servers leave out indexes and ids, repeat them, and reuse them."""
-        index, id, name = fragment.index, fragment.id, (fragment.function or _NO_FUNCTION).name
-        draft = self._by_index.get(index)
-        if id and draft and draft.id and draft.id != id:
-            draft = None if name else self._by_id.get(id, draft)
-        elif draft is None and not name:
-            draft = self._by_id.get(id or "") or (self.calls[-1] if self.calls and not id else None)
-        elif draft and name and draft.name and self._starts_anew(draft, fragment):
-            draft = None
-        if draft is None:
-            if self.calls:
-                self._release_latest(chunks)
-            draft = self.begin("call", {})
-        self._by_index[index] = draft
-        self._extend_call(draft, fragment)
-        self._by_id[draft.id] = draft
-
-    def _starts_anew(self, draft: Draft, fragment: _Fragment) -> bool:
-        """Is this named fragment a new call, or from a server that repeats the name in each one?"""
         function = fragment.function or _NO_FUNCTION
-        if function.name != draft.name or (fragment.index is None and not fragment.id):
-            return True
-        if not arguments_text(function.arguments).startswith("{") or not draft.pieces:
-            return False
-        return draft.pieces[-1].rstrip().endswith("}") and is_object("".join(draft.pieces))
-
-    def _release_latest(self, chunks: list[Chunk]) -> None:
-        if self.calls[-1].pieces:  # else its arguments may still come, interleaved with the next call's
-            self.release(chunks, len(self.calls) - 1)
-
-    def _extend_call(self, draft: Draft, fragment: _Fragment) -> None:
-        function = fragment.function or _NO_FUNCTION
-        draft.id, draft.name = draft.id or fragment.id or "", draft.name or function.name or ""
-        if piece := arguments_text(function.arguments):
-            draft.pieces.append(piece)
-            self.size += len(piece)
+        arguments = arguments_text(function.arguments)
+        draft = self.add_fragment(chunks, fragment.index, fragment.id, function.name, arguments)
         if fragment.extra_content:
             draft.fields["extra_content"] = fragment.extra_content
 
@@ -327,8 +292,7 @@ class ChatReader(Reader):
             name, arguments = "invalid_call", arguments_text({"text": attempt})
         for earlier in self.calls:
             earlier.problem = "This call did not run: the provider refused the reply for another call in it."
-        draft = self.begin("call", {}, name=name)
-        draft.pieces.append(arguments)
+        draft = self.add_call(len(self.calls), "", name, arguments)
         draft.problem = f"The provider refused this call: {error.get('message')}"
         self.ending = "stop"
         return None

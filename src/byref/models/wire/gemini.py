@@ -64,7 +64,7 @@ class GeminiReader(Reader):
 
     def read_whole(self, body: _Event | list[_Event]) -> None:
         self.read_events(body if isinstance(body, list) else [body], [])
-        if isinstance(body, _Event) and self.drafts:
+        if isinstance(body, _Event) and self.drafts.parts:
             self.ending = self.ending or "stop"
 
     def read_events(self, events: list[_Event], chunks: list[Chunk]) -> None:
@@ -98,14 +98,11 @@ class GeminiReader(Reader):
         text = part.get("text")
         self.size += len(text or "")
         if (call := part.pop("functionCall", None)) is not None:
-            draft = self.begin("call", part, call.get("id") or "", call.get("name") or "")
-            draft.pieces.append(arguments_text(call.get("args")))
-            self.size += len(draft.pieces[0])
+            self._read_call(call, part, chunks)
             self._text = None
-            self.release(chunks, len(self.calls) - 1)
         elif text and not part.get("thought"):
             del part["text"]
-            draft = self.begin("text", part)
+            draft = self.drafts.begin("text", part)
             draft.pieces.append(text)
             self._text = None if part else draft.pieces  # a signed part is never merged with another
             chunks.append(Chunk(text))
@@ -114,8 +111,19 @@ class GeminiReader(Reader):
                 self.reasoning.append(text)
                 chunks.append(Chunk("", text))
             if part.keys() - {"text", "thought"}:
-                self.begin("raw", part)
+                self.drafts.begin("raw", part)
                 self._text = None
+
+    def _read_call(self, call: Fields, fields: Fields, chunks: list[Chunk]) -> None:
+        if call.get("willContinue") or call.get("partialArgs"):
+            raise ReplyError("a call came as partialArgs. Switch streamFunctionCallArguments off.")
+        id, name, arguments = call.get("id"), call.get("name"), arguments_text(call.get("args") or {})
+        if not self.is_stream:
+            self.add_call(None, id, name, arguments).fields = fields
+            return
+        self.add_fragment(chunks, None, id, name, arguments).fields |= fields
+        if arguments != "{}":  # which may only hold their place
+            self.release(chunks, len(self.calls) - 1)
 
     def _end(self, reason: str, message: str | None) -> None:
         if reason == "FINISH_REASON_UNSPECIFIED":

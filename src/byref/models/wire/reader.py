@@ -7,28 +7,18 @@ from typing import Any, ClassVar
 import msgspec
 
 from byref.errors import ModelError, ProviderError, ReplyError
-from byref.messages import MAX_ARGUMENTS_DEPTH, MAX_ARGUMENTS_SIZE, Chunk, Reply, ToolCall, Usage, parse_json
+from byref.messages import MAX_ARGUMENTS_DEPTH, MAX_ARGUMENTS_SIZE, Chunk, Reply, ToolCall, Usage
+from byref.models.wire.drafts import Draft, Drafts, is_object
 from byref.models.wire.faults import parse_body, to_error
 from byref.models.wire.native import Fields, Part, to_native
+from byref.models.wire.repeats import find_copies
 from byref.models.wire.sse import EventSplitter
 
 MAX_REPLY_SIZE = 2 * MAX_ARGUMENTS_SIZE
 MAX_EVENTS = 3_000_000
-MAX_PARTS = 20_000
 
 _NO_USAGE = Usage()
 _MISSHAPEN = (TypeError, AttributeError, ValueError)  # from open-ended fields, which have no declared type
-
-
-class Draft:
-    """A part of the reply while it arrives: "text", a "call", or "raw" fields."""
-
-    __slots__ = ("fields", "id", "kind", "name", "pieces", "problem")
-
-    def __init__(self, kind: str, fields: Fields, id: str = "", name: str = "") -> None:
-        self.kind, self.fields, self.id, self.name = kind, fields, id, name
-        self.pieces: list[str] = []  # of the text, or of the call's arguments
-        self.problem: str | None = None
 
 
 class Reader:
@@ -40,15 +30,16 @@ class Reader:
     def __init__(self, origin: str, names: Mapping[str, str]) -> None:
         self.origin = origin
         self.names = names  # of tools, from the wire's to ours
-        self.drafts: list[Draft] = []
-        self.calls: list[Draft] = []
+        self.drafts = Drafts(names)
+        self.calls = self.drafts.calls
         self.reasoning: list[str] = []
         self.ending = ""  # "stop", "length" or "refusal", once the provider has said
         self.closed = False  # the stream's last event has come
         self.usage = _NO_USAGE
         self.id = self.model = ""
         self.size = 0  # characters of output so far
-        self._released = 0
+        self._released = 0  # how many calls the listener has
+        self._released_marks: set[object] = set()  # their ids, and their names with their indexes
         self._events = 0
         self._idle = 0  # bytes since the last event: an endless line, or endless comments
         self._body = bytearray()
@@ -74,6 +65,10 @@ class Reader:
     def refused(self, status: int, body: bytes) -> None:
         """Take in a response with an error status. Raises, unless it holds a reply after all."""
         self.fail(parse_body(body), status)
+
+    @property
+    def is_stream(self) -> bool:
+        return self._splitter is not None
 
     def feed(self, data: bytes) -> list[Chunk]:
         if self._splitter is None:
@@ -123,44 +118,67 @@ class Reader:
         )
 
     def parts(self) -> list[Part]:
+        copies = find_copies(self.calls) if self.is_stream and len(self.calls) > 1 else ()
         return [
             (
                 self._to_call(d) if d.kind == "call" else self.joined(d.pieces) if d.kind == "text" else None,
                 d.fields,
             )
-            for d in self.drafts
+            for d in self.drafts.parts
+            if d not in copies
         ]
 
     def native(self, parts: list[Part]) -> Fields | None:
         return to_native(self.origin, parts)
 
-    def begin(self, kind: str, fields: Fields, id: str = "", name: str = "") -> Draft:
-        """Add a part to the reply."""
-        draft = Draft(kind, fields, id, name)
-        self.drafts.append(draft)
-        self.size += 1
-        if kind == "call":
-            self.calls.append(draft)
-        if len(self.drafts) > MAX_PARTS:
-            raise ReplyError(f"the reply has passed the limit of {MAX_PARTS:,} calls and blocks")
+    def add_fragment(
+        self, chunks: list[Chunk], index: int | None, id: Any, name: Any, arguments: str
+    ) -> Draft:
+        """Take in a fragment of a streamed call. If it begins a call, the one before is passed on."""
+        count = len(self.calls)
+        draft = self.drafts.add_fragment(index, str(id or ""), str(name or ""), arguments)
+        self.size += len(arguments) + 1
+        # With no text yet, the earlier call's arguments may still come, between those of the new one.
+        if 0 < count < len(self.calls) and any(self.calls[count - 1].pieces):
+            self.release(chunks, count - 1)
+        return draft
+
+    def add_call(self, index: int | None, id: Any, name: Any, arguments: str) -> Draft:
+        """Begin a call that is known to be no fragment of another."""
+        draft = self.drafts.begin("call", {}, index)
+        self.drafts.extend(draft, str(id or ""), str(name or ""), arguments)
+        self.size += len(arguments) + 1
         return draft
 
     def release(self, chunks: list[Chunk], at: int) -> None:
-        """Pass on the call at position `at`, if it is whole. One that is not holds back all later ones."""
-        if at == self._released:
-            call = self._to_call(self.calls[at])
-            if call.name and is_object(call.arguments):
-                chunks.append(Chunk(tool_calls=(call,)))
-                self._released += 1
+        """Pass on the call at position `at`, if it is whole and cannot be a copy of an earlier one.
+
+        A call that is held back also holds back all later ones, until the reply is complete.
+        """
+        if at != self._released:
+            return
+        draft = self.calls[at]
+        if (draft.id or (draft.name, draft.index)) in self._released_marks:
+            return
+        call = self._to_call(draft)
+        if call.name and is_object(call.arguments):
+            chunks.append(Chunk(tool_calls=(call,)))
+            self._released += 1
+            self._released_marks.update((draft.id, (draft.name, draft.index), (draft.name, None)))
+
+    def refuse_second_start(self) -> None:
+        """A gateway that retries in the middle of a stream would send the calls again, under new ids."""
+        if self.calls and not self.ending:
+            raise ProviderError("the stream began again before the reply was complete", code="connection")
 
     def joined(self, pieces: list[str]) -> str:
         text = "".join(pieces)
         return text if self._half_pair is None else _mended(text)
 
     def _to_call(self, draft: Draft) -> ToolCall:
-        arguments = self.joined(draft.pieces)
+        arguments = self.joined([draft.arguments()])
         name = self.names.get(draft.name, draft.name)
-        return ToolCall(str(draft.id), str(name), arguments if arguments.strip() else "{}", draft.problem)
+        return ToolCall(draft.id, name, arguments if arguments.strip() else "{}", draft.problem)
 
     def _check_size(self, size: int) -> None:
         if size > MAX_REPLY_SIZE or self._events > MAX_EVENTS:
@@ -243,13 +261,6 @@ class Reader:
         if data.lstrip().startswith(b"<"):
             return ProviderError(f"it sent {body}. Check base_url.", retryable=False)
         return ProviderError(f"it sent something that is not a reply in this protocol: {body or 'nothing'}")
-
-
-def is_object(text: str) -> bool:
-    try:
-        return isinstance(parse_json(text), dict)
-    except ValueError:
-        return False
 
 
 def _mended(text: str) -> str:

@@ -1,6 +1,7 @@
 """OpenAI Responses, used without state on the server."""
 
-from collections.abc import Mapping
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 import msgspec
@@ -10,8 +11,9 @@ from byref.errors import ModelError, ReplyError
 from byref.messages import Chunk, Content, ToolCall, Usage
 from byref.models.history import Exchange
 from byref.models.request import Request
+from byref.models.wire.drafts import Draft, PartKind
 from byref.models.wire.native import Fields, Part
-from byref.models.wire.reader import Draft, Reader, arguments_text
+from byref.models.wire.reader import Reader, arguments_text
 from byref.models.wire.schemas import strict_for_openai
 from byref.models.wire.values import NO_OUTPUT, encode, image_of, wire_name
 from byref.models.wire.writer import Definition, Memory, Writer
@@ -62,7 +64,7 @@ def _text_in(parts: Any, separator: str = "") -> str:
     return separator.join(part.get("text") or part.get("refusal") or "" for part in parts or ())
 
 
-def _kind_of(item: Fields) -> str:
+def _kind_of(item: Fields) -> PartKind:
     if item.get("type") == "function_call":
         return "call"
     # Commentary is said on the way, and is no part of the answer.
@@ -76,6 +78,7 @@ class ResponsesReader(Reader):
     def __init__(self, origin: str, names: Mapping[str, str]) -> None:
         super().__init__(origin, names)
         self._items: dict[int | str | None, Draft] = {}
+        self._open_calls: dict[str, Draft] = {}  # by call id
         self._done: set[Draft] = set()
         self._veto = ""
 
@@ -103,9 +106,11 @@ class ResponsesReader(Reader):
                 (item.get("id") or item.get("call_id")) if event.output_index is None else event.output_index
             )
             if event.type == "response.output_item.added":
-                self._open(key, item)
+                self._announce(key, item)
             elif event.type == "response.output_item.done":
                 draft = self._items.get(key)
+                if draft is None or draft.id != item.get("call_id"):
+                    draft = self._open_calls.get(item.get("call_id", ""), draft)
                 draft = self._unfinished(key, item) if draft is None or draft in self._done else draft
                 self._close(draft, item, chunks)
                 if draft.kind == "call" and not self._veto and draft is self.calls[-1]:
@@ -113,18 +118,34 @@ class ResponsesReader(Reader):
         elif event.type in _LAST_EVENTS and event.response:
             self._read_response(event.response, chunks)
             self.closed = True
+        elif event.type == "response.created":
+            self.refuse_second_start()
         elif event.type == "error" or event.error:
             self.fail({"error": event.error, "message": event.message, "code": event.code})
 
+    def _announce(self, key: int | str | None, item: Fields) -> None:
+        draft = self._open_calls.get(item.get("call_id", ""))
+        if draft and draft is self._items.get(key):  # announced again, perhaps with more of its name
+            self.drafts.extend(draft, "", str(item.get("name") or ""), "")
+        else:
+            self._open(key, item)
+
     def _open(self, key: int | str | None, item: Fields) -> Draft:
-        draft = self.begin(_kind_of(item), {}, item.get("call_id") or "", item.get("name") or "")
+        if (kind := _kind_of(item)) == "call":
+            index, arguments = key if isinstance(key, int) else None, arguments_text(item.get("arguments"))
+            draft = self.add_call(index, item.get("call_id"), item.get("name"), arguments)
+            if draft.id:
+                self._open_calls[draft.id] = draft
+        else:
+            draft = self.drafts.begin(kind, {})
+            self.size += 1
         if key is not None:
             self._items[key] = draft
         return draft
 
     def _unfinished(self, key: int | str | None, item: Fields) -> Draft:
         """The item for a key that was never announced. Some servers give no index, and change or omit ids."""
-        last = self.drafts[-1] if self.drafts else None
+        last = self.drafts.parts[-1] if self.drafts.parts else None
         if last and last not in self._done and last.kind == _kind_of(item) and not isinstance(key, int):
             return last
         return self._open(key, item)
@@ -141,7 +162,8 @@ class ResponsesReader(Reader):
             return
         draft.fields = {key: item[key] for key in ("id", "phase", "namespace") if item.get(key)}
         if draft.kind == "call":
-            draft.id, draft.name = item.get("call_id") or draft.id, item.get("name") or draft.name
+            self._open_calls.pop(draft.id, None)
+            draft.id, draft.name = str(item.get("call_id") or draft.id), str(item.get("name") or draft.name)
             text = arguments_text(item.get("arguments"))
         else:
             text = _text_in(item.get("content"))
@@ -149,9 +171,10 @@ class ResponsesReader(Reader):
                 self._veto = "refusal"
             if text and not draft.pieces:
                 chunks.append(Chunk(text))
-        if text:
-            self.size += 0 if draft.pieces else len(text)
-            draft.pieces = [text]
+        streamed = draft.arguments() if draft.kind == "call" else "".join(draft.pieces)
+        if text and text != streamed:
+            self.size += 0 if streamed else len(text)
+            draft.pieces = ["", text]  # as if announced and then sent whole
 
     def read_whole(self, body: _Response) -> None:
         if body.output is not None or body.error or body.status == "failed":
@@ -162,8 +185,7 @@ class ResponsesReader(Reader):
             self.fail(response.error or "the response failed")
         if response.status not in (None, "completed", "incomplete"):
             raise ReplyError(f"the response is {response.status}", code=response.status)
-        for position, item in enumerate(response.output or ()):  # some servers list nothing here
-            draft = self.drafts[position] if position < len(self.drafts) else self._open(position, item)
+        for draft, item in self._with_drafts(response.output or []):  # some servers list nothing here
             if draft not in self._done:
                 self._close(draft, item, chunks)
         self.id, self.model = response.id or "", response.model or ""
@@ -178,6 +200,20 @@ class ResponsesReader(Reader):
         if response.status == "incomplete":
             filtered = (response.incomplete_details or {}).get("reason") == "content_filter"
             self.ending = "refusal" if filtered else "length"
+
+    def _with_drafts(self, output: list[Fields]) -> Iterator[tuple[Draft, Fields]]:
+        """Pair the final list's items with those that were streamed.
+
+        The list may hold items that the stream left out, and some servers give its calls new ids.
+        """
+        listed_ids = {item.get("call_id") for item in output}
+        streamed: defaultdict[object, deque[Draft]] = defaultdict(deque)
+        for draft in self.drafts.parts:
+            streamed[draft.kind, draft.id if draft.id in listed_ids else ""].append(draft)
+        for position, item in enumerate(output):
+            kind = _kind_of(item)
+            queue = streamed[kind, item.get("call_id")] or streamed[kind, ""]
+            yield queue.popleft() if queue else self._open(position, item), item
 
     def native(self, parts: list[Part]) -> Fields | None:
         return super().native(_replayable([part for part in parts if part[0] or part[1]]))

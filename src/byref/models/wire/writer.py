@@ -232,9 +232,7 @@ class Writer:
         memory.strict = any(definition.strict for definition in definitions)
         memory.tools, memory.references, memory.definitions = tools, references, definitions
         memory.encoded_tools = [Raw(b",".join([definition.encoded for definition in definitions]))]
-        memory.names = {
-            d.name: tool.name for d, tool in zip(definitions, tools, strict=True) if d.name != tool.name
-        }
+        memory.names = {d.name: tool.name for d, tool in zip(definitions, tools, strict=True)}
 
     def _definition(self, tool: Tool, strict: bool, references: bool) -> Definition:
         if (known := self._definitions.get(tool)) is None:
