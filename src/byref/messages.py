@@ -13,7 +13,9 @@ A message is a dict in the Chat Completions shape. What that shape has no place 
 
 import json
 import math
+import sys
 from collections.abc import Iterable, Mapping
+from decimal import Decimal, InvalidOperation
 from typing import Any, Literal, NoReturn, Self
 
 from msgspec import Struct, field, structs
@@ -61,11 +63,16 @@ class ToolCall(Struct, frozen=True, repr_omit_defaults=True):
     problem: str | None = None
 
     def get_arguments(self) -> dict[str, Any]:
-        """The arguments as a fresh dict. Raises `CallError` if the call is not fit to run."""
+        """The arguments as a fresh dict. Raises `CallError` if the call is not fit to run.
+
+        They are not validated yet, and references in them are still text.
+        """
         if self.problem:
             raise CallError(self.problem)
         try:
             arguments = parse_json(self.arguments) if self.arguments.strip() not in ("", "null") else {}
+            if isinstance(arguments, str) and arguments.lstrip().startswith("{"):  # it was encoded twice
+                arguments = parse_json(arguments)
         except ValueError as error:
             raise CallError(f"The arguments for {self.name} are not valid JSON: {error}") from None
         if not isinstance(arguments, dict):
@@ -97,18 +104,36 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a JSON number")
 
 
-def _finite(text: str) -> float:
+class PreciseNumber(float):
+    """A JSON number with more digits than a float holds. `text` keeps them, for a `Decimal` parameter."""
+
+    text: str
+
+
+def _read_float(text: str) -> float:
     if math.isinf(number := float(text)):
         raise ValueError(f"{text[:40]} is too large a number")
-    return number
+    if len(text) <= sys.float_info.dig and abs(number) >= sys.float_info.min:  # a float holds all of these
+        return number
+    try:
+        if Decimal(text) == Decimal(repr(number)):
+            return number
+    except InvalidOperation:  # an exponent that not even a Decimal holds
+        return number
+    precise = PreciseNumber(number)
+    precise.text = text
+    return precise
 
 
 # Models write line breaks into strings unescaped, and there is only one way to read that.
-_decode = json.JSONDecoder(strict=False, parse_float=_finite, parse_constant=_refuse_constant).decode
+_decode = json.JSONDecoder(strict=False, parse_float=_read_float, parse_constant=_refuse_constant).decode
 
 
 def parse_json(text: str) -> Any:
-    """Parse JSON that a model wrote, within the limits on size and depth. Raises `ValueError`."""
+    """Parse JSON that a model wrote, within the limits on size and depth. Raises `ValueError`.
+
+    A number that a float would round becomes a `PreciseNumber`.
+    """
     if len(text) > MAX_ARGUMENTS_SIZE:
         raise ValueError(f"it is longer than the limit of {MAX_ARGUMENTS_SIZE:,} characters")
     try:

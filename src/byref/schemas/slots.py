@@ -1,5 +1,7 @@
 """Walks a JSON Schema beside a value, to tell what each place in the arguments takes."""
 
+from collections.abc import Callable
+from operator import is_
 from typing import Any
 
 from byref.schemas.walking import UNION_KEYWORDS, Schema, target_of, types_of
@@ -70,15 +72,25 @@ def _parts(schema: Schema, key: str | int) -> list[Any]:
     return [schema.get("additionalProperties")]
 
 
+def map_values(value: Any, slot: Slot, change: Callable[[Any, Slot], Any]) -> Any:
+    """Apply `change` to a value and then to its parts. A list or dict is copied only if a part changes."""
+    value = change(value, slot)
+    if type(value) is list:
+        items = [map_values(item, slot.child(index), change) for index, item in enumerate(value)]
+        return value if all(map(is_, items, value)) else items
+    if type(value) is dict:
+        entries = {key: map_values(item, slot.child(str(key)), change) for key, item in value.items()}
+        return value if all(map(is_, entries.values(), value.values())) else entries
+    return value
+
+
 def without_filler_nulls(value: Any, slot: Slot) -> Any:
-    """A strict schema makes the model write `null` for what it leaves out, so leave those out again."""
-    if isinstance(value, list):
-        return [without_filler_nulls(item, slot.child(n)) for n, item in enumerate(value)]
-    if not isinstance(value, dict):
+    """A strict schema makes the model write `null` for what it leaves out, so leave those out of a dict."""
+    if type(value) is not dict:
         return value
     declared = {key for branch in slot.branches for key in branch.get("properties", ())}
     return {
-        key: without_filler_nulls(item, slot.child(key))
+        key: item
         for key, item in value.items()
         if item is not None or key not in declared or slot.requires(key) or slot.child(key).names("null")
     }

@@ -5,16 +5,21 @@ import operator
 import types
 import typing
 from collections.abc import Collection, Iterable
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import typing_extensions
 from pydantic import ConfigDict, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
+from byref.schemas.slots import Slot
 from byref.schemas.walking import Schema
 from byref.schemas.widening import REFERENCE_PATTERN
 from byref.tools.signature import CallContext
+
+# Keywords of our own in `CompiledFields.slot`. No model sees them.
+DECIMAL_MARK = "x-decimal"
+SPELLINGS_MARK = "x-spellings"  # maps each other spelling of a key to the one that the schema shows
 
 _TypedDict: Any = typing_extensions.TypedDict  # made at run time here, which type checkers cannot follow
 
@@ -27,6 +32,13 @@ class _ForModels(GenerateJsonSchema):
     def __init__(self) -> None:
         super().__init__()
         self.classes: list[type] = []
+        self.is_strict = False
+        self.has_aliases = False
+
+    def generate_inner(self, schema: Any) -> Schema:
+        self.is_strict |= bool(schema.get("strict") or schema.get("config", {}).get("strict"))
+        self.has_aliases |= "validation_alias" in schema or "serialization_alias" in schema
+        return super().generate_inner(schema)
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -51,26 +63,95 @@ class _ForModels(GenerateJsonSchema):
         return self.is_instance_schema({"cls": typing.get_origin(typing.Callable)})
 
 
-def compile_fields(fields: dict[str, Any], rest: Any = None) -> tuple[TypeAdapter[Any], Schema, list[type]]:
-    """A validator for a dict with these fields, its schema, and the classes that need references.
+class _ForValidation(_ForModels):
+    """Adds what JSON Schema cannot say: where a Decimal stands, and all the spellings of each field."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.names_are_ambiguous = False  # one field is named as another is aliased
+        self.by_name_is_enough = True  # pydantic's `by_name` accepts every spelling
+
+    def decimal_schema(self, schema: Any) -> Schema:
+        return {"type": ["number", "string"], DECIMAL_MARK: True}
+
+    def model_schema(self, schema: Any) -> Schema:
+        self.by_name_is_enough &= not schema.get("custom_init")  # its `__init__` starts a new validation
+        return super().model_schema(schema)
+
+    def model_fields_schema(self, schema: Any) -> Schema:
+        return self._with_spellings(super().model_fields_schema(schema), schema["fields"])
+
+    def typed_dict_schema(self, schema: Any) -> Schema:
+        return self._with_spellings(super().typed_dict_schema(schema), schema["fields"])
+
+    def dataclass_args_schema(self, schema: Any) -> Schema:
+        fields = {field["name"]: field for field in schema["fields"]}
+        return self._with_spellings(super().dataclass_args_schema(schema), fields)
+
+    def _with_spellings(self, schema: Schema, fields: dict[str, Any]) -> Schema:
+        properties = schema["properties"]
+        spellings: dict[str, str] = {}
+        for name, field in fields.items():
+            accepted = [*_aliases(field), name]
+            if (shown := next((key for key in accepted if key in properties), None)) is None:
+                continue
+            self.names_are_ambiguous |= name != shown and name in properties
+            written = field.get("serialization_alias", name)
+            self.by_name_is_enough &= written in accepted
+            spellings |= {key: shown for key in (*accepted, written) if key not in properties}
+        others = {key: properties[shown] for key, shown in spellings.items()}
+        return schema | {"properties": properties | others, SPELLINGS_MARK: spellings}
+
+
+def _aliases(field: Any) -> list[str]:
+    """The keys under which pydantic looks for a field. It writes choices as a list of paths."""
+    alias = field.get("validation_alias", [])
+    if isinstance(alias, str):
+        return [alias]
+    return [path[0] for path in alias if isinstance(path, list) and len(path) == 1]
+
+
+class CompiledFields:
+    """The validator and the schema of a dict with these fields.
 
     `rest` is the type under any other key. With None there may be no other key.
     """
-    converted: dict[Any, Any] = {}
-    fields = {name: _portable(annotation, converted) for name, annotation in fields.items()}
-    typed_rest = {} if rest in (None, Any) else {"extra_items": _portable(rest, converted)}
-    arguments = _TypedDict("Arguments", fields, **typed_rest)
-    arguments.__pydantic_config__ = ConfigDict(
-        arbitrary_types_allowed=True, extra="forbid" if rest is None else "allow"
-    )
-    adapter = TypeAdapter(arguments)
-    generator = _ForModels()
-    schema = generator.generate(adapter.core_schema)
-    for named in (schema, *schema.get("$defs", {}).values()):
-        named.pop("title", None)
-    if rest is None:
-        del schema["additionalProperties"]
-    return adapter, {"type": "object"} | schema, generator.classes
+
+    def __init__(self, fields: dict[str, Any], rest: Any = None) -> None:
+        converted: dict[Any, Any] = {}
+        fields = {name: _portable(annotation, converted) for name, annotation in fields.items()}
+        typed_rest = {} if rest in (None, Any) else {"extra_items": _portable(rest, converted)}
+        arguments = _TypedDict("Arguments", fields, **typed_rest)
+        arguments.__pydantic_config__ = ConfigDict(
+            arbitrary_types_allowed=True, extra="forbid" if rest is None else "allow"
+        )
+        self._adapter = TypeAdapter(arguments)
+        generator = _ForModels()
+        self.schema: Schema = {"type": "object"} | generator.generate(self._adapter.core_schema)
+        for named in (self.schema, *self.schema.get("$defs", {}).values()):
+            named.pop("title", None)
+        if rest is None:
+            del self.schema["additionalProperties"]
+        self.classes = generator.classes  # those that have no JSON form, and so need references
+        self.is_strict = generator.is_strict  # some part of it is
+        self.needs_respelling = False  # keys have to be changed to the schema's spelling before validation
+        self._by_name = True
+        if generator.has_aliases:
+            marker = _ForValidation()
+            self.slot = Slot.of(marker.generate(self._adapter.core_schema))
+            self._by_name = not marker.names_are_ambiguous  # else one key would fill two fields
+            self.needs_respelling = marker.names_are_ambiguous or not marker.by_name_is_enough
+
+    @cached_property
+    def slot(self) -> Slot:
+        """The place of the whole dict in a schema that has our marks. Few calls need it."""
+        return Slot.of(_ForValidation().generate(self._adapter.core_schema))
+
+    def validate(self, given: dict[str, Any] | bytes) -> dict[str, Any]:
+        """Validate Python values, or JSON text. Raises pydantic's `ValidationError`."""
+        validator = self._adapter.validator
+        run = validator.validate_json if isinstance(given, bytes) else validator.validate_python
+        return run(given, by_alias=True, by_name=self._by_name)  # type: ignore[arg-type, no-any-return]
 
 
 def _portable(annotation: Any, converted: dict[Any, Any]) -> Any:

@@ -9,16 +9,16 @@ from collections.abc import Callable
 from inspect import Parameter
 from typing import Annotated, Any, NotRequired, Required
 
-import msgspec
 import typing_extensions
-from pydantic import ValidationError
 
 from byref.errors import UsageError
+from byref.schemas.slots import Slot
 from byref.schemas.walking import Schema
-from byref.tools.annotations import compile_fields
-from byref.tools.non_finite import has_non_finite, read_as_non_finite
-from byref.tools.signature import BadArguments, CallContext, layers
-from byref.values.jsonform import SCALARS, NoJsonForm, is_a, to_plain
+from byref.tools.annotations import CompiledFields
+from byref.tools.docstrings import split_docstring
+from byref.tools.signature import CallContext, layers
+from byref.tools.validation import ArgumentValidator
+from byref.values.jsonform import NoJsonForm, is_a, to_plain
 
 _NO_DEFAULT = object()  # of a keyword that may be left out
 
@@ -27,14 +27,16 @@ class FunctionSignature:
     """Holds no reference to the function, so that it can be cached under a weak one."""
 
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
-        self.description, notes = _read_docstring(function)
+        parameters = _parameters(name, function)
+        self.description, notes = _read_docstring(function, parameters)
+        self.annotations = _annotations(function, parameters)
         self._contexts: list[str] = []
         self._positional: dict[str, Any] = {}  # positional-only parameters, with their defaults
         self.defaults: dict[str, Any] = {}
         fields: dict[str, Any] = {}
         extras: dict[str, Schema] = {}
         rest = None  # the type of the keywords that have no parameter of their own
-        for parameter in _parameters(name, function):
+        for parameter in parameters:
             if parameter.kind is Parameter.VAR_KEYWORD:
                 rest = parameter.annotation
                 continue
@@ -50,64 +52,31 @@ class FunctionSignature:
         self._compile(name, fields, rest)
         for parameter_name, schema in self.parameters["properties"].items():
             extra = extras.get(parameter_name, {})
-            if parameter_name in self.reference_only and "pattern" in schema and "description" in extra:
-                schema["description"] = f"{extra['description'].rstrip('.')}. {schema['description']}"
             schema.update(extra | schema)  # a Field of the user's wins
+            if "description" in extra:
+                schema["description"] = _joined(extra["description"], schema["description"])
 
     def _compile(self, name: str, fields: dict[str, Any], rest: Any) -> None:
         try:
-            adapter, self.parameters, classes = compile_fields(fields, rest)
+            self._validator = ArgumentValidator(fields, rest)
         except Exception:
             for parameter, field in (fields | {"**kwargs": rest}).items():
                 _classes_of(name, parameter, field)  # raises for the one at fault
             raise
-        self._validator = adapter.validator
+        self.parameters = self._validator.compiled.schema
         self.reference_only = {
             parameter: found
             for parameter, field in fields.items()
-            if classes and (found := _classes_of(name, parameter, field))
+            if self._validator.compiled.classes and (found := _classes_of(name, parameter, field))
         }
         self.only_checked = {p for p in self.reference_only if "Validator(" not in repr(fields[p])}
-        self._names = list(self.parameters["properties"])
+
+    @property
+    def slot(self) -> Slot:
+        return self._validator.compiled.slot
 
     def validate(self, arguments: dict[str, Any], *, from_json: bool) -> dict[str, Any]:
-        validated = self._validate(arguments, from_json)
-        if has_non_finite(validated):
-            faults = [
-                ([name], f"{text!r:.60} is not a finite number")
-                for name, value in arguments.items()
-                for text in read_as_non_finite(value, validated.get(name, validated))
-            ]
-            if faults:
-                raise BadArguments(faults)
-        return validated
-
-    def _validate(self, arguments: dict[str, Any], from_json: bool) -> dict[str, Any]:
-        try:
-            if from_json and not self.reference_only:
-                # As JSON, since strict pydantic models take their dates and parts in no other way.
-                return self._validator.validate_json(msgspec.json.encode(arguments))  # type: ignore[no-any-return]
-            return self._validator.validate_python(arguments, by_name=True)  # type: ignore[no-any-return]
-        except ValidationError as error:
-            faults = error.errors(include_url=False, include_context=False)
-        except UnicodeEncodeError:
-            raise BadArguments([((), "a string holds half of a surrogate pair")]) from None
-        raise BadArguments((fault["loc"], self._explain(fault)) for fault in faults)
-
-    def _explain(self, fault: Any) -> str:
-        given = fault["input"]
-        got = (
-            f"{given!r:.60}"
-            if type(given) in SCALARS or type(given) is str
-            else f"a {given.__class__.__name__}"
-        )
-        if fault["type"] == "missing":
-            return "required, but missing"
-        if fault["type"] == "extra_forbidden" and len(fault["loc"]) == 1:
-            return f"no such parameter. The parameters are: {', '.join(self._names) or 'none'}"
-        if fault["type"] == "is_instance_of" and isinstance(given, str | list | dict):
-            return f'{fault["msg"]}, so pass a reference to one, such as "$`r1`" (got {got})'
-        return f"{fault['msg']} (got {got})"
+        return self._validator.validate(arguments, from_json=from_json)
 
     def bind(
         self, function: Callable[..., Any], arguments: dict[str, Any], call_id: str, deps: Any
@@ -121,7 +90,7 @@ class FunctionSignature:
 
 def _classes_of(tool_name: str, parameter: str, field: Any) -> tuple[type, ...]:
     try:
-        return tuple(compile_fields({parameter: field})[2])
+        return tuple(CompiledFields({parameter: field}).classes)
     except Exception as error:
         # pydantic says first where it was, then the cause, then where to read on.
         cause = str(error).strip().split("\n\n")[0].splitlines()[-1].strip()
@@ -150,9 +119,7 @@ def _parameters(tool_name: str, function: Callable[..., Any]) -> list[Parameter]
     except (TypeError, ValueError):
         raise UsageError(f"Tool {tool_name} has no signature to read. Wrap it in a function.") from None
     source = _source_of(function)
-    module = sys.modules.get(getattr(source, "__module__", ""))
-    scope = getattr(source, "__globals__", None) or getattr(module, "__dict__", {})
-    local_names = _locals_around(source)
+    scope, local_names = _globals_of(source), _locals_around(source)
     found = []
     for name, parameter in parameters.items():
         if parameter.kind is Parameter.VAR_POSITIONAL:
@@ -169,6 +136,21 @@ def _parameters(tool_name: str, function: Callable[..., Any]) -> list[Parameter]
     return [p for p in found if not (p.name in fixed or (fixed and p.kind is Parameter.VAR_KEYWORD))]
 
 
+def _annotations(function: Any, parameters: list[Parameter]) -> dict[str, Any]:
+    """What `typing.get_type_hints` is to find on the tool."""
+    source, signature = _source_of(function), inspect.signature(function)
+    unannotated = {name for name, p in signature.parameters.items() if p.annotation is Parameter.empty}
+    found = {p.name: p.annotation for p in parameters if p.name not in unannotated}
+    if signature.return_annotation is not Parameter.empty:
+        try:
+            found["return"] = _evaluated(
+                signature.return_annotation, _globals_of(source), _locals_around(source)
+            )
+        except Exception:  # it may name a class that is defined further down
+            found["return"] = signature.return_annotation
+    return found
+
+
 def _unpacked(parameter: Parameter, annotation: Any) -> list[Parameter]:
     """The parameter with its annotation, or for `**options: Unpack[SomeTypedDict]` one for each key."""
     if typing.get_origin(annotation) not in (typing.Unpack, typing_extensions.Unpack):
@@ -182,6 +164,11 @@ def _unpacked(parameter: Parameter, annotation: Any) -> list[Parameter]:
         default = Parameter.empty if required else _NO_DEFAULT
         found.append(Parameter(name, Parameter.KEYWORD_ONLY, annotation=hint, default=default))
     return found
+
+
+def _globals_of(source: Any) -> dict[str, Any]:
+    module = sys.modules.get(getattr(source, "__module__", ""))
+    return getattr(source, "__globals__", None) or getattr(module, "__dict__", {})
 
 
 def _locals_around(source: Any) -> dict[str, Any]:
@@ -220,7 +207,7 @@ def _field(parameter: Parameter, note: str | None) -> tuple[Any, Schema]:
         annotation = typing.Optional[annotation]  # noqa: UP045 - `|` is not defined for every annotation
     optional = typing.get_args(annotation) if typing.get_origin(annotation) is typing.Union else ()
     inner = [item for part in optional for item in getattr(part, "__metadata__", ())]  # Annotated[...] | None
-    note = next((text for text in metadata + inner if isinstance(text, str)), note)
+    note = _joined(*(text for text in [*metadata, *inner, note] if isinstance(text, str)))
     extras = {"description": note} if note else {}
     if is_a(default, "pydantic.fields", "FieldInfo"):
         metadata.append(default)
@@ -239,25 +226,25 @@ def _shown_default(default: Any) -> dict[str, Any]:
     return {} if isinstance(plain, float) and plain - plain != 0 else {"default": plain}
 
 
-def _read_docstring(function: Any) -> tuple[str, dict[str, str]]:
-    """The tool's description, and each parameter's."""
-    source = _source_of(function)
-    own = None if isinstance(function, functools.partial) else getattr(function, "__doc__", None)
-    text = inspect.cleandoc(
-        (source.__doc__ if inspect.isfunction(source) else None) or own or source.__doc__ or ""
-    )
-    if "\n" not in text:
-        return text, {}
-    import docstring_parser
+def _joined(*texts: str) -> str:
+    """Descriptions of one thing from several places, each once, as sentences."""
+    *first, last = dict.fromkeys(texts or ("",))
+    return " ".join([*(text if text.endswith((".", "!", "?")) else f"{text}." for text in first), last])
 
-    parsed = docstring_parser.parse(text)
-    notes = {
-        param.arg_name: " ".join(param.description.split()) for param in parsed.params if param.description
-    }
-    if not parsed.meta:
-        return text, notes
-    paragraphs = [(parsed.description or "").strip()]
-    if parsed.returns and parsed.returns.description:
-        paragraphs.append(f"Returns: {parsed.returns.description}")  # it tells the model which paths exist
-    paragraphs += [m.description or "" for m in parsed.meta if m.args[0] in ("notes", "warnings", "examples")]
-    return "\n\n".join(filter(None, paragraphs)), notes
+
+def _read_docstring(function: Any, parameters: list[Parameter]) -> tuple[str, dict[str, str]]:
+    """The tool's description, and each parameter's."""
+    innermost, source = layers(function)[-1], _source_of(function)
+    if inspect.isclass(source):
+        documented = [source, *filter(inspect.isfunction, [source.__init__])]
+    elif source is innermost:
+        documented = [source if source.__doc__ or isinstance(function, functools.partial) else function]
+    else:  # a callable object, and its `__call__`
+        documented = [innermost, *filter(inspect.isfunction, [source])]
+    # The entries for what a partial has fixed are taken out too: the model is not to know of those.
+    names = {p.name for p in parameters if p.kind is not Parameter.VAR_KEYWORD}
+    if any(isinstance(layer, functools.partial) for layer in layers(function)):
+        names.update(inspect.signature(source).parameters)
+    parts = [split_docstring(each.__doc__ or "", names) for each in documented]
+    notes = {name: note for _, some in parts for name, note in some.items()}
+    return "\n\n".join(dict.fromkeys(text for text, _ in parts if text)), notes

@@ -5,8 +5,10 @@ from functools import partial
 from typing import Any
 
 from byref.errors import UsageError
-from byref.messages import parse_json
+from byref.messages import PreciseNumber, parse_json
+from byref.schemas.slots import Slot
 from byref.schemas.walking import Schema, map_children
+from byref.tools.nested import find_all
 from byref.tools.signature import BadArguments
 from byref.values.jsonform import NoJsonForm, to_plain
 
@@ -25,12 +27,15 @@ _ROOT_KEYWORDS = {"type", "properties", "$ref", "anyOf", "oneOf", "allOf", "addi
 
 
 class SchemaSignature:
+    """Checks arguments against the schema as it is written, and converts none of them."""
+
     portable = False  # its function is often a connection to where the tool really is
 
     def __init__(self, name: str, schema: Any) -> None:
         import jsonschema_rs
 
         self.description = ""
+        self.annotations: dict[str, Any] = {}
         self.reference_only: dict[str, tuple[type, ...]] = {}
         self.only_checked: set[str] = set()
         try:
@@ -40,11 +45,12 @@ class SchemaSignature:
             place = "/".join(map(str, getattr(error, "instance_path", ())))
             cause = f"{getattr(error, 'message', error)}{f' (at {place})' if place else ''}"
             raise UsageError(f"The parameters of tool {name} are no usable JSON Schema: {cause}") from None
+        self.slot = Slot.of(self.parameters)
         declared = self.parameters["properties"].items()
         self.defaults = {key: s["default"] for key, s in declared if isinstance(s, dict) and "default" in s}
 
     def validate(self, arguments: dict[str, Any], *, from_json: bool) -> dict[str, Any]:
-        if not from_json:
+        if not from_json or find_all(arguments, PreciseNumber):
             arguments = {key: _plain(key, value) for key, value in arguments.items()}
         if self._validator.is_valid(arguments):
             return arguments
@@ -70,9 +76,9 @@ def _plain(key: str, value: Any) -> Any:
 def _fault(error: Any) -> tuple[list[str | int], str]:
     missing = [error.kind.property] if error.schema_path[-1:] == ["required"] else []
     message = error.message  # it starts with the value, which may be long, and ends with the rule
-    return [*error.instance_path, *missing], message if len(
-        message
-    ) < 300 else f"{message[:80]}...{message[-200:]}"
+    if len(message) >= 300:
+        message = f"{message[:80]}...{message[-200:]}"
+    return [*error.instance_path, *missing], message
 
 
 def _object_schema(schema: Any) -> Schema:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
+from byref.messages import PreciseNumber
 from byref.values.jsonform import SCALARS, public_fields
 
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
@@ -26,6 +27,15 @@ def find_all(value: Any, wanted: type | tuple[type, ...]) -> list[Any]:
                 below += _contents(holders) if holders else ()
         level = below
     return found
+
+
+def is_json(value: Any) -> bool:
+    """Whether it is made only of what parsing JSON gives."""
+    if type(value) is dict:
+        return all(type(key) is str for key in value) and all(map(is_json, value.values()))
+    if type(value) is list:
+        return all(map(is_json, value))
+    return type(value) in SCALARS or type(value) in (str, PreciseNumber)
 
 
 def _contents(holders: list[Any]) -> Iterable[Any]:

@@ -14,6 +14,7 @@ from typing import Any
 from byref.tools.nested import find_all
 
 _WORD = re.compile(r"[\w.+-]+")
+_MAY_BE_NON_FINITE = re.compile(r"nan|inf|[\d.]e|\d{300}")
 
 
 def read_as_non_finite(given: Any, validated: Any) -> list[str]:
@@ -22,16 +23,19 @@ def read_as_non_finite(given: Any, validated: Any) -> list[str]:
     It compares the two values, since only the outcome tells what a union or a validator made of a text.
     A number that was NaN or infinite before validation is no text, and passes.
     """
-    if not has_non_finite(validated):
+    written = find_all(given, (str, bytes, int))
+    suspects = {text for text in map(_as_text, set(written)) if any(map(_names_non_finite, _words(text)))}
+    if not suspects or not has_non_finite(validated):
         return []
-    kept = Counter(map(_as_text, find_all(validated, (str, bytes, int, Enum, PurePath))))
-    written = Counter(map(_as_text, find_all(given, (str, bytes, int))))
-    return [text for text in written - kept if any(map(_names_non_finite, _WORD.findall(text)))]
+    kept = find_all(validated, (str, bytes, int, Enum, PurePath))
+    lost = Counter(map(_as_text, written)) - Counter(map(_as_text, kept))
+    return sorted(suspects & lost.keys())
 
 
 def has_non_finite(value: Any) -> bool:
+    """Whether there is a NaN or an infinity anywhere in the value."""
     numbers = find_all(value, (float, complex, Decimal))
-    return not all(n.is_finite() if type(n) is Decimal else cmath.isfinite(n) for n in numbers)
+    return not all(n.is_finite() if isinstance(n, Decimal) else cmath.isfinite(n) for n in numbers)
 
 
 def _as_text(value: Any) -> str:
@@ -42,11 +46,16 @@ def _as_text(value: Any) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
+def _words(text: str) -> list[str]:
+    text = text.replace("_", "").lower()  # pydantic reads 1_000 as a number
+    return _WORD.findall(text) if _MAY_BE_NON_FINITE.search(text) else []
+
+
 def _names_non_finite(word: str) -> bool:
     try:
-        return not cmath.isfinite(complex(word.replace("_", "")))
+        return not cmath.isfinite(complex(word))
     except ValueError:
-        return word.lower().lstrip("+-").rstrip("0123456789") in ("nan", "snan")  # a Decimal's other NaNs
+        return word.lstrip("+-").rstrip("0123456789") in ("nan", "snan")  # a Decimal's other NaNs
 
 
 def holding_nan(

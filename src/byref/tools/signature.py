@@ -10,6 +10,7 @@ from typing_extensions import TypeVar
 
 from byref.errors import CallError
 from byref.refs.syntax import format_step
+from byref.schemas.slots import Slot
 from byref.schemas.walking import Schema
 
 Deps_co = TypeVar("Deps_co", covariant=True, default=Any)
@@ -70,10 +71,15 @@ class Signature(Protocol):
 
     description: str
     parameters: Schema
+    annotations: dict[str, Any]  # of the function's parameters, evaluated
     reference_only: dict[str, tuple[type, ...]]  # the classes that a parameter takes by reference alone
     only_checked: set[str]  # those of them that no validator of the user's looks into
     defaults: dict[str, Any]  # what a call gets for the parameters that it leaves out
     portable: bool  # a call needs nothing but its arguments, so it can run in another process
+
+    @property
+    def slot(self) -> Slot:
+        """The place of the arguments, under every spelling that validation accepts."""
 
     def validate(self, arguments: dict[str, Any], *, from_json: bool) -> dict[str, Any]:
         """The arguments as the function takes them, as in `Tool.validate`. Raises `BadArguments`."""

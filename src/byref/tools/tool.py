@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import inspect
@@ -14,13 +15,15 @@ from typing_extensions import TypeVar
 
 from byref import bridge
 from byref.errors import UsageError
-from byref.messages import ToolCall
-from byref.schemas.slots import Slot, without_filler_nulls
+from byref.messages import ToolCall, parse_json
+from byref.schemas.slots import Slot, map_values, without_filler_nulls
 from byref.schemas.walking import Schema
 from byref.tools.from_schema import SchemaSignature
+from byref.tools.nested import find_all
 from byref.tools.non_finite import holding_nan
 from byref.tools.signature import Signature, layers
 from byref.tools.type_hints import Deps, ListedFunction, ListOf, P, PlainCallable, TakesContext
+from byref.values.jsonform import SCALARS
 
 if TYPE_CHECKING:
     from byref.tools.type_hints import HasQualifiedName
@@ -30,6 +33,7 @@ else:
 R = TypeVar("R", default=Any)
 
 _NAME = re.compile(r"[\w.:@/-]{1,128}")
+_OPENING = re.compile(r"\s*[\[{]")
 
 
 class RunOptions(TypedDict, total=False):
@@ -85,6 +89,7 @@ class Tool(Generic[P, R, Deps], HasQualifiedName):
         source = next(layer for layer in layers(function) if not isinstance(layer, functools.partial))
         self.__name__ = getattr(source, "__name__", self.name)
         self.__qualname__ = getattr(source, "__qualname__", self.name)
+        self.__annotations__ = signature.annotations
 
     def _set(self, options: ToolOptions) -> None:
         if unknown := options.keys() - ToolOptions.__optional_keys__:
@@ -136,6 +141,19 @@ class Tool(Generic[P, R, Deps], HasQualifiedName):
         function = {"name": self.name, "description": self.description, "parameters": self.parameters}
         return {"type": "function", "function": function | ({"strict": True} if self.strict else {})}
 
+    def decode(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The arguments with each list or object that was written as a JSON string, where none fits, parsed.
+
+        Call it before references are filled in, or a quote in a result could change the structure.
+        """
+        quoted = {
+            name: map_values(value, self.signature.slot.child(name), _unquoted)
+            for name, value in arguments.items()
+            if type(value) not in SCALARS
+            and any(map(_OPENING.match, [value] if type(value) is str else find_all(value, str)))
+        }
+        return arguments | quoted
+
     def validate(self, arguments: dict[str, Any], *, from_json: bool = False) -> dict[str, Any]:
         """The arguments as the function takes them. Raises `CallError`, which names each bad one.
 
@@ -143,8 +161,10 @@ class Tool(Generic[P, R, Deps], HasQualifiedName):
             arguments: The arguments by name.
             from_json: They are just as a model wrote them, with no Python object or referenced value.
         """
+        if from_json:
+            arguments = self.decode(arguments)
         if self.strict:
-            arguments = without_filler_nulls(arguments, Slot.of(self.parameters))
+            arguments = map_values(arguments, self.signature.slot, without_filler_nulls)
         return self.signature.validate(arguments, from_json=from_json)
 
     def bind(
@@ -195,7 +215,7 @@ class Tool(Generic[P, R, Deps], HasQualifiedName):
                     f"Tool {self.name} has {len(self.args)} parameters. Pass a dict of arguments."
                 )
             args = dict.fromkeys(self.args, args)
-        return self.bind(self.validate(dict(args or {})), deps=deps)
+        return self.bind(self.validate(self.decode(dict(args or {}))), deps=deps)
 
     def _implementation(self) -> Callable[P, R]:
         if self.function is None:
@@ -207,6 +227,13 @@ class Tool(Generic[P, R, Deps], HasQualifiedName):
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}({', '.join(self.args)})>"
+
+
+def _unquoted(value: Any, slot: Slot) -> Any:
+    if isinstance(value, str) and _OPENING.match(value) and not slot.takes("string"):
+        with contextlib.suppress(ValueError):  # validation then says what belongs there
+            return parse_json(value)
+    return value
 
 
 async def _awaited(value: Any) -> Any:
@@ -341,9 +368,8 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     source = next(layer for layer in layers(function) if not isinstance(layer, functools.partial))
     name = options.get("name") or getattr(source, "__name__", type(source).__name__)
     made = Tool(function, _signature(name, function), options | {"name": name})
-    for attribute in ("__doc__", "__module__"):
-        if hasattr(source, attribute):
-            setattr(made, attribute, getattr(source, attribute))
+    functools.update_wrapper(made, source, ("__doc__", "__module__"), updated=())
+    vars(made)["__wrapped__"] = function  # so that `inspect.signature` leaves out what a partial has fixed
     return made
 
 

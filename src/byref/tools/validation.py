@@ -1,0 +1,142 @@
+"""Checks arguments against a function's annotations, by the same rules wherever a value came from."""
+
+import json
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+import msgspec
+from pydantic import ValidationError
+
+from byref.messages import PreciseNumber
+from byref.schemas.slots import Slot, map_values
+from byref.tools.annotations import DECIMAL_MARK, SPELLINGS_MARK, CompiledFields
+from byref.tools.nested import find_all, is_json
+from byref.tools.non_finite import has_non_finite, read_as_non_finite
+from byref.tools.signature import BadArguments
+from byref.values.jsonform import SCALARS
+
+Arguments = dict[str, Any]
+
+_SIMPLE_TYPES = frozenset({str, int, bool, type(None)})
+
+
+class ArgumentValidator:
+    """Validates a dict with these fields. `rest` is the type under any other key, or None for no others."""
+
+    def __init__(self, fields: dict[str, Any], rest: Any) -> None:
+        self._fields, self._rest = fields, rest
+        self.compiled = CompiledFields(fields, rest)
+        self._without: dict[tuple[str, ...], CompiledFields] = {(): self.compiled}
+
+    def validate(self, arguments: Arguments, *, from_json: bool) -> Arguments:
+        """The arguments as the function takes them. Raises `BadArguments`."""
+        given = arguments
+        if self.compiled.needs_respelling or (
+            not _is_simple(arguments) and find_all(arguments, PreciseNumber)
+        ):
+            given = self._fitted(arguments)
+        if from_json and given is arguments and not self.compiled.classes:
+            try:
+                validated = self._run([(self.compiled, msgspec.json.encode(given))])
+            except UnicodeEncodeError:
+                raise BadArguments([((), "a string holds half of a surrogate pair")]) from None
+        else:
+            validated = self._run(self._split(arguments, given))
+        if not _is_simple(validated) and has_non_finite(validated):
+            faults = [
+                ([name], f"{text!r:.60} is not a finite number")
+                for name, value in arguments.items()
+                for text in read_as_non_finite(value, validated.get(name, validated))
+            ]
+            if faults:
+                raise BadArguments(faults)
+        return validated
+
+    def _fitted(self, arguments: Arguments) -> Arguments:
+        """The arguments with each number and key in the form that pydantic needs to lose nothing."""
+        return {
+            name: map_values(value, self.compiled.slot.child(name), _fit)
+            if self.compiled.needs_respelling or find_all(value, PreciseNumber)
+            else value
+            for name, value in arguments.items()
+        }
+
+    def _split(
+        self, arguments: Arguments, fitted: Arguments
+    ) -> list[tuple[CompiledFields, Arguments | bytes]]:
+        """Each strict parameter that was given JSON, as JSON, and then all other arguments as they are.
+
+        A strict type takes a date, a tuple or a model in its JSON form only when it validates JSON.
+        """
+        others = dict(fitted)
+        parts: list[tuple[CompiledFields, Arguments | bytes]] = []
+        apart = []
+        for name, field in self._strict_fields.items():
+            key = next((key for key in (*field.schema["properties"], name) if key in others), None)
+            if key is not None and is_json(arguments[key]):
+                parts.append((field, json.dumps({key: others.pop(key)}, default=str).encode()))
+                apart.append(name)
+        if (remaining := self._without.get(tuple(apart))) is None:
+            fields = {name: field for name, field in self._fields.items() if name not in apart}
+            remaining = self._without[tuple(apart)] = CompiledFields(fields, self._rest)
+        return [*parts, (remaining, others)]
+
+    @cached_property
+    def _strict_fields(self) -> dict[str, CompiledFields]:
+        if not self.compiled.is_strict:
+            return {}
+        each = {name: CompiledFields({name: field}) for name, field in self._fields.items()}
+        return {name: compiled for name, compiled in each.items() if compiled.is_strict}
+
+    def _run(self, parts: list[tuple[CompiledFields, Arguments | bytes]]) -> Arguments:
+        validated: Arguments = {}
+        faults = []
+        for compiled, part in parts:
+            try:
+                validated |= compiled.validate(part)
+            except ValidationError as error:
+                faults += error.errors(include_url=False, include_context=False)
+        if faults:
+            raise BadArguments((fault["loc"], self._explain(fault)) for fault in faults)
+        return validated
+
+    def _explain(self, fault: Any) -> str:
+        given = fault["input"]
+        got = (
+            f"{given!r:.60}"
+            if type(given) in SCALARS or type(given) is str
+            else f"a {given.__class__.__name__}"
+        )
+        if fault["type"] == "missing":
+            return "required, but missing"
+        if fault["type"] == "extra_forbidden" and len(fault["loc"]) == 1:
+            names = ", ".join(self.compiled.schema["properties"])
+            return f"no such parameter. The parameters are: {names or 'none'}"
+        if fault["type"] == "is_instance_of" and isinstance(given, str | list | dict):
+            return f'{fault["msg"]}, so pass a reference to one, such as "$`r1`" (got {got})'
+        return f"{fault['msg']} (got {got})"
+
+
+def _is_simple(arguments: Arguments) -> bool:
+    """Most calls hold nothing that is or contains a fraction, and are spared the searches."""
+    return _SIMPLE_TYPES.issuperset(map(type, arguments.values()))
+
+
+def _fit(value: Any, slot: Slot) -> Any:
+    if isinstance(value, PreciseNumber):
+        takes_decimal = any(DECIMAL_MARK in branch for branch in slot.branches)
+        return Decimal(value.text) if takes_decimal else float(value)
+    if type(value) is dict and any(branch.get(SPELLINGS_MARK) for branch in slot.branches):
+        return {_respelt(key, value, slot): item for key, item in value.items()}
+    return value
+
+
+def _respelt(key: str, given: Arguments, slot: Slot) -> str:
+    """The key as the schema shows it, unless that one is given too or the members of a union disagree."""
+    spellings = {
+        branch.get(SPELLINGS_MARK, {}).get(key, key)
+        for branch in slot.branches
+        if key in branch.get("properties", ()) or branch.get("additionalProperties")
+    }
+    return spellings.pop() if len(spellings) == 1 and not spellings & given.keys() else key
