@@ -8,8 +8,10 @@ import pytest
 
 from byref import AsyncChat, CallContext, Chat, ToolResponse, flush, run, tool
 from byref.errors import ProviderError
+from byref.events import TurnStarted
 from byref.messages import Reply, Usage
 from byref.record import wire
+from byref.record.chats import ChatRecorder
 from byref.record.store.store import Store
 from byref.testing import ScriptedModel, call, use_model
 from support.chats import add, echo, multiply, ref
@@ -258,3 +260,15 @@ def test_a_known_secret_stays_masked_in_a_tools_own_chat_and_in_later_turns():
     chat("And second-Zq9?")
     assert len(stored_runs()) == 3
     assert b"-Zq9" not in everything_on_disk()
+
+
+def test_recorders_with_one_id_share_a_session_unless_the_run_has_its_own():
+    def turn():
+        with ChatRecorder("kept").turn([], explicit=True) as observe:
+            observe(TurnStarted("hello", None))
+
+    turn()
+    for session_id in None, "the user's":
+        with run(session_id=session_id):
+            turn()
+    assert [found.summary.session_id for found in stored_runs()] == ["kept", "kept", "the user's"]

@@ -112,7 +112,7 @@ class BaseChat:
         self._task: asyncio.Task[Any] | None = None
         self._paused_options: dict[str, Any] = {}
         self._observers: list[Callable[[Event], None]] = []
-        self._record_memo: dict[str, Any] = {}
+        self._recorder: Any = None  # a ChatRecorder, once a turn is recorded
         if (checkpoint := self._checkpoint) is not None:
             chat, place = weakref.proxy(self), self._setup.place
             self._setup.checkpoint = lambda: call_back(checkpoint, place, chat.state())
@@ -305,10 +305,10 @@ class BaseChat:
         explicit = os.environ.get("BYREF_RECORD") == "1" if self._record is None else self._record
         if self._record is False or not (explicit or active_run.get() is not None):
             return contextlib.nullcontext()
-        from byref.record.chats import recording
+        from byref.record.chats import ChatRecorder
 
-        self._record_memo["hist"] = self.hist  # requests may show only a compacted view of it
-        return recording(self._record_memo, explicit)
+        recorder = self._recorder = self._recorder or ChatRecorder(os.urandom(16).hex())
+        return recorder.turn(self.hist, explicit=explicit)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} with {self.model.name}: {len(self.hist)} messages>"

@@ -9,6 +9,7 @@ import gzip
 import io
 import json
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -24,6 +25,7 @@ from byref.record import wire
 from byref.record.masking import mask_record
 from byref.record.store.entries import Entry, prepare
 from byref.record.store.store import Store
+from byref.values.credentials import Masker
 from byref.values.jsonform import encodable
 
 PATHS = ("/", "/v1/custom", "/v1/feedback", "/v1/traces", "/v1/otel-steps")
@@ -114,15 +116,29 @@ def _admit(records: list[Any], checked: bool) -> tuple[list[Entry], list[dict[st
     """The good records, masked, and what is wrong with each of the others."""
     if len(records) > MAX_RECORDS:
         raise Refusal(413, f"A request can have up to {MAX_RECORDS:,} records. Send smaller batches.")
-    entries, errors = [], []
+    entries = []
+    errors: list[dict[str, Any]] = []
+    maskers: defaultdict[str, Masker] = defaultdict(Masker)  # by run
+    passed = []
     for index, record in enumerate(records):
-        try:
-            entries.append(prepare(mask_record(record if checked else wire.check(record))))
-        except ValueError as error:
-            errors.append({"index": index, "message": encodable(str(error))})
-        except RecursionError:
-            errors.append({"index": index, "message": "The record is nested too deeply."})
+        with _noting_errors(index, errors):
+            masker = maskers[(record if checked else wire.check(record))["run_id"]]
+            passed.append((index, mask_record(record, masker), masker, masker.known))
+    for index, record, masker, known_then in passed:
+        with _noting_errors(index, errors):
+            # A later record of the run may have named a secret that this one repeats.
+            entries.append(prepare(record if masker.known is known_then else mask_record(record, masker)))
     return entries, errors
+
+
+@contextmanager
+def _noting_errors(index: int, errors: list[dict[str, Any]]) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        errors.append({"index": index, "message": encodable(str(error))})
+    except RecursionError:
+        errors.append({"index": index, "message": "The record is nested too deeply."})
 
 
 class _Load:

@@ -74,9 +74,13 @@ def _problem_with(url: str, api_key: str) -> str | None:
 
 
 def flush(timeout: float = 10.0) -> bool:
-    """Wait until all records so far are stored or shipped. False if `timeout` seconds were not enough.
+    """Wait until all records so far are stored or shipped. False if some are still waiting.
 
     Call it before a serverless function returns. It also ships what earlier processes left for the same URL.
+    It blocks, so in async code use `await asyncio.to_thread(flush)`.
+
+    Args:
+        timeout: The longest wait, in seconds. Records that still wait after it are kept, and sent later.
     """
     outbox_for()
     outbox_for(feedback=True)

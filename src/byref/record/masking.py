@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from byref.record.wire import ID_FIELDS, Record
+from byref.record.wire import ID_FIELDS, MAX_FEEDBACK, Record
 from byref.values.credential_patterns import find, is_secret, is_suspect
 from byref.values.credentials import MASK, Masker
 from byref.values.jsonform import encodable, map_texts
@@ -36,7 +36,12 @@ def mask_record(record: Record, masker: Masker | None = None, encoded: bytes | N
 
     known = masker.known
     masked = rewrite(record, mask)
-    return masked if masker.known is known else rewrite(masked, mask)  # an earlier field may repeat a new one
+    # An earlier field may repeat a secret that a later one has named.
+    if masker.known is not known and masker.may_repeat(encode(masked)):
+        masked = rewrite(masked, mask)
+    if masked["type"] == "feedback" and isinstance(masked.get("text"), str):
+        masked["text"] = masked["text"][:MAX_FEEDBACK]  # a mask can be longer than its secret
+    return masked
 
 
 def _masked_definitions(text: str, masker: Masker) -> str:

@@ -83,22 +83,31 @@ class Outbox:
         self._has_news = self._is_urgent = False
         self._passes_begun = self._passes_ended = self._last_failed_pass = 0
 
-    def put(self, entry: bytes) -> None:
-        spool = self._spool_for_loops if _is_on_a_loop() else self._spool_for_callers
-        if self._memory or not self._commit(entry, spool):
+    def put(self, entry: bytes) -> int | None:
+        """Take a record. Returns the id of its row in the spool, or None if it has to wait in memory."""
+        row = None if self._memory else self._commit(entry, self._spool_for_this_thread())
+        if row is None:
             self._hold(entry)
-        elif self._endpoint is None:
-            return
-        if not self._has_news:
+        if not self._has_news and (row is None or self._endpoint is not None):
             self._wake()
+        return row
 
-    def _commit(self, entry: bytes, spool: Spool) -> bool:
+    def overwrite(self, rows: Iterable[int], change: Callable[[bytes], bytes]) -> None:
+        """Change those of these rows that have not left the spool."""
         try:
-            spool.append(entry)
+            self._spool_for_this_thread().overwrite(rows, change)
         except _DISK_ERRORS as error:
             self._report(error)
-            return False
-        return True
+
+    def _spool_for_this_thread(self) -> Spool:
+        return self._spool_for_loops if _is_on_a_loop() else self._spool_for_callers
+
+    def _commit(self, entry: bytes, spool: Spool) -> int | None:
+        try:
+            return spool.append(entry)
+        except _DISK_ERRORS as error:
+            self._report(error)
+            return None
 
     def _report(self, error: Exception) -> None:
         if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY:

@@ -6,6 +6,6 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from byref.record.api import Run
+    from byref.record.api import RecordedRun
 
-active_run: ContextVar[Run | None] = ContextVar("active_run", default=None)
+active_run: ContextVar[RecordedRun | None] = ContextVar("active_run", default=None)

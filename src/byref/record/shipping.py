@@ -41,6 +41,7 @@ class _Head(msgspec.Struct, gc=False):
     type: str
     run_id: str
     running: bool = False
+    corrected: bool = False
 
 
 _read_head = msgspec.json.Decoder(_Head).decode
@@ -71,11 +72,15 @@ class Endpoint:
         """Whether it is `byref serve`. If it has not answered yet, an empty batch asks."""
         if self._is_ours is None:
             self._post(b'{"type":"batch","items":[]}')
-        return bool(self._is_ours)
+            self._is_ours = bool(self._is_ours)
+        return self._is_ours
 
     def send(self, entries: Sequence[bytes]) -> int:
         """Make at most one request, and return how many of the first entries are done with."""
         heads = self._next_batch(entries[: 1 if self._send_singly else self._max_count])
+        if self._is_ours is None and any(head.running or head.corrected for head in heads):
+            self.is_ours()
+            return 0
         body = self._body(heads, entries)
         status, answer = self._post(body) if body else (200, b"")
         if status == 413 and len(heads) > 1:
@@ -86,7 +91,7 @@ class Endpoint:
         if status >= 400 and not self._is_ours and len(heads) > 1:
             self._send_singly = len(heads)
             return 0
-        if status >= 400 and (self._is_ours or not heads[0].running) and not self._has_warned:
+        if status >= 400 and not self._has_warned:
             self._has_warned = True
             said = mask_text(answer.decode(errors="replace"))[:300]
             log.warning("byref: %s refused a record, which is dropped: %d %r", self.name, status, said)
@@ -104,14 +109,19 @@ class Endpoint:
         return heads
 
     def _body(self, heads: list[_Head], entries: Sequence[bytes]) -> bytes:
-        if len(heads) == 1 and heads[0].type == "feedback":
-            feedback = msgspec.json.decode(entries[0])
+        # A plain endpoint does not replace records, so it would count a running or corrected one twice.
+        pairs = [
+            (head, entry)
+            for head, entry in zip(heads, entries, strict=False)
+            if self._is_ours or not (head.running or head.corrected)
+        ]
+        if len(pairs) == 1 and pairs[0][0].type == "feedback":
+            feedback = msgspec.json.decode(pairs[0][1])
             del feedback["type"]
             return encode({"runId": feedback.pop("run_id"), **feedback})
-        pairs = sorted(zip(heads, entries, strict=False), key=lambda pair: pair[0].type != "run")
+        pairs.sort(key=lambda pair: pair[0].type != "run")
         items = [entry for head, entry in pairs if not head.running]
-        # A plain endpoint would count a run twice if it took the running record for one.
-        started = [entry for head, entry in pairs if head.running and self._is_ours is not False]
+        started = [entry for head, entry in pairs if head.running]
         if not started and len(items) <= 1:
             return b"".join(items)
         more = b',"started":[%b]' % b",".join(started) if started else b""

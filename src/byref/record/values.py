@@ -1,5 +1,6 @@
 """Makes any value fit for a record: as text, valid, without credentials and within the size limit. No I/O."""
 
+import re
 import reprlib
 import traceback
 from typing import Any
@@ -84,6 +85,11 @@ def cut(text: str, length: int) -> str:
     if is_image(text):
         return f"[an image of {len(text):,} characters was not recorded]"
     return f"{text[:length]}\n[{len(text) - length:,} more characters were not recorded]"
+
+
+def before_cut(text: str) -> str:
+    """The text without the note that `cut` ends it with."""
+    return re.sub(r"\n\[[\d,]+ more characters were not recorded\]\Z", "", text)
 
 
 def excerpt(text: str) -> str:

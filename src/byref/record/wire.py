@@ -74,6 +74,7 @@ class _Timed(Struct, kw_only=True):
     status_message: str | None = None
     # Ours:
     running: bool = False
+    corrected: bool = False  # sent again, with a secret masked that was recognised only later
     traceback: str | None = None
     trace_id: Id | None = None  # if it was an OpenTelemetry span
 

@@ -189,6 +189,11 @@ def is_secret(name: Any, value: Any) -> bool:
     return secrecy == 2 or not _PLAIN_WORD.fullmatch(value)
 
 
+def is_secret_name(name: str) -> bool:
+    """Whether a field of this name may hold a secret, whatever its value."""
+    return bool(_secrecy(name[-64:]))
+
+
 def is_password_name(name: str) -> bool:
     """Whether people choose the values of this field, so that one may well be a plain word or a number."""
     return bool(_PASSWORD_NAME.search(name))

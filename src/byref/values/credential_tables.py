@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain
 
-from byref.values.credential_patterns import Findings, Secret, Span, is_secret
+from byref.values.credential_patterns import Findings, Secret, Span, is_secret, is_secret_name
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'  # a preview may have cut off the closing quote
 _STEP = rf"\.\w+|\[(?:\*|-?\d+|{_STRING})\]"
@@ -46,6 +46,7 @@ def _secret_cell(text: str, span: Span, name: str) -> Iterator[Secret]:
 
 _OUTLINE_LINE = re.compile(rf"^((?:{_STEP})++): (?:text, [\d,]+ characters: )?(.*)", re.MULTILINE)
 _SUMMARY = re.compile(r"(?:\w+|JSON text), [\d,]+ (?:key|item|character)s?\b")
+_CELL_OF_ROWS = re.compile(r"\[\*\]\[(?:\d+|\*)\]$")
 _STRINGS = re.compile(_STRING)
 _EXAMPLES = re.compile(rf"(?:(?:{_STRING}|[\w.-]+)(?:, |$| (?=\()))+…?(?: ?\(.*\))?")
 
@@ -61,11 +62,11 @@ def _in_outlines(text: str) -> Iterator[Secret]:
         *outer, name = names_in_path(path) or [""]
         item = path.removesuffix(f".{name}")
         if name.lower() in ("name", "key"):
-            secret_beside[item] = next((example for example in examples if _is_secret_name(example)), "")
+            secret_beside[item] = next((example for example in examples if is_secret_name(example)), "")
         elif name.lower() == "value" and secret_beside.get(item):
             name = secret_beside[item]
-        elif re.search(r"\[\*\]\[\d+\]$", path) and examples and _is_secret_name(examples[0]):
-            name, strings = examples[0], strings[1:]  # a column of rows, the first of which is the head
+        elif _CELL_OF_ROWS.search(path) and (heads := list(filter(is_secret_name, examples[:-1]))):
+            name, strings = heads[0], strings[examples.index(heads[0]) + 1 :]  # the first row is the head
         if any(is_secret(outer_name, {name: shown}) for outer_name in outer):
             name = "secret"
         for span in [string.span() for string in strings] or [line.span(2)]:
@@ -74,10 +75,6 @@ def _in_outlines(text: str) -> Iterator[Secret]:
                 yield from _secret_cell(text, span, name)
             elif is_secret(name, 0):
                 yield Secret(*span, name)
-
-
-def _is_secret_name(name: str) -> bool:
-    return is_secret(name, "any-value-123456")
 
 
 # Tables and series: `columns: .id (int64), .password (object)`, then `[0] [1, "a"]`

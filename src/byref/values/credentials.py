@@ -93,6 +93,9 @@ class Masker:
         new = [KnownSecret.of(*entry) for entry in list(found.items())[:MAX_NEW]]
         if not self.learn(new):
             return masked
+        encoded = encodable(_as_json(masked)).encode()
+        if not any(secret.may_be_in(encoded) for secret in new):
+            return masked
         return _MaskingPass(new, {}, self._keep_complaints).value(masked)
 
     def learn(self, secrets: Iterable[KnownSecret]) -> bool:
@@ -115,6 +118,8 @@ class _MaskingPass:
 
     def __init__(self, known: Iterable[KnownSecret], found: dict[str, bool], keep_complaints: bool) -> None:
         self._known = sorted(known, key=lambda secret: -len(secret.text))  # one may contain another
+        self._spellings = [spelling for secret in self._known for spelling in secret.spellings]
+        self._keys: dict[str, str] = {}  # rows repeat their keys, so each is searched once
         self._found = found
         self._keep_complaints = keep_complaints
 
@@ -125,13 +130,17 @@ class _MaskingPass:
             # As in {"name": "API_KEY", "value": ...}.
             label = next((value[key] for key in ("name", "key", "Name", "Key") if key in value), None)
             return {
-                self._text(key, words=False): self._field(label if key in ("value", "Value") else key, item)
+                self._key(key): self._field(label if key in ("value", "Value") else key, item)
                 for key, item in value.items()
             }
         if isinstance(value, list):
             return self._list(value)
-        is_known_number = type(value) is int and any(secret.text == str(value) for secret in self._known)
-        return MASK if is_known_number else value
+        return MASK if type(value) is int and str(value) in self._spellings else value
+
+    def _key(self, key: str) -> str:
+        if key not in self._keys:
+            self._keys[key] = self._text(key, words=False)
+        return self._keys[key]
 
     def _list(self, items: list[Any]) -> list[Any]:
         if len(items) == 2 and isinstance(items[0], str) and is_header(items[0]):
@@ -158,9 +167,8 @@ class _MaskingPass:
         if len(text) < 4 or is_image(text):
             return text
         found = find(text)
-        repeated = [
-            secret for secret in self._known if (words or not secret.whole_word) and secret.is_in(text)
-        ]
+        known = self._known if any(map(text.__contains__, self._spellings)) else []
+        repeated = [secret for secret in known if (words or not secret.whole_word) and secret.is_in(text)]
         if not (found.by_shape or found.names or repeated):
             return text
         for start in 0, text.find("\n") + 1:  # JSON may follow a line of text, such as a label

@@ -51,6 +51,8 @@ def _read(value: Any, offset: int, pattern: re.Pattern[str] | None, limit: int) 
     if (table := as_table(value, max_columns=limit)) is not None:
         _check(offset, table.height, "row")
         head = column_list(table, limit // 2) + "\n" if table.columns else ""
+        if " Series '" in table.title:  # its name says what the values are, and whether they are secret
+            head = table.title + "\n"
         room = max(limit - len(head), limit // 2)
         lines = _rows(table, offset, pattern, room)
         return head + (_matches(lines, room) if pattern else _page(lines, offset, table.height, "Rows", room))

@@ -16,7 +16,7 @@ from byref.loop.round import Round
 from byref.loop.setup import Setup
 from byref.messages import Content, ToolCall
 from byref.record import wire
-from byref.record.chats import recording
+from byref.record.chats import ChatRecorder
 from byref.record.scope import active_run
 from byref.refs.results import Results
 from byref.refs.syntax import reference_to
@@ -49,7 +49,7 @@ class Gateway:
         # A client's conversation outlives this process, and its old names must not find new values.
         self._results = Results(prefix=f"ref_{secrets.token_hex(4)}_")
         self._record = record
-        self._recorded: dict[Any, Any] = {"hist": []}  # the client keeps the conversation
+        self._recorder = ChatRecorder(str(uuid.uuid4()))
         self._run_ids = uuid.uuid4()  # a call has one run, however often it waits for approval
         self._under_way: dict[asyncio.Event, Tool] = {}
 
@@ -63,7 +63,7 @@ class Gateway:
         """False if the call waits for a `decision` on its approval. Other calls go on meanwhile."""
         [job] = round_.jobs
         run_id = str(uuid.uuid5(self._run_ids, job.call.id))
-        with recording(self._recorded, self._record, run_id) as round_.emit:
+        with self._recorder.turn([], explicit=self._record, run_id=run_id) as round_.emit:
             round_.emit(TurnStarted(f"MCP call to {job.call.name[:200]}", None))
             if decision is not None:
                 round_.decide(job, decision)

@@ -241,8 +241,8 @@ def _feedback(store: Store, request: web.Request, form: Mapping[str, str]) -> we
         "start_time": wire.format_time(time.time()),
     }
     record = wire.check(record | {name: said for name, said in (("score", score), ("text", text)) if said})
-    if text:  # a mask can be longer than its secret
-        record["text"] = mask_record(record)["text"][: wire.MAX_FEEDBACK]
+    if text:
+        record["text"] = mask_record(record)["text"]
     store.add([record])
     back = links.url("/run", _query(request, "id", "failed", "find", "page"))
     return web.Response(status=303, headers={"Location": back + "#feedback" * bool(text)})

@@ -16,6 +16,7 @@ from byref.observatory.pages.formats import duration
 from byref.observatory.pages.messages import Piece, Said, read_message
 from byref.record import wire
 from byref.record.store.results import RunDetail
+from byref.record.values import before_cut
 from byref.refs.syntax import REFERENCE, splits
 
 
@@ -171,7 +172,7 @@ def tell(run: RunDetail, now: float) -> list[Item]:
 def _with_own_texts(run: RunDetail, items: list[Item], asked: Said | None, has_system: bool) -> list[Item]:
     """Add the run's prompts and response, unless the steps have told them."""
     users = [item.said for item in items if isinstance(item, Message) and item.said.role == "user"]
-    if asked and not any(asked.text in said.text for said in users):
+    if asked and not any(before_cut(asked.text) in said.text for said in users):
         items.insert(0, Message(asked))
     if not has_system and (system := _own_text(run, "system", "prompt", "system_prompt")):
         items.insert(0, Message(system))

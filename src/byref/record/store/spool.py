@@ -8,6 +8,7 @@ import sqlite3
 import threading
 import time
 import weakref
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -90,10 +91,22 @@ class Spool:
         with _registry_lock:
             _spools.add(self)
 
-    def append(self, entry: bytes) -> None:
-        """Commit one entry. From here on it survives the death of the process."""
+    def append(self, entry: bytes) -> int:
+        """Commit one entry and return its id. From here on it survives the death of the process."""
         with self._lock:
-            (self._connection or self._connect()).execute("INSERT INTO entries (body) VALUES (?)", (entry,))
+            connection = self._connection or self._connect()
+            return connection.execute("INSERT INTO entries (body) VALUES (?)", (entry,)).lastrowid or 0
+
+    def overwrite(self, ids: Iterable[int], change: Callable[[bytes], bytes]) -> None:
+        """Change those of these entries that are still here, and erase their old bytes from the files."""
+        with self._lock:
+            connection = self._connection or self._connect()
+            for entry_id in ids:
+                row = connection.execute("SELECT body FROM entries WHERE id = ?", (entry_id,)).fetchone()
+                if row and row[0] is not None:
+                    sql = "UPDATE entries SET body = ? WHERE id = ? AND body IS NOT NULL"
+                    connection.execute(sql, (change(row[0]), entry_id))
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def read(self, limit: int = 1000, max_bytes: int = 4 << 20) -> list[tuple[int, bytes]]:
         """The oldest entries with their ids: at least one if there is any, however large."""
@@ -154,6 +167,7 @@ class Spool:
         connection = connect_privately(self.path, self._timeout)
         try:
             connection.execute("PRAGMA synchronous = NORMAL")
+            connection.execute("PRAGMA secure_delete = ON")
             version = connection.execute("PRAGMA user_version").fetchone()[0]
             if version > FORMAT_VERSION:
                 raise UsageError(f"{self.path} was written by a newer byref. Upgrade byref to use it.")
