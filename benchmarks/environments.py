@@ -47,9 +47,9 @@ def python(name):
         _uv("venv", "--clear", "--python", sys.executable, folder)
         (listed := folder / "pins.txt").write_text(wanted)
         # The pins are complete, and lisette runs only on an older fastcore than it asks for: hence --no-deps.
-        what = (
-            ("--editable", ROOT, "--constraint", listed) if name == "byref" else ("--no-deps", "-r", listed)
-        )
+        what = ("--no-deps", "-r", listed)
+        if name == "byref":  # One workload holds a DataFrame, and pyarrow stores it.
+            what = ("--editable", ROOT, "pandas", "pyarrow", "--constraint", listed)
         _uv("pip", "install", "--compile-bytecode", "--python", interpreter, *what)
         stamp.write_text(recipe)
     return interpreter

@@ -168,7 +168,7 @@ def _commands(rows):
 
 
 def _scale(rows):
-    yield ["Workload", "byref", "Memory added", "Largest request"]
+    yield ["Workload", "byref", "CPU in all", "Memory added", "Largest request"]
     for row in rows:
         figure = row["figures"]["byref"]
         memory = amount(figure["memory"] / 1e6, "MB") if "memory" in figure else ""
@@ -177,8 +177,9 @@ def _scale(rows):
         yield [
             row["title"],
             amount(figure["median"], row["unit"]),
+            amount(figure["cpu"], "s") if "cpu" in figure else "",
             memory,
-            amount(figure["largest"] / 1e3, "KB"),
+            amount(figure["largest"] / 1e3, "KB") if "largest" in figure else "",
         ]
 
 

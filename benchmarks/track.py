@@ -16,6 +16,7 @@ import psutil
 
 from benchmarks import environments
 from benchmarks.script import WrongWork
+from benchmarks.worker import WITHOUT_SERVER
 
 METHODS = ("ask", "stream", "aask", "astream")
 
@@ -49,7 +50,7 @@ class Track(contextlib.ExitStack):
         figures = {}
         for label, timings in runs.items():
             samples = [float(f"{workload.figure(timing):.4g}") for timing in timings]
-            traffic = {key: value for key, value in timings[-1].items() if key not in ("cpu", "wall")}
+            traffic = {key: value for key, value in timings[-1].items() if key not in ("wall", "delay")}
             figures[label] = {"median": statistics.median_low(samples), "samples": samples, **traffic}
         return figures
 
@@ -57,13 +58,13 @@ class Track(contextlib.ExitStack):
         """Warm the entrant up, and return a function that times one run."""
         script = dataclasses.replace(workload.script, passing=entrant.passing)
         python = environments.python(entrant.environment)
-        if workload.mode not in METHODS:
+        if workload.mode not in METHODS + WITHOUT_SERVER:
             run = self.program(python, entrant, script, workload.mode)
             run()
             return run
         job = {"url": self.url, "script": dataclasses.asdict(script), "mode": workload.mode}
         job |= {"chats": workload.chats, "contestant": entrant.contestant, "options": entrant.options}
-        requests = script.requests * workload.chats
+        requests = 0 if workload.mode in WITHOUT_SERVER else script.requests * workload.chats
 
         def start():
             return self.spawn(python, "-m", "benchmarks.worker")

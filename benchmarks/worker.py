@@ -5,6 +5,7 @@ A contestant is a class made from (url, functions, options), with some of these 
     ask(prompt, history) -> text          stream(prompt) -> iterator of text deltas
     aask(prompt) -> text                  astream(prompt) -> async iterator of text deltas
     history(messages) -> the same in the library's own form
+    rounds(script), hold_rows(script) -> further figures; these two are async, and check their own work
 
 Making the contestant and its history, and a short warm-up, are not timed. A conversation is.
 """
@@ -21,6 +22,8 @@ from importlib import import_module
 
 from benchmarks.script import Script, WrongWork
 from benchmarks.tools import toolbox
+
+WITHOUT_SERVER = ("rounds", "hold_rows")
 
 
 def allow_many_sockets():
@@ -48,8 +51,11 @@ class Runner:
         history = self.contestant.history(script.messages) if script.history else []
         gc.collect()
         cpu, wall = time.process_time(), time.perf_counter()
-        answers = self.converse(prompt, history, chats)
-        timing = {"cpu": time.process_time() - cpu, "wall": time.perf_counter() - wall}
+        if self.mode in WITHOUT_SERVER:
+            answers, figures = [], self.loop.run_until_complete(getattr(self.contestant, self.mode)(script))
+        else:
+            answers, figures = self.converse(prompt, history, chats), {}
+        timing = {"cpu": time.process_time() - cpu, "wall": time.perf_counter() - wall, **figures}
         expected = script.answer.text
         for deltas in answers:
             if "".join(deltas) != "".join(expected):

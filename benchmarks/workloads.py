@@ -40,7 +40,11 @@ VENDORS = {
 
 @dataclass(frozen=True)
 class Workload:
-    """`mode` is a contestant's method, "start" for a new process, or a command of byref's."""
+    """`mode` is a contestant's method, "start" for a new process, or a command of byref's.
+
+    `clock` is "cpu" for CPU per step or delta, "wall" for the whole run, or "delay" for the longest that
+    another chat had to wait.
+    """
 
     title: str
     script: Script
@@ -60,6 +64,8 @@ class Workload:
     def figure(self, timing):
         if self.clock == "wall":
             return timing["wall"]
+        if self.clock == "delay":
+            return timing["delay"] * 1e3
         if self.unit == "µs":
             return timing["cpu"] / self.script.count * 1e6
         return timing["cpu"] / self.script.requests * 1e3
@@ -67,6 +73,11 @@ class Workload:
 
 def byref(label="byref", **options):
     return replace(BYREF, label=label, options=options)
+
+
+def in_process(**options):
+    """byref with references, a checkpoint that does nothing, and a model that needs no server."""
+    return replace(BYREF, contestant="with_byref_in_process:InProcess", options=options)
 
 
 STEPS = Script("steps", 50)
@@ -135,7 +146,8 @@ SUITES = {
             for size, count in (("20 KB", 5000), ("200 KB", 50_000), ("2 MB", 500_000))
         ),
         *(
-            Workload(f"{chats:,} chats at once", CROWD, "aask", (BYREF,), "wall", chats, memory=True)
+            Workload(f"{chats:,} chats at once{note}", CROWD, "aask", (entrant,), "wall", chats, memory=True)
+            for note, entrant in (("", BYREF), (", with a checkpoint", byref(checkpoint=True)))
             for chats in (500, 5000)
         ),
         *(
@@ -146,6 +158,27 @@ SUITES = {
                 memory=True,
             )
             for rounds in (300, 3000)
+        ),
+        *(
+            Workload(
+                f"CPU per step: {rounds:,} rounds with references and a checkpoint",
+                Script("steps", rounds, tools=1),
+                "rounds",
+                (in_process(),),
+                memory=True,
+            )
+            for rounds in (600, 6000)
+        ),
+        *(
+            Workload(
+                f"Longest delay to another chat: a million rows as {shape}, with a checkpoint",
+                Script("steps", 1_000_000, tools=1),
+                "hold_rows",
+                (in_process(data_frame=shape == "a DataFrame"),),
+                "delay",
+                memory=True,
+            )
+            for shape in ("dicts", "a DataFrame")
         ),
     ],
     "early": [

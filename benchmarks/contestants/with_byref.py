@@ -1,11 +1,17 @@
 import byref
 
 
+async def discard(state):
+    """A checkpoint that does nothing, so that only byref's side of it is measured."""
+
+
 class Byref:
     def __init__(self, url, functions, options):
         self.options = dict(options)
         protocol = self.options.pop("protocol", "openai-chat")
         self.model = byref.Model("scripted", base_url=f"{url}/v1", api_key="none", protocol=protocol)
+        if self.options.pop("checkpoint", False):
+            self.options["checkpoint"] = discard
         read_only = self.options.pop("read_only", False)
         self.tools = [byref.tool(function, read_only=read_only) for function in functions]
 
