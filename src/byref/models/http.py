@@ -7,43 +7,85 @@ import os
 import ssl
 import sys
 import time
+from collections import deque
 from collections.abc import AsyncGenerator
 from functools import lru_cache
-from typing import Self
+from typing import Any, Self
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+from weakref import WeakSet
 
 import aiohttp
 from yarl import URL
 
 from byref.errors import UsageError
 
-ATTEMPT_TIMEOUTS = 10  # how many times `timeout` one attempt may take, however busy the server keeps us
+ATTEMPT_TIMEOUTS = 10  # One attempt may take this many times `timeout`, even if data keeps coming.
+NEW_TASKS_PER_PASS = 8
 
-_Keeper = AsyncGenerator[aiohttp.ClientSession, None]
-_pools: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, _Keeper]] = {}
+
+class _ConnectionPool:
+    """The HTTP session of one event loop, and the tasks that are waiting to make their first request on it.
+
+    Only `NEW_TASKS_PER_PASS` tasks begin in one pass of the loop, so those under way get their replies and
+    finish before more begin. Otherwise thousands of chats move in step: each opens a connection of its own,
+    and the objects of every request live long enough to set off full garbage collections. This is no limit on
+    the requests in flight, since a loop with time to spare makes its next pass at once.
+    """
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._starts_left = NEW_TASKS_PER_PASS
+        self._known_tasks: WeakSet[asyncio.Task[Any]] = WeakSet()
+        self._queue: deque[asyncio.Future[None]] = deque()
+        self.session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=_most_connections()),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            read_bufsize=2**18,
+        )
+        self.lifetime = self._close_with_loop()
+
+    async def _close_with_loop(self) -> AsyncGenerator[None, None]:
+        """A loop closes its started async generators before it ends, and has no other hook for its end."""
+        try:
+            yield
+        finally:
+            if _pools.pop(self._loop, None):  # A forked child has forgotten its parent's pools.
+                await self.session.close()
+
+    async def wait_to_start(self) -> None:
+        if (task := asyncio.current_task()) is None or task in self._known_tasks:
+            return
+        self._known_tasks.add(task)
+        if self._starts_left:
+            self._starts_left -= 1
+            return
+        if not self._queue:
+            self._loop.call_soon(self._start_next_pass)
+        self._queue.append(may_start := self._loop.create_future())
+        await may_start
+
+    def _start_next_pass(self) -> None:
+        self._starts_left = NEW_TASKS_PER_PASS
+        while self._queue and self._starts_left:
+            if not (may_start := self._queue.popleft()).cancelled():
+                may_start.set_result(None)
+                self._starts_left -= 1
+        if self._queue:
+            self._loop.call_soon(self._start_next_pass)
+
+
+_pools: dict[asyncio.AbstractEventLoop, _ConnectionPool] = {}
 
 
 async def session() -> aiohttp.ClientSession:
-    """The running loop's session."""
+    """The running loop's session, as soon as the current task may use it."""
     loop = asyncio.get_running_loop()
     if (pool := _pools.get(loop)) is None:
         _drop_pools_of_closed_loops()
-        keeper = _keep_session(loop)
-        pool = _pools[loop] = await anext(keeper), keeper
-    return pool[0]
-
-
-async def _keep_session(loop: asyncio.AbstractEventLoop) -> _Keeper:
-    """A loop closes its async generators before it ends, and offers no other such hook."""
-    connector = aiohttp.TCPConnector(limit=_most_connections())
-    client = aiohttp.ClientSession(
-        connector=connector, cookie_jar=aiohttp.DummyCookieJar(), read_bufsize=2**18
-    )
-    try:
-        yield client
-    finally:
-        if _pools.pop(loop, None):  # not so in a forked child
-            await client.close()
+        pool = _pools[loop] = _ConnectionPool(loop)
+        await anext(pool.lifetime)
+    await pool.wait_to_start()
+    return pool.session
 
 
 def _most_connections() -> int:
@@ -56,22 +98,23 @@ def _most_connections() -> int:
 
 
 def _drop_pools_of_closed_loops() -> None:
-    for loop, (_, keeper) in list(_pools.items()):
-        if loop.is_closed():  # by hand, without the hook; closing then has nothing to wait for
+    """`loop.close()` alone closes no async generators. With the loop gone, they have nothing to await."""
+    for loop, pool in list(_pools.items()):
+        if loop.is_closed():
             with contextlib.suppress(StopIteration, RuntimeError):
-                keeper.aclose().send(None)
+                pool.lifetime.aclose().send(None)
 
 
 @atexit.register
 def _close_pools() -> None:
     _drop_pools_of_closed_loops()
-    for loop, (_, keeper) in list(_pools.items()):
+    for loop, pool in list(_pools.items()):
         if not loop.is_running() and not loop.is_closed():
-            loop.run_until_complete(keeper.aclose())
+            loop.run_until_complete(pool.lifetime.aclose())
 
 
 def _abandon_pools() -> None:
-    """Leak a forked child's copies for good: finalising them would unhook the parent's sockets."""
+    """Never free a forked child's copies, since that would unregister sockets that the parent still uses."""
     if _pools:
         import ctypes
 
@@ -83,15 +126,15 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_abandon_pools)
 
 
-def _variable(*names: str) -> str:
+def _first_variable(*names: str) -> str:
     return next(filter(None, map(os.environ.get, names)), "")
 
 
 def proxy_for(url: URL) -> URL | None:
     """The proxy from HTTPS_PROXY, HTTP_PROXY or ALL_PROXY, unless NO_PROXY exempts the host."""
-    proxy = _variable(f"{url.scheme}_proxy", f"{url.scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
+    proxy = _first_variable(f"{url.scheme}_proxy", f"{url.scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
     if not proxy or proxy_bypass_environment(
-        f"{url.host}:{url.port}", {"no": _variable("no_proxy", "NO_PROXY")}
+        f"{url.host}:{url.port}", {"no": _first_variable("no_proxy", "NO_PROXY")}
     ):
         return None
     try:
@@ -109,7 +152,7 @@ def trust_for(url: URL) -> ssl.SSLContext | bool:
     """The CA bundle that the environment names, or True for the system's."""
     if url.scheme != "https":
         return True
-    bundle = _variable("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+    bundle = _first_variable("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
     return _load_bundle(bundle) if bundle else True
 
 
@@ -123,8 +166,8 @@ def _load_bundle(path: str) -> ssl.SSLContext:
         ) from None
 
 
-class Expired(TimeoutError):
-    """A `Watchdog` ran out: after a silence, or else at the limit for a whole attempt."""
+class AttemptTimedOut(TimeoutError):
+    """The server was silent for `timeout` seconds, or the whole attempt took too long."""
 
     def __init__(self, timeout: float, silent: bool) -> None:
         limit = timeout * ATTEMPT_TIMEOUTS
@@ -134,15 +177,15 @@ class Expired(TimeoutError):
 
 
 class Watchdog:
-    """Bounds one attempt with a single timer. aiohttp's own read timeout sets a new one for every packet."""
+    """Raises `AttemptTimedOut` in its block. It sets one timer, where aiohttp sets one for every packet."""
 
-    __slots__ = ("_cancelling", "_end", "_expired", "_task", "_timeout", "_timer", "last_sign")
+    __slots__ = ("_cancelling", "_end", "_expired", "_task", "_timeout", "_timer", "last_data_at")
 
     def __init__(self, timeout: float) -> None:
-        self.last_sign = time.monotonic()  # of life; whoever reads the response keeps it up to date
+        self.last_data_at = time.monotonic()  # Whoever reads the response keeps this up to date.
         self._timeout = timeout
-        self._end = self.last_sign + timeout * ATTEMPT_TIMEOUTS
-        self._expired: Expired | None = None
+        self._end = self.last_data_at + timeout * ATTEMPT_TIMEOUTS
+        self._expired: AttemptTimedOut | None = None
 
     def __enter__(self) -> Self:
         task = asyncio.current_task()
@@ -157,15 +200,15 @@ class Watchdog:
             raise self._expired
 
     def _check(self) -> None:
-        silence_ends = self.last_sign + self._timeout
+        silence_ends = self.last_data_at + self._timeout
         if (left := min(silence_ends, self._end) - time.monotonic()) > 0:
             self._timer = self._task.get_loop().call_later(left, self._check)
         else:
-            self._expired = Expired(self._timeout, silence_ends < self._end)
+            self._expired = AttemptTimedOut(self._timeout, silence_ends < self._end)
             self._task.cancel()
 
 
-class Body(aiohttp.BytesPayload):
+class JsonBody(aiohttp.BytesPayload):
     """JSON bytes, without aiohttp's warning for a body past a megabyte."""
 
     def __init__(self, data: bytes) -> None:

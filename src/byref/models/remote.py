@@ -143,7 +143,7 @@ class Remote:
     ) -> Reply:
         reader = self._writer.reader(prepared)
         client = await http.session()
-        body = http.Body(prepared.body)
+        body = http.JsonBody(prepared.body)
         try:
             with http.Watchdog(self._timeout) as watchdog:
                 async with client.post(url, data=body, headers=headers, **self._options) as response:
@@ -168,7 +168,7 @@ class Remote:
         if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
             cause = getattr(error, "strerror", None) or "timed out"
             return ProviderError(f"cannot connect ({cause}). Is the server running?", code="connection")
-        if isinstance(error, http.Expired):
+        if isinstance(error, http.AttemptTimedOut):
             return ProviderError(f"timed out: {error}", code="timeout", retryable=error.silent)
         cause = getattr(error, "message", error)
         return ProviderError(
@@ -219,7 +219,7 @@ async def _read_reply(
     content: aiohttp.StreamReader, reader: Reader, listener: Listener | None, watchdog: http.Watchdog
 ) -> None:
     while data := await content.readany():
-        watchdog.last_sign = time.monotonic()
+        watchdog.last_data_at = time.monotonic()
         chunks = reader.feed(data)
         if listener is not None and (chunks or reader.size):
             listener.add(chunks)
