@@ -6,6 +6,10 @@ Each name loads its module on first use, so a program pays only for what it uses
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from byref import forks
+
+forks.make_forks_wait_for_imports()
+
 __version__ = "0.1.0"
 
 _EXPORTS = {

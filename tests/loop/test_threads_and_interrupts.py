@@ -11,6 +11,7 @@ import pytest
 from byref import AsyncChat, Chat, UsageError, tool
 from byref.testing import ScriptedModel, call
 from support.chats import add, assert_valid, play, shown
+from support.processes import run_script
 from support.server import ModelServer
 
 
@@ -56,23 +57,11 @@ def test_a_sync_call_in_an_async_tool_names_the_async_form(server):
     assert "AsyncChat" in shown(play([inner], call("inner")))[0]
 
 
-def run_script(script, *arguments):
-    done = subprocess.run(
-        [sys.executable, "-W", "default", "-c", script, *arguments],
-        capture_output=True,
-        text=True,
-        timeout=100,
-    )
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout.split()
-
-
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_after_a_fork_in_parent_and_child(server):
     script = """if True:
-        import gc, os, sys, warnings
+        import gc, os, sys
         from byref import Chat, Model, tool
-        warnings.filterwarnings("ignore", "This process .* is multi-threaded")
         add = tool(lambda a, b: a + b, name="add", read_only=True)
         chat = Chat(Model("m", base_url=sys.argv[1]), [add])
         print(chat("1"), flush=True)

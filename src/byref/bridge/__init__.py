@@ -4,7 +4,8 @@ All sync calls share one background event loop. The caller's thread waits at a m
 takes events in batches and runs the functions that have to stay on that thread.
 """
 
-from byref.bridge.mailbox import StreamSender, background_loop, run
+from byref.bridge.loop import background_loop
+from byref.bridge.mailbox import StreamSender, run
 from byref.bridge.streams import AsyncStream, Stream
 from byref.bridge.tasks import TimedOut, cancel_and_wait, in_own_task, on_thread_of, within
 from byref.bridge.threads import ThreadRunner, call, in_caller, in_worker, is_async

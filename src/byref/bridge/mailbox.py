@@ -1,19 +1,17 @@
-"""The background event loop, and the mailbox at which a sync caller waits for it."""
+"""How a sync caller waits for a task on an event loop, and serves that task in the meantime."""
 
 import asyncio
-import atexit
 import contextlib
-import os
 import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Coroutine, Generator
 from contextvars import copy_context
 from queue import Empty, SimpleQueue
 from typing import Any, Protocol, TypeVar
 
+from byref.bridge.loop import background_loop, is_inherited
 from byref.bridge.tasks import on_thread_of
-from byref.bridge.threads import on_thread, waiting
+from byref.bridge.threads import ThreadCall, send_to_caller
 from byref.errors import UsageError
 
 Result = TypeVar("Result")
@@ -23,68 +21,27 @@ INTERRUPT_CHECK_SECONDS = 0.1
 
 
 class StreamSender(Protocol):
-    """Where streamed work sends its items."""
+    """Where a task sends the items of its stream."""
 
-    def send(self, items: list[Any], /) -> None: ...
+    def send(self, items: list[Any], /) -> None:
+        """Hand these items to the reader now."""
 
     def send_soon(self, item: Any, /) -> None:
-        """Send it with those that follow at once, since each wake of a reader's thread has a cost."""
+        """Hand the item over once the task next waits, so that several items wake the reader only once."""
 
     async def caught_up(self) -> None:
         """Return once the reader has taken every item and wants more."""
 
 
-Work = Callable[[StreamSender], Coroutine[Any, Any, Result]]
-
-_loop: asyncio.AbstractEventLoop | None = None
-_loop_lock = threading.Lock()
-_parents_loops: list[asyncio.AbstractEventLoop | None] = []
-
-
-def background_loop() -> asyncio.AbstractEventLoop:
-    global _loop
-    with _loop_lock:
-        if _loop is None:
-            loop = _new_loop()
-            threading.Thread(target=_serve, args=(loop,), name="byref-loop", daemon=True).start()
-            _loop = loop
-        return _loop
-
-
-def _new_loop() -> asyncio.AbstractEventLoop:
-    if sys.platform == "win32":
-        return asyncio.new_event_loop()
-    import uvloop  # for our own loop alone: it takes an eighth off a step
-
-    return uvloop.new_event_loop()
-
-
-def _serve(loop: asyncio.AbstractEventLoop) -> None:
-    while True:
-        # asyncio lets these two out of the loop. The task that raised one still hands it to its caller.
-        with contextlib.suppress(KeyboardInterrupt, SystemExit):
-            loop.run_forever()
-
-
-@atexit.register
-def _close_connections() -> None:
-    if _loop is not None:
-        with contextlib.suppress(TimeoutError):
-            asyncio.run_coroutine_threadsafe(_loop.shutdown_asyncgens(), _loop).result(timeout=2)
-
-
-def _forget_parent() -> None:
-    global _loop, _loop_lock
-    _parents_loops.append(_loop)  # collecting it would unregister sockets that the parent still uses
-    _loop, _loop_lock = None, threading.Lock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_parent)
+# An async function that sends the items of a stream, and returns the stream's result.
+Producer = Callable[[StreamSender], Coroutine[Any, Any, Result]]
 
 
 class Mailbox:
-    """Joins one task on a loop to the thread that waits for it."""
+    """Joins one task on a loop to the thread that waits for it.
+
+    The task posts three things to the thread: a list of stream items, a function to call, or None at its end.
+    """
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         if on_thread_of(loop):
@@ -93,7 +50,7 @@ class Mailbox:
                 "Await the async form here: AsyncChat, ainvoke or astream."
             )
         self.loop = loop
-        self.queue: SimpleQueue[list[Any] | Callable[[], None] | None] = SimpleQueue()
+        self.queue: SimpleQueue[list[Any] | ThreadCall | None] = SimpleQueue()
         self.task: asyncio.Task[Any] | None = None
         self.finished = False
         self._unsent: list[Any] = []
@@ -112,16 +69,20 @@ class Mailbox:
             items, self._unsent = self._unsent, []
             self.queue.put(items)
 
-    def _submit(self, job: Callable[[], None]) -> None:
+    def _send_call(self, thread_call: ThreadCall) -> None:
         self._flush()
-        self.queue.put(job)
+        self.queue.put(thread_call)
 
     async def caught_up(self) -> None:
-        await on_thread(self._submit, lambda: None)
+        # The thread takes its mail in order, so it reaches this call only after all earlier items.
+        marker = ThreadCall(lambda: None, self.loop)
+        self._send_call(marker)
+        await marker.result()
 
-    def serve(self, work: Work[Any]) -> Generator[Any, None, None]:
+    def serve(self, producer: Producer[Any]) -> Generator[Any, None, None]:
+        """Start the task, then yield its items and make its calls on this thread until it ends."""
         try:
-            self.loop.call_soon_threadsafe(self._start, work, context=copy_context())
+            self.loop.call_soon_threadsafe(self._start, producer, context=copy_context())
             while True:
                 try:
                     mail = self.queue.get(timeout=INTERRUPT_CHECK_SECONDS)
@@ -132,21 +93,25 @@ class Mailbox:
                 if isinstance(mail, list):
                     yield from mail
                 else:
-                    mail()
+                    mail.run()
+                    if mail.error is not None and not isinstance(mail.error, Exception):
+                        raise mail.error  # Ctrl-C or an exit belongs to this thread, and cancels the task.
+                    mail.wake_task()
+                    del mail  # Waiting for the next mail must not keep a large result alive.
         finally:
             if not self.finished:
                 self.stop()
         if self.task is not None:
             self.task.result()
 
-    def _start(self, work: Work[Any]) -> None:
-        waiting.set(self._submit)
-        self.task = self.loop.create_task(work(self))
+    def _start(self, producer: Producer[Any]) -> None:
+        send_to_caller.set(self._send_call)
+        self.task = self.loop.create_task(producer(self))
         self.task.add_done_callback(self._finish)
 
     def _finish(self, task: asyncio.Task[Any] | None) -> None:
         if task is not None and not task.cancelled():
-            task.exception()  # if the caller has left, asyncio would log it
+            task.exception()  # If the caller has left, asyncio would log that nobody looked at it.
         self._flush()
         self.finished = True
         self.queue.put(None)
@@ -158,11 +123,12 @@ class Mailbox:
             self.task.cancel()
 
     def stop(self) -> None:
-        """Cancel the work and wait for it, so that the caller gets control back with all in order."""
-        if sys.is_finalizing() or self.loop.is_closed() or self.loop in _parents_loops:
+        """Cancel the task, and wait until it has finished cleaning up."""
+        if sys.is_finalizing() or self.loop.is_closed() or is_inherited(self.loop):
             return
         self.loop.call_soon_threadsafe(self._cancel)
-        while not self.finished and not on_thread_of(self.loop):  # the garbage collector can run there
+        # The garbage collector can close a stream on the loop's own thread, where waiting would never end.
+        while not self.finished and not on_thread_of(self.loop):
             with contextlib.suppress(Empty):
                 self.queue.get(timeout=INTERRUPT_CHECK_SECONDS)
 
@@ -175,11 +141,12 @@ def run(coroutine: Coroutine[Any, Any, Result], loop: asyncio.AbstractEventLoop 
         deque(mailbox.serve(lambda _: coroutine), maxlen=0)
     finally:
         if mailbox is None or (mailbox.finished and mailbox.task is None):
-            coroutine.close()  # it never started, and Python would warn of that
+            coroutine.close()  # It never started, and Python would warn of that.
     return result_of(mailbox.task)  # type: ignore[no-any-return]
 
 
 def result_of(task: asyncio.Task[Any] | None) -> Any:
+    """What a stream's task returned or raised."""
     if task is None or not task.done() or task.cancelled():
         raise UsageError("The stream has no result: read it to its end first.")
     return task.result()
