@@ -8,7 +8,7 @@ import jsonschema_rs
 import pytest
 
 from byref import Chat, FunctionTool, UsageError
-from byref.models.wire.schemas import portable, strict_for_anthropic, strict_for_openai
+from byref.protocols.schemas import portable, strict_for_anthropic, strict_for_openai
 from byref.schemas.walking import inline
 from byref.schemas.widening import widen
 from support.needs import corpus

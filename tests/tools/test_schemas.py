@@ -4,7 +4,7 @@ import pytest
 
 from byref import CallError, Chat, FunctionTool, UsageError
 from byref.models.local.slots import Slots
-from byref.models.wire.schemas import portable
+from byref.protocols.schemas import portable
 from byref.schemas.walking import inline
 from byref.testing import ScriptedModel, call
 from support.chats import play, ref

@@ -8,12 +8,9 @@ from msgspec import structs
 
 from byref.messages import Chunk, Reply, ToolCall, parse_json
 from byref.models.request import Listener, Request
+from byref.protocols.endings import CUT_OFF
 from byref.values.jsonform import to_text
 
-CUT_OFF = (
-    "This call did not run: the reply was cut off at the output token limit (max_tokens). "
-    "Try again with fewer calls or shorter arguments."
-)
 CHANGED = "This call did not run: it went on after it was complete. Write it again."
 
 _TAGGED_CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.DOTALL)

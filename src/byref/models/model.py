@@ -10,9 +10,10 @@ from byref import bridge
 from byref.errors import UsageError
 from byref.messages import Chunk, Reply, ToolChoice, to_messages
 from byref.models.checks import ReplyCheck
-from byref.models.providers import SECRET_NAME, Provider, check_protocol, locate
+from byref.models.providers import SECRET_NAME, Provider, locate
 from byref.models.request import Listener, Request
 from byref.models.settings import check_settings, merged
+from byref.protocols.names import ProtocolName, check_protocol
 
 if TYPE_CHECKING:
     from byref.models.remote import Remote
@@ -64,7 +65,7 @@ class Model:
         *,
         base_url: str | None = None,
         api_key: str | Callable[[], str | Awaitable[str]] | None = None,
-        protocol: str | None = None,
+        protocol: ProtocolName | None = None,
         provider: str | Provider | None = None,
         headers: Mapping[str, str] | None = None,
         extra_body: Mapping[str, Any] | None = None,

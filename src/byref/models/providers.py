@@ -7,14 +7,9 @@ from typing import Any, Literal
 from msgspec import Struct, structs
 
 from byref.errors import UsageError
+from byref.protocols.names import ProtocolName, check_protocol
 
-PROTOCOLS = ("openai-chat", "openai-responses", "anthropic", "gemini")
 SECRET_NAME = re.compile(r"key|auth|token|secret|cookie", re.IGNORECASE)  # of a header or a query parameter
-
-
-def check_protocol(protocol: str) -> None:
-    if protocol not in PROTOCOLS:
-        raise UsageError(f"protocol must be one of {', '.join(PROTOCOLS)}, not {protocol!r}.")
 
 
 class Provider(Struct, frozen=True):
@@ -22,7 +17,7 @@ class Provider(Struct, frozen=True):
 
     name: str
     base_url: str | None = None
-    protocol: str = "openai-chat"
+    protocol: ProtocolName = "openai-chat"
     key_variables: tuple[str, ...] = ()  # the first one that is set holds the key
     key_required: bool = True
     key_header: str | None = None  # None for the protocol's own
@@ -180,7 +175,7 @@ def _place(url: str) -> str:
 
 
 def locate(
-    name: str, base_url: str | None, protocol: str | None, provider: str | Provider | None
+    name: str, base_url: str | None, protocol: ProtocolName | None, provider: str | Provider | None
 ) -> tuple[Provider, str]:
     """The row for a model, with the URL and protocol to use filled in, and the name to send."""
     if base_url:

@@ -24,6 +24,7 @@ from byref.models.providers import SECRET_NAME, Provider, locate
 from byref.models.request import Listener, Request
 from byref.models.wire.reader import Reader
 from byref.models.wire.writer import Prepared, Writer
+from byref.protocols.names import ProtocolName
 
 FIRST_RETRY_WAIT = 0.5
 LONGEST_RETRY_WAIT = 120
@@ -54,7 +55,7 @@ class Remote:
         *,
         base_url: str | None,
         api_key: str | Callable[[], Any] | None,
-        protocol: str | None,
+        protocol: ProtocolName | None,
         provider: str | Provider | None,
         headers: Mapping[str, str],
         timeout: float,

@@ -8,28 +8,27 @@ import msgspec
 from msgspec import Raw, Struct
 
 from byref.errors import ModelError, ReplyError, UsageError
-from byref.messages import EXTRA, Chunk, Content, ToolCall, Usage
+from byref.messages import Chunk, ToolCall, Usage
 from byref.models.history import Exchange
 from byref.models.providers import Provider
 from byref.models.request import Request
 from byref.models.wire.drafts import Draft
-from byref.models.wire.native import Fields, Part
-from byref.models.wire.reader import Reader, arguments_text
-from byref.models.wire.schemas import strict_for_anthropic
-from byref.models.wire.values import NO_OUTPUT, blocks_of, encode, image_of, wire_name
-from byref.models.wire.writer import Definition, Memory, Writer
-from byref.schemas.walking import Schema
+from byref.models.wire.native import Part
+from byref.models.wire.reader import Reader
+from byref.models.wire.writer import Memory, Writer
+from byref.protocols.content import anthropic_content
+from byref.protocols.endings import anthropic_ending
+from byref.protocols.fields import Fields, arguments_text
+from byref.protocols.names import wire_name
+from byref.protocols.results import anthropic_results
+from byref.protocols.tool_definitions import ANTHROPIC_LIMITS, StrictLimits
 
 DEFAULT_MAX_TOKENS = 32_000  # the protocol demands a limit, and a low one cuts long arguments short
 
 _HEADERS = {"anthropic-version": "2023-06-01"}
 _BINDING_HEADERS = _HEADERS | {"anthropic-beta": "thinking-binding-controls-2026-08-01"}
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384, "xhigh": 24_000, "max": 30_000}
-_ENDINGS = {"refusal": "refusal"} | dict.fromkeys(
-    ("max_tokens", "model_context_window_exceeded", "pause_turn"), "length"
-)
 _VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d)(?!\d))?")
-_PARAMETER_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
 class _Message(Struct):
@@ -173,9 +172,9 @@ class AnthropicReader(Reader):
             )
 
     def _end(self, reason: str) -> None:
-        if reason == "schema_enforcement_failed":
+        if (ending := anthropic_ending(reason)) == "aborted":
             raise ReplyError("the reply broke a strict schema and was discarded", code=reason, retryable=True)
-        self.ending = _ENDINGS.get(reason, "stop")
+        self.ending = ending
 
     def parts(self) -> list[Part]:
         for draft in self.drafts.parts:
@@ -187,22 +186,6 @@ class AnthropicReader(Reader):
                     draft.fields["input"] = msgspec.json.decode(text)
         # Thinking without a signature was cut off, and cannot be sent back.
         return [part for part in super().parts() if "thinking" not in part[1] or part[1].get("signature")]
-
-
-def _blocks(content: Content | None) -> list[Fields]:
-    blocks: list[Fields] = []
-    for block in blocks_of(content):
-        if block.get("type") != "text":
-            media, data = image_of(block)
-            source = (
-                {"type": "base64", "media_type": media, "data": data}
-                if media
-                else {"type": "url", "url": data}
-            )
-            blocks.append({"type": "image", "source": source})
-        elif block["text"].strip():
-            blocks.append({"type": "text", "text": block["text"]})
-    return blocks
 
 
 class AnthropicWriter(Writer):
@@ -219,35 +202,11 @@ class AnthropicWriter(Writer):
         version = (int(found[1]), int(found[2] or 0)) if found else (99, 0)
         self._budgeted = version < (4, 6)
         self._binds_thinking = "claude" in model and version >= (5, 1)  # these refuse a forced choice, too
-        self._has_strict_limits = not found or version < (5, 6)
+        self.strict_limits = StrictLimits(tools=256) if found and version >= (5, 6) else ANTHROPIC_LIMITS
         self._max_tokens = DEFAULT_MAX_TOKENS if version >= (3, 7) else 4096
 
     def path(self, base: str, stream: bool) -> str:
         return f"{base.removesuffix('/messages').removesuffix('/v1')}/v1/messages"
-
-    def define(self, name: str, description: str, schema: Schema, strict: bool) -> Definition | None:
-        for parameter in schema["properties"]:
-            if not _PARAMETER_NAME.fullmatch(parameter):
-                raise UsageError(
-                    f"Anthropic refuses the parameter name {parameter!r} of {name}. "
-                    "Use at most 64 ASCII letters, digits, '_', '.' and '-'."
-                )
-        entry = {"name": name, "description": description, "input_schema": schema}
-        if not strict:
-            return Definition(name, encode(entry))
-        if (fitted := strict_for_anthropic(schema)) is None:
-            return None
-        return Definition(name, encode(entry | {"input_schema": fitted[0], "strict": True}), True, fitted[1:])
-
-    def within_limits(self, strict: list[Definition]) -> int:
-        if not self._has_strict_limits:
-            return 256
-        optional = unions = 0
-        for count, definition in enumerate(strict):
-            optional, unions = optional + definition.cost[0], unions + definition.cost[1]
-            if count == 20 or optional > 24 or unions > 16:
-                return count
-        return len(strict)
 
     def can_force(self, request: Request) -> bool:
         thinking = request.settings.get("extra_body", {}).get("thinking") or self._thinking(request)
@@ -262,18 +221,10 @@ class AnthropicWriter(Writer):
                 call = {"type": "tool_use", "id": value.id, "name": value.name, "input": Raw(value.arguments)}
                 said.append(call | fields)
             else:
-                said += [fields] if value is None else _blocks(value)
-        answered: list[Fields] = []
-        for call_, result in zip(calls, exchange.results, strict=True):
-            content = result.get("content")
-            content = (
-                _blocks(content) if isinstance(content, list) else content and content.strip() and content
-            )
-            answered.append({"type": "tool_result", "tool_use_id": call_.id, "content": content or NO_OUTPUT})
-            if (result.get(EXTRA) or {}).get("error"):
-                answered[-1]["is_error"] = True
+                said += [fields] if value is None else anthropic_content(value)
+        answered = anthropic_results(calls, exchange.results)
         for message in exchange.others:
-            answered += _blocks(message["content"])
+            answered += anthropic_content(message["content"])
         return [{"role": role, "content": c} for role, c in (("assistant", said), ("user", answered)) if c]
 
     def write_body(self, request: Request, memory: Memory, items: list[Raw], stream: bool) -> Fields:

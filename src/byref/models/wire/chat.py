@@ -8,25 +8,19 @@ import msgspec
 from msgspec import Raw, Struct
 
 from byref.errors import ReplyError
-from byref.messages import Chunk, Message, ToolCall, Usage, parse_json, text_of
+from byref.messages import Chunk, Message, ToolCall, Usage, parse_json
 from byref.models.history import Exchange
 from byref.models.providers import Provider
 from byref.models.request import Request
 from byref.models.wire.faults import fields_of
-from byref.models.wire.native import Fields, Part
-from byref.models.wire.reader import Reader, arguments_text
-from byref.models.wire.schemas import strict_for_openai
-from byref.models.wire.values import NO_OUTPUT, UNSIGNED, encode, wire_name
-from byref.models.wire.writer import Definition, Memory, Writer
-from byref.schemas.walking import Schema, inline
+from byref.models.wire.native import UNSIGNED, Part
+from byref.models.wire.reader import Reader
+from byref.models.wire.writer import Memory, Writer
+from byref.protocols.endings import chat_ending
+from byref.protocols.fields import Fields, arguments_text
+from byref.protocols.names import wire_name
+from byref.protocols.results import chat_results
 
-# Servers pass their upstream's reasons on, such as "function_call_filter: MALFORMED_FUNCTION_CALL".
-_BAD_ENDING = re.compile(
-    r"(?P<aborted>malformed|unexpected_tool|function_call_filter)|(?P<failed>error|abort|cancel|insufficient)"
-    r"|(?P<length>length|max_\w*tokens|context_window)"
-    r"|(?P<refusal>content_filter|refusal|safety|sensitive|recitation|guardrail|prohibited)",
-    re.IGNORECASE,
-)
 _MISTRAL_MODEL = re.compile(r"(mis|mix|minis|magis|codes|devs|pix)tral", re.IGNORECASE)
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
 
@@ -194,8 +188,7 @@ class ChatReader(Reader):
 
     def _read_ending(self, choice: _Choice, event: _Event) -> None:
         reason = choice.finish_reason or ""
-        found = reason not in ("stop", "tool_calls") and _BAD_ENDING.search(reason)
-        ending = (found and found.lastgroup) or "stop"
+        ending = chat_ending(reason)
         if choice.error or ending == "failed":
             self.fail(choice.error or event.error or f"the reply ended with the reason {reason!r}")
         elif ending == "aborted":
@@ -328,30 +321,11 @@ class ChatWriter(Writer):
     def path(self, base: str, stream: bool) -> str:
         return f"{base.removesuffix('/chat/completions')}/chat/completions"
 
-    def define(self, name: str, description: str, schema: Schema, strict: bool) -> Definition | None:
-        if (parameters := strict_for_openai(schema) if strict else inline(schema)) is None:
-            return None
-        function = {"name": name, "description": description, "parameters": parameters}
-        entry = {"type": "function", "function": function | {"strict": True} if strict else function}
-        return Definition(name, encode(entry), strict)
-
     def write_exchange(
         self, parts: list[Part], calls: list[ToolCall], exchange: Exchange, after: str
     ) -> list[Any]:
-        items: list[Message] = [self._assistant(parts)] if parts else []
-        images: list[Fields] = []
-        for call, result in zip(calls, exchange.results, strict=True):
-            content = result.get("content")
-            if isinstance(content, list):
-                shown = [block for block in content if block.get("type") != "text"]
-                content = text_of(content)
-                if shown:
-                    images += [
-                        {"type": "text", "text": f"From the result of {call.name} ({call.id}):"},
-                        *shown,
-                    ]
-                    content = f"{content}\n(The images of this result follow in the next message.)".lstrip()
-            items.append({"role": "tool", "tool_call_id": call.id, "content": content or NO_OUTPUT})
+        results, images = chat_results(calls, exchange.results)
+        items = [self._assistant(parts), *results] if parts else results
         others = [{"role": "user", "content": images}] if images else []
         others += [{key: m[key] for key in ("role", "content", "name") if key in m} for m in exchange.others]
         if others and self._alternate and (calls or (after == "tool" and not parts)):

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from byref.errors import ReplyError
 from byref.messages import parse_json
-from byref.models.wire.native import Fields
+from byref.protocols.fields import Fields
 
 MAX_PARTS = 20_000
 MAX_NAME_PIECES = 256

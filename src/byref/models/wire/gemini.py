@@ -1,27 +1,24 @@
 """Gemini generateContent."""
 
-import mimetypes
 from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Raw, Struct
 
 from byref.errors import ReplyError, RequestError
-from byref.messages import EXTRA, Chunk, Content, Message, ToolCall, Usage, text_of
+from byref.messages import Chunk, ToolCall, Usage
 from byref.models.history import Exchange
 from byref.models.providers import Provider
 from byref.models.request import Request
-from byref.models.wire.native import Fields, Part
-from byref.models.wire.reader import Reader, arguments_text
-from byref.models.wire.schemas import for_gemini
-from byref.models.wire.values import NO_OUTPUT, UNSIGNED, blocks_of, encode, image_of, wire_name
-from byref.models.wire.writer import Definition, Memory, Writer
-from byref.schemas.walking import Schema
+from byref.models.wire.native import UNSIGNED, Part
+from byref.models.wire.reader import Reader
+from byref.models.wire.writer import Memory, Writer
+from byref.protocols.content import gemini_content
+from byref.protocols.endings import gemini_ending
+from byref.protocols.fields import Fields, arguments_text
+from byref.protocols.names import wire_name
+from byref.protocols.results import gemini_results, is_before_gemini_3
 
-_FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE")
-_ENDINGS = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length"} | dict.fromkeys(
-    _FILTERS, "refusal"
-)
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY", "function": "ANY"}
 _BUDGETS = {"none": 0, "minimal": 512, "low": 2048, "medium": 8192}
 _LEVELS = {"none": "MINIMAL", "minimal": "MINIMAL", "low": "LOW", "medium": "MEDIUM"}
@@ -126,12 +123,10 @@ class GeminiReader(Reader):
             self.release(chunks, len(self.calls) - 1)
 
     def _end(self, reason: str, message: str | None) -> None:
-        if reason == "FINISH_REASON_UNSPECIFIED":
-            return
-        if not (ending := _ENDINGS.get(reason.removeprefix("IMAGE_"))):
+        if (ending := gemini_ending(reason)) == "aborted":
             cause = f"the reply was aborted with {reason}" + (f": {message}" if message else "")
             raise ReplyError(cause, code=reason, retryable=reason != "MISSING_THOUGHT_SIGNATURE")
-        self.ending = ending
+        self.ending = ending or self.ending
 
     def parts(self) -> list[Part]:
         if counts := self._counts:
@@ -139,22 +134,6 @@ class GeminiReader(Reader):
             thoughts, cached = counts.thoughts_token_count or 0, counts.cached_content_token_count or 0
             self.usage = Usage(given, (counts.candidates_token_count or 0) + thoughts, cached, 0, thoughts, 1)
         return super().parts()
-
-
-def _parts(content: Content | None) -> list[Fields]:
-    parts: list[Fields] = []
-    for block in blocks_of(content):
-        if block.get("type") == "text":
-            parts += [{"text": block["text"]}] if block["text"] else []
-            continue
-        media, data = image_of(block)
-        if media:
-            parts.append({"inlineData": {"mimeType": media, "data": data}})
-        else:
-            parts.append(
-                {"fileData": {"mimeType": mimetypes.guess_type(data)[0] or "image/jpeg", "fileUri": data}}
-            )
-    return parts
 
 
 class GeminiWriter(Writer):
@@ -175,20 +154,12 @@ class GeminiWriter(Writer):
     def __init__(self, provider: Provider, model: str) -> None:
         super().__init__(provider, model)
         self._name = model.removeprefix("models/")
-        self._old = self._name.startswith(("gemini-1", "gemini-2"))
+        self._old = is_before_gemini_3(model)
         self._signs = not self._name.startswith(("gemini-1", "gemini-2.0"))
 
     def path(self, base: str, stream: bool) -> str:
         method = "streamGenerateContent?alt=sse" if stream else "generateContent"
         return f"{base or '/v1beta'}/models/{self._name}:{method}"
-
-    def define(self, name: str, description: str, schema: Schema, strict: bool) -> Definition | None:
-        entry = {"name": name, "description": description, "parametersJsonSchema": for_gemini(schema)}
-        return Definition(name, encode(entry), strict)
-
-    def enforces_schemas(self) -> bool:
-        """VALIDATED and ANY hold every tool to its schema, and a chat's tool list must not change."""
-        return True
 
     def write_exchange(
         self, parts: list[Part], calls: list[ToolCall], exchange: Exchange, after: str
@@ -202,34 +173,13 @@ class GeminiWriter(Writer):
                 said.append({"functionCall": call, **fields})
             elif value or fields:
                 said.append(fields if value is None else {"text": value, **fields})
-        asked: list[Fields] = []
-        answers = [
-            self._answer(call, result, asked) for call, result in zip(calls, exchange.results, strict=True)
-        ]
+        answers, asked = gemini_results(calls, exchange.results, holds_images=not self._old)
         for message in exchange.others:
-            asked += _parts(message["content"])
-        opening = (
-            [{"text": "Go on."}] if calls and after in ("", "assistant") else []
-        )  # calls must follow a user
+            asked += gemini_content(message["content"])
+        # Gemini takes calls only after something that the user said.
+        opening = [{"text": "Go on."}] if calls and after in ("", "assistant") else []
         turns = (("user", opening), ("model", said), ("user", answers), ("user", asked))
         return [{"role": role, "parts": content} for role, content in turns if content]
-
-    def _answer(self, call: ToolCall, result: Message, later: list[Fields]) -> Fields:
-        """The result as a part. Images that it cannot hold are added to `later`."""
-        content = result.get("content")
-        key = "error" if (result.get(EXTRA) or {}).get("error") else "output"
-        # As text: in an object, a "$ref" key would be taken for a reference to media.
-        answer: Fields = {
-            "id": call.id,
-            "name": call.name,
-            "response": {key: text_of(content) if content else NO_OUTPUT},
-        }
-        if isinstance(content, list) and (images := [part for part in _parts(content) if "text" not in part]):
-            if self._old or any("fileData" in image for image in images):
-                later += [{"text": f"From the result of {call.name} ({call.id}):"}, *images]
-            else:
-                answer["parts"] = images
-        return {"functionResponse": answer}
 
     def write_body(self, request: Request, memory: Memory, items: list[Raw], stream: bool) -> Fields:
         body: Fields = {"contents": items}

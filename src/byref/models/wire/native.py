@@ -10,12 +10,14 @@ The text and the calls already stand in the message, so the native form keeps on
 So nothing is stored twice, and an edit of the text or of a call is what gets sent.
 """
 
-from typing import Any
+import re
 
 from byref.messages import EXTRA, Message, ToolCall, text_of
-from byref.models.wire.values import PORTABLE_ID
+from byref.protocols.fields import Fields
 
-Fields = dict[str, Any]
+PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")  # a call id that every provider takes
+UNSIGNED = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="  # Gemini's signature for another model's call
+
 Part = tuple[str | ToolCall | None, Fields]  # text, a call, or None for a part that is all fields
 
 

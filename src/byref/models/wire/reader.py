@@ -10,9 +10,10 @@ from byref.errors import ModelError, ProviderError, ReplyError
 from byref.messages import MAX_ARGUMENTS_DEPTH, MAX_ARGUMENTS_SIZE, Chunk, Reply, ToolCall, Usage
 from byref.models.wire.drafts import Draft, Drafts, is_object
 from byref.models.wire.faults import parse_body, to_error
-from byref.models.wire.native import Fields, Part, to_native
+from byref.models.wire.native import Part, to_native
 from byref.models.wire.repeats import find_copies
 from byref.models.wire.sse import EventSplitter
+from byref.protocols.fields import Fields
 
 MAX_REPLY_SIZE = 2 * MAX_ARGUMENTS_SIZE
 MAX_EVENTS = 3_000_000
@@ -265,13 +266,3 @@ class Reader:
 
 def _mended(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-def arguments_text(arguments: Any) -> str:
-    """Arguments as text, whether they came as that or as an object."""
-    if isinstance(arguments, str):
-        return arguments
-    return "" if arguments is None else _dump(arguments)
-
-
-_dump = json.JSONEncoder(ensure_ascii=False).encode

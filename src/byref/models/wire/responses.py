@@ -8,16 +8,18 @@ import msgspec
 from msgspec import Raw, Struct
 
 from byref.errors import ModelError, ReplyError
-from byref.messages import Chunk, Content, ToolCall, Usage
+from byref.messages import Chunk, ToolCall, Usage
 from byref.models.history import Exchange
 from byref.models.request import Request
 from byref.models.wire.drafts import Draft, PartKind
-from byref.models.wire.native import Fields, Part
-from byref.models.wire.reader import Reader, arguments_text
-from byref.models.wire.schemas import strict_for_openai
-from byref.models.wire.values import NO_OUTPUT, encode, image_of, wire_name
-from byref.models.wire.writer import Definition, Memory, Writer
-from byref.schemas.walking import Schema
+from byref.models.wire.native import Part
+from byref.models.wire.reader import Reader
+from byref.models.wire.writer import Memory, Writer
+from byref.protocols.content import responses_content
+from byref.protocols.endings import responses_ending
+from byref.protocols.fields import Fields, arguments_text
+from byref.protocols.names import wire_name
+from byref.protocols.results import responses_results
 
 _TEXT_DELTAS = frozenset({"response.output_text.delta", "response.refusal.delta"})
 _REASONING_DELTAS = frozenset({"response.reasoning_summary_text.delta", "response.reasoning_text.delta"})
@@ -198,8 +200,7 @@ class ResponsesReader(Reader):
             self.usage = Usage(*[count or 0 for count in (*counts, outputs.reasoning_tokens, 1)])
         self.ending = self._veto or "stop"
         if response.status == "incomplete":
-            filtered = (response.incomplete_details or {}).get("reason") == "content_filter"
-            self.ending = "refusal" if filtered else "length"
+            self.ending = responses_ending((response.incomplete_details or {}).get("reason"))
 
     def _with_drafts(self, output: list[Fields]) -> Iterator[tuple[Draft, Fields]]:
         """Pair the final list's items with those that were streamed.
@@ -241,22 +242,6 @@ def _plain_message(text: str, fields: Fields) -> Fields:
     return message | {"phase": fields["phase"]} if "phase" in fields else message
 
 
-def _input(content: Content) -> str | list[Fields]:
-    if isinstance(content, str):
-        return content
-    parts: list[Fields] = []
-    for block in content:
-        if block.get("type") == "text":
-            parts.append({"type": "input_text", "text": block["text"]})
-        else:
-            image_of(block)
-            image = block["image_url"]
-            parts.append(
-                {"type": "input_image", "image_url": image["url"], "detail": image.get("detail", "auto")}
-            )
-    return parts
-
-
 class ResponsesWriter(Writer):
     reader_type = ResponsesReader
     setting_fields: ClassVar = {
@@ -268,13 +253,6 @@ class ResponsesWriter(Writer):
 
     def path(self, base: str, stream: bool) -> str:
         return f"{base.removesuffix('/responses')}/responses"
-
-    def define(self, name: str, description: str, schema: Schema, strict: bool) -> Definition | None:
-        if (parameters := strict_for_openai(schema) if strict else schema) is None:
-            return None
-        # Without `strict`, the server would make the schema strict and every parameter required.
-        entry = {"type": "function", "name": name, "description": description, "parameters": parameters}
-        return Definition(name, encode(entry | {"strict": strict}), strict)
 
     def write_exchange(
         self, parts: list[Part], calls: list[ToolCall], exchange: Exchange, after: str
@@ -294,11 +272,10 @@ class ResponsesWriter(Writer):
                 )
             elif value:
                 items.append(_plain_message(value, fields))
-        for answered, result in zip(calls, exchange.results, strict=True):
-            output = _input(result.get("content") or NO_OUTPUT)
-            items.append({"type": "function_call_output", "call_id": answered.id, "output": output})
+        items += responses_results(calls, exchange.results)
         return items + [
-            {"role": message["role"], "content": _input(message["content"])} for message in exchange.others
+            {"role": message["role"], "content": responses_content(message["content"])}
+            for message in exchange.others
         ]
 
     def write_body(self, request: Request, memory: Memory, items: list[Raw], stream: bool) -> Fields:

@@ -9,7 +9,6 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import urlsplit
-from weakref import WeakKeyDictionary
 
 from msgspec import Raw, Struct
 
@@ -19,11 +18,11 @@ from byref.models.history import Exchange, spans, to_exchange
 from byref.models.providers import Provider
 from byref.models.request import Request
 from byref.models.settings import merged
-from byref.models.wire.native import Fields, Part, native_of, to_parts
+from byref.models.wire.native import PORTABLE_ID, Part, native_of, to_parts
 from byref.models.wire.reader import Reader
-from byref.models.wire.schemas import portable
-from byref.models.wire.values import PORTABLE_ID, digest, encode, wire_name
-from byref.schemas.walking import Schema
+from byref.protocols.fields import Fields, encode
+from byref.protocols.names import digest, wire_name
+from byref.protocols.tool_definitions import NO_LIMITS, NO_STRICT_TOOLS, EncodedTool, encode_tools
 
 if TYPE_CHECKING:
     from byref.tools.tool import Tool
@@ -58,22 +57,13 @@ class Prepared(Struct):
     asked_to_call: bool  # the choice is only an instruction, so the reply has to be checked for a call
 
 
-class Definition(Struct):
-    """A tool as one protocol sends it."""
-
-    name: str
-    encoded: bytes
-    strict: bool = False
-    cost: tuple[int, ...] = ()  # what it uses up of the provider's limits for strict tools
-
-
 class Memory:
     """What has been encoded for one chat, and what the provider has told us about it."""
 
     def __init__(self) -> None:
         self.tools: tuple[Tool, ...] | None = None
         self.references = False
-        self.definitions: list[Definition] = []
+        self.definitions: list[EncodedTool] = []
         self.encoded_tools: list[Raw] = []
         self.names: dict[str, str] = {}
         self.strict = False  # a tool is sent strict
@@ -105,20 +95,16 @@ class Writer:
     key_header: ClassVar[str] = "authorization"
     setting_fields: ClassVar[Mapping[str, str]]  # a dot nests
     legal_id = PORTABLE_ID
+    strict_limits = NO_LIMITS
 
     def __init__(self, provider: Provider, model: str) -> None:
         self.provider = provider
         self.model = model
         self.origin = f"{provider.protocol}@{urlsplit(provider.base_url or '').hostname}"
         self.fields = {**self.setting_fields, **dict(provider.renames)}
-        self._definitions: WeakKeyDictionary[Tool, dict[tuple[bool, bool], Definition]] = WeakKeyDictionary()
 
     def path(self, base: str, stream: bool) -> str:
         """The request's path and query, given the path of the base URL."""
-        raise NotImplementedError
-
-    def define(self, name: str, description: str, schema: Schema, strict: bool) -> Definition | None:
-        """The tool's definition. None if it is to be strict and the protocol cannot express that."""
         raise NotImplementedError
 
     def write_exchange(
@@ -136,14 +122,6 @@ class Writer:
 
     def can_force(self, request: Request) -> bool:
         return self.provider.forcing != "ask"
-
-    def enforces_schemas(self) -> bool:
-        """Can the model be held to the schema of a tool that is not strict?"""
-        return self.provider.enforces_schemas
-
-    def within_limits(self, strict: list[Definition]) -> int:
-        """How many of these strict tools one request can hold."""
-        return len(strict)
 
     def reader(self, prepared: Prepared) -> Reader:
         return self.reader_type(self.origin, prepared.names)
@@ -224,28 +202,18 @@ class Writer:
     def _encode_tools(self, request: Request, memory: Memory) -> None:
         tools, references = request.tools, request.references is not None
         may_be_strict = self.provider.strict and "strict" not in memory.refusals
-        definitions = [self._definition(tool, tool.strict and may_be_strict, references) for tool in tools]
-        strict = [at for at, definition in enumerate(definitions) if definition.strict]
-        for at in strict[self.within_limits([definitions[at] for at in strict]) :]:
-            definitions[at] = self._definition(tools[at], False, references)
+        definitions = encode_tools(
+            tools,
+            self.provider.protocol,
+            references=references,
+            all_enforced=self.provider.enforces_schemas,
+            limits=self.strict_limits if may_be_strict else NO_STRICT_TOOLS,
+        )
         memory.rewritten |= memory.tools is not None
         memory.strict = any(definition.strict for definition in definitions)
         memory.tools, memory.references, memory.definitions = tools, references, definitions
         memory.encoded_tools = [Raw(b",".join([definition.encoded for definition in definitions]))]
         memory.names = {d.name: tool.name for d, tool in zip(definitions, tools, strict=True)}
-
-    def _definition(self, tool: Tool, strict: bool, references: bool) -> Definition:
-        if (known := self._definitions.get(tool)) is None:
-            known = self._definitions[tool] = {}
-        if (definition := known.get((strict, references))) is None:
-            schema = portable(tool.parameters)
-            if references and (strict or self.enforces_schemas()):
-                from byref.schemas.widening import widen
-
-                schema = widen(schema)
-            definition = self.define(wire_name(tool.name), tool.description, schema, strict)
-            definition = known[strict, references] = definition or self._definition(tool, False, references)
-        return definition
 
     def _encode_messages(self, messages: list[Message], memory: Memory) -> None:
         start = len(memory.snapshot)

@@ -1,0 +1,66 @@
+"""A message's text and images, in the shape of each protocol. byref's own is that of Chat Completions."""
+
+from byref.errors import UsageError
+from byref.messages import Block, Content
+from byref.protocols.fields import Fields
+
+
+def responses_content(content: Content) -> str | list[Fields]:
+    if isinstance(content, str):
+        return content
+    parts: list[Fields] = []
+    for block in content:
+        if block.get("type") == "text":
+            parts.append({"type": "input_text", "text": block["text"]})
+        else:
+            url, detail = _url_of(block), block["image_url"].get("detail", "auto")
+            parts.append({"type": "input_image", "image_url": url, "detail": detail})
+    return parts
+
+
+def anthropic_content(content: Content | None) -> list[Fields]:
+    """Blank text is left out, since Anthropic refuses it."""
+    blocks: list[Fields] = []
+    for block in _blocks_of(content):
+        if block.get("type") != "text":
+            media, data = _image_of(block)
+            source = {"type": "base64", "media_type": media, "data": data}
+            blocks.append({"type": "image", "source": source if media else {"type": "url", "url": data}})
+        elif block["text"].strip():
+            blocks.append({"type": "text", "text": block["text"]})
+    return blocks
+
+
+def gemini_content(content: Content | None) -> list[Fields]:
+    parts: list[Fields] = []
+    for block in _blocks_of(content):
+        if block.get("type") == "text":
+            parts += [{"text": block["text"]}] if block["text"] else []
+            continue
+        media, data = _image_of(block)
+        if media:
+            parts.append({"inlineData": {"mimeType": media, "data": data}})
+        else:
+            from mimetypes import guess_type
+
+            parts.append({"fileData": {"mimeType": guess_type(data)[0] or "image/jpeg", "fileUri": data}})
+    return parts
+
+
+def _blocks_of(content: Content | None) -> list[Block]:
+    return content if isinstance(content, list) else [{"type": "text", "text": content or ""}]
+
+
+def _url_of(block: Block) -> str:
+    if block.get("type") != "image_url":
+        raise UsageError(f"A message holds text and image_url blocks, not {block.get('type')!r}.")
+    url: str = block["image_url"]["url"]
+    return url
+
+
+def _image_of(block: Block) -> tuple[str | None, str]:
+    """An image's media type and base64 data, or None and its URL."""
+    if not (url := _url_of(block)).startswith("data:"):
+        return None, url
+    head, _, data = url.partition(",")
+    return head[5:].partition(";")[0], data

@@ -1,0 +1,51 @@
+"""What each protocol's reasons for ending a reply mean for the reply's calls."""
+
+import re
+from typing import Literal, cast
+
+Ending = Literal["stop", "length", "refusal", "aborted", "failed"]
+"""Calls may run only after "stop". "aborted" is the model's fault, and "failed" is the server's."""
+
+CUT_OFF = (
+    "This call did not run: the reply was cut off at the output token limit (max_tokens). "
+    "Try again with fewer calls or shorter arguments."
+)
+
+# Servers pass their upstream's reasons on, such as "function_call_filter: MALFORMED_FUNCTION_CALL".
+_CHAT_ENDINGS = re.compile(
+    r"(?P<aborted>malformed|unexpected_tool|function_call_filter)|(?P<failed>error|abort|cancel|insufficient)"
+    r"|(?P<length>length|max_\w*tokens|context_window)"
+    r"|(?P<refusal>content_filter|refusal|safety|sensitive|recitation|guardrail|prohibited)",
+    re.IGNORECASE,
+)
+_ANTHROPIC_ENDINGS: dict[str, Ending] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "pause_turn": "length",
+    "refusal": "refusal",
+    "schema_enforcement_failed": "aborted",
+}
+_GEMINI_ENDINGS: dict[str, Ending] = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length"}
+_GEMINI_FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE")
+
+
+def chat_ending(finish_reason: str) -> Ending:
+    found = finish_reason not in ("stop", "tool_calls") and _CHAT_ENDINGS.search(finish_reason)
+    return cast(Ending, found.lastgroup) if found else "stop"
+
+
+def responses_ending(incomplete_reason: str | None) -> Ending:
+    """The ending of a response whose status is "incomplete"."""
+    return "refusal" if incomplete_reason == "content_filter" else "length"
+
+
+def anthropic_ending(stop_reason: str) -> Ending:
+    return _ANTHROPIC_ENDINGS.get(stop_reason, "stop")
+
+
+def gemini_ending(finish_reason: str | None) -> Ending | None:
+    """None while the reply goes on. Gemini keeps adding reasons, and the new ones have all been faults."""
+    if not finish_reason or finish_reason == "FINISH_REASON_UNSPECIFIED":
+        return None
+    reason = finish_reason.removeprefix("IMAGE_")
+    return "refusal" if reason in _GEMINI_FILTERS else _GEMINI_ENDINGS.get(reason, "aborted")
