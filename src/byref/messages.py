@@ -26,6 +26,7 @@ from byref.values.jsonform import NoJsonForm, to_json, to_text
 Message = dict[str, Any]
 Block = dict[str, Any]  # {"type": "text", "text": ...} or {"type": "image_url", "image_url": {"url": ...}}
 Content = str | list[Block]
+FinishReason = Literal["stop", "tool_calls", "length", "refusal", "max_steps", "budget", "paused", "stopped"]
 
 EXTRA = "byref"
 MAX_ARGUMENTS_SIZE = 16_000_000
@@ -159,7 +160,7 @@ class Reply(Struct, kw_only=True, repr_omit_defaults=True):
 
     text: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
-    finish_reason: str = "stop"
+    finish_reason: FinishReason = "stop"
     usage: Usage = Usage()
     id: str = ""
     model: str = ""

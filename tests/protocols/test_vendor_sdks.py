@@ -75,7 +75,9 @@ class GeminiSdk:
         self.history = [{"role": "user", "parts": [{"text": "Go"}]}]
 
     def ask(self, tools):
-        response = self.client.models.generate_content(model="m", contents=self.history, config={"tools": tools})
+        response = self.client.models.generate_content(
+            model="m", contents=self.history, config={"tools": tools}
+        )
         self.history.append(response.candidates[0].content)
         return response, response.candidates[0], response.candidates[0].content
 
@@ -180,7 +182,9 @@ def test_definitions_are_those_that_a_model_sends(server, protocol):
 
 def test_an_enforced_schema_admits_references(protocol):
     def is_widened(each):
-        return definitions([each], protocol, references=True) != definitions([each], protocol, references=False)
+        return definitions([each], protocol, references=True) != definitions(
+            [each], protocol, references=False
+        )
 
     assert is_widened(total)
     assert is_widened(count) == (protocol in ("openai-chat", "gemini"))
@@ -193,7 +197,11 @@ def test_an_unknown_protocol():
 
 CHAT_MESSAGE = {"role": "assistant", "tool_calls": [ToolCall("a", "count").to_dict()]}
 ITEM = {"type": "function_call", "call_id": "a", "name": "count", "arguments": ""}
-ANTHROPIC_MESSAGE = {"type": "message", "role": "assistant", "content": [{"type": "tool_use", "name": "count"}]}
+ANTHROPIC_MESSAGE = {
+    "type": "message",
+    "role": "assistant",
+    "content": [{"type": "tool_use", "name": "count"}],
+}
 CONTENT = {"role": "model", "parts": [{"functionCall": {"name": "count"}}] * 2}
 
 
@@ -203,7 +211,10 @@ CONTENT = {"role": "model", "parts": [{"functionCall": {"name": "count"}}] * 2}
         {"choices": [{"message": CHAT_MESSAGE, "finish_reason": None}]},
         {"choices": [{"message": CHAT_MESSAGE, "finish_reason": "error"}]},
         CHAT_MESSAGE | {"refusal": "No."},
-        *({"output": [ITEM], "status": status} for status in ("in_progress", "queued", "failed", "cancelled")),
+        *(
+            {"output": [ITEM], "status": status}
+            for status in ("in_progress", "queued", "failed", "cancelled")
+        ),
         [ITEM | {"status": "in_progress"}],
         [ITEM, {"type": "message", "content": [{"type": "refusal", "refusal": "No."}]}],
         ANTHROPIC_MESSAGE,

@@ -3,7 +3,8 @@
 import re
 from typing import Literal, cast
 
-Ending = Literal["stop", "length", "refusal", "aborted", "failed"]
+ModelEnding = Literal["stop", "length", "refusal", "aborted"]
+Ending = ModelEnding | Literal["failed"]
 """Calls may run only after "stop". "aborted" is the model's fault, and "failed" is the server's."""
 
 CUT_OFF = (
@@ -18,14 +19,14 @@ _CHAT_ENDINGS = re.compile(
     r"|(?P<refusal>content_filter|refusal|safety|sensitive|recitation|guardrail|prohibited)",
     re.IGNORECASE,
 )
-_ANTHROPIC_ENDINGS: dict[str, Ending] = {
+_ANTHROPIC_ENDINGS: dict[str, ModelEnding] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "pause_turn": "length",
     "refusal": "refusal",
     "schema_enforcement_failed": "aborted",
 }
-_GEMINI_ENDINGS: dict[str, Ending] = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length"}
+_GEMINI_ENDINGS: dict[str, ModelEnding] = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length"}
 _GEMINI_FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE")
 
 
@@ -34,16 +35,16 @@ def chat_ending(finish_reason: str) -> Ending:
     return cast(Ending, found.lastgroup) if found else "stop"
 
 
-def responses_ending(incomplete_reason: str | None) -> Ending:
+def responses_ending(incomplete_reason: str | None) -> Literal["length", "refusal"]:
     """The ending of a response whose status is "incomplete"."""
     return "refusal" if incomplete_reason == "content_filter" else "length"
 
 
-def anthropic_ending(stop_reason: str) -> Ending:
+def anthropic_ending(stop_reason: str) -> ModelEnding:
     return _ANTHROPIC_ENDINGS.get(stop_reason, "stop")
 
 
-def gemini_ending(finish_reason: str | None) -> Ending | None:
+def gemini_ending(finish_reason: str | None) -> ModelEnding | None:
     """None while the reply goes on. Gemini keeps adding reasons, and the new ones have all been faults."""
     if not finish_reason or finish_reason == "FINISH_REASON_UNSPECIFIED":
         return None

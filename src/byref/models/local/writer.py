@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from byref.errors import RequestError, UsageError
-from byref.messages import Chunk, Reply, ToolCall, ToolChoice, Usage, text_of
+from byref.messages import Chunk, FinishReason, Reply, ToolCall, ToolChoice, Usage, text_of
 from byref.models.local import grammar, prompt
 from byref.models.local.engine import Engine, Generated
 from byref.models.local.slots import Slots, kind_of
@@ -83,7 +83,7 @@ class Writer:
         try:
             if (tool := self._start()) and not self._calls(tool) and not self._mend():
                 self._answer()
-            reason = "tool_calls" if self.calls else "stop"
+            reason: FinishReason = "tool_calls" if self.calls else "stop"
         except _CutOff:
             reason = "length"
         usage = Usage(self.input_tokens, self.output_tokens, requests=1)

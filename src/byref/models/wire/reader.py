@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import msgspec
 
@@ -34,7 +34,7 @@ class Reader:
         self.drafts = Drafts(names)
         self.calls = self.drafts.calls
         self.reasoning: list[str] = []
-        self.ending = ""  # "stop", "length" or "refusal", once the provider has said
+        self.ending: Literal["", "stop", "length", "refusal"] = ""  # "" until the provider has said
         self.closed = False  # the stream's last event has come
         self.usage = _NO_USAGE
         self.id = self.model = ""
@@ -110,7 +110,7 @@ class Reader:
         return Reply(
             text="".join([value for value, _ in parts if type(value) is str]),
             tool_calls=[value for value, _ in parts if type(value) is ToolCall],
-            finish_reason=self.ending,
+            finish_reason=self.ending or "stop",
             usage=self.usage,
             id=self.id,
             model=self.model,

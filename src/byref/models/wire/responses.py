@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import msgspec
 from msgspec import Raw, Struct
@@ -82,7 +82,7 @@ class ResponsesReader(Reader):
         self._items: dict[int | str | None, Draft] = {}
         self._open_calls: dict[str, Draft] = {}  # by call id
         self._done: set[Draft] = set()
-        self._veto = ""
+        self._veto: Literal["", "length", "refusal"] = ""
 
     def read_events(self, events: list[_Event], chunks: list[Chunk]) -> None:
         items, size = self._items, 0
