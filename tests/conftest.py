@@ -1,15 +1,30 @@
+import gc
 import os
 import re
 import sys
+import tempfile
 
 import pytest
 
 OUTSIDE_SETTINGS = re.compile(r"(?i).*_(API_KEY|AUTH_TOKEN|BASE_URL|PROXY)|TCC_.*|BYREF_.*")
 
 # Hundreds of tests start Python. Where bytecode is switched off, as in many containers, each of them
-# would compile byref and its dependencies again, which more than doubles the time of a run.
+# would compile byref and its dependencies again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+
+# The vendors' SDKs and the collected tests are many long-lived objects. At its default pace, the
+# garbage collector would spend a good part of the run on looking at them.
+gc.set_threshold(50_000, 20, 100)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+def pytest_xdist_auto_num_workers():
+    """One worker more than there are cores, since tests of timeouts wait without using one."""
+    return min((os.cpu_count() or 1) + 1, 8)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -19,9 +34,15 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
+@pytest.fixture(scope="session")
+def homes(tmp_path_factory):
+    """One folder for all, because `mktemp` lists every earlier folder each time that it is called."""
+    return tmp_path_factory.mktemp("homes")
+
+
 @pytest.fixture(autouse=True)
-def private_environment(monkeypatch, tmp_path_factory):
+def private_environment(monkeypatch, homes):
     """Keep the developer's keys, proxies and records out of every test."""
     for name in filter(OUTSIDE_SETTINGS.fullmatch, list(os.environ)):
         monkeypatch.delenv(name)
-    monkeypatch.setenv("BYREF_HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.setenv("BYREF_HOME", tempfile.mkdtemp(dir=homes))
