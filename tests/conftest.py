@@ -46,3 +46,9 @@ def private_environment(monkeypatch, homes):
     for name in filter(OUTSIDE_SETTINGS.fullmatch, list(os.environ)):
         monkeypatch.delenv(name)
     monkeypatch.setenv("BYREF_HOME", tempfile.mkdtemp(dir=homes))
+
+
+@pytest.fixture
+def without_coverage(monkeypatch):
+    """CI measures coverage in child processes too, which loads sqlite3 there and writes a file."""
+    monkeypatch.delenv("COVERAGE_PROCESS_START", raising=False)

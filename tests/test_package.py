@@ -31,7 +31,7 @@ def test_every_export_exists_and_is_declared_for_type_checkers():
         ("from byref import Chat; Chat('m')", "aiohttp pydantic sqlite3"),
     ],
 )
-def test_only_what_is_used_is_loaded(statement, unused):
+def test_only_what_is_used_is_loaded(statement, unused, without_coverage):
     loaded = run(sys.executable, "-c", f"{statement}; import sys; print(*sys.modules)").split()
     assert not set(loaded) & set(unused.split())
 

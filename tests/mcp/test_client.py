@@ -17,6 +17,7 @@ from byref.sources.mcp import tools_from_config
 from byref.testing import ScriptedModel, call
 from support.chats import play, ref, shown
 from support.mcp_servers import SAMPLE, entry, eventually, has_ended, write_config
+from support.postgres import free_port
 
 PNG = "iVBORw0KGgo="
 KEY = {"Authorization": "Bearer secret"}
@@ -232,11 +233,6 @@ input()
         family = process.children(recursive=True)
         owner.kill() if killed else owner.communicate(b"\n")
     eventually(lambda: all(map(has_ended, family)))
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @contextlib.contextmanager

@@ -14,6 +14,8 @@ from byref.testing import ScriptedModel, call, use_model
 from support.chats import play, ref, shown
 from support.mcp_servers import byref_mcp, entry, filesystem_server, git_server, write_config
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def megabyte(tmp_path):

@@ -290,7 +290,7 @@ def test_a_bad_url_gives_a_warning_and_records_stay_local(url):
 
 
 @posix_only
-def test_a_full_disk_neither_stops_shipping_nor_repeats_it(endpoint):
+def test_a_full_disk_neither_stops_shipping_nor_repeats_it(endpoint, without_coverage):
     source = """
         import resource, byref
         for number in range(100):

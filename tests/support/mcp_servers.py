@@ -1,4 +1,4 @@
-"""MCP servers for tests: one of our own, and the reference servers that `make test` installs."""
+"""MCP servers for tests: one of our own, and the reference servers that `make test-slow` installs."""
 
 import json
 import os
