@@ -6,19 +6,24 @@ MCP_SERVERS := .envs/mcp-servers/.ready
 DATA ?= ../shared/corpus
 MODEL ?= local
 
-.PHONY: demo test check bench eval lock
+.PHONY: demo test test-slow check bench eval lock
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
-test: $(READY) $(MCP_SERVERS)
-	$(BIN)/pytest
+test: $(READY)
+	$(BIN)/pytest -m "not slow" --numprocesses auto --dist worksteal
+
+# One at a time, since a real model takes all cores and several GB of memory.
+test-slow: $(READY) $(MCP_SERVERS)
+	$(BIN)/pytest -m slow
 
 check: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python .ci/check_structure.py
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks
@@ -36,7 +41,7 @@ $(READY): pyproject.toml requirements-dev.txt
 	$(BIN)/uv pip install --quiet --python $(BIN)/python -r requirements-dev.txt -e .
 	touch $@
 
-# Other people's MCP servers, for the tests. Without npm, the tests of the filesystem server skip.
+# Other people's MCP servers, for the slow tests. Without npm, the tests of the filesystem server skip.
 $(MCP_SERVERS): | $(READY)
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)/git
 	$(BIN)/uv pip install --quiet --python $(@D)/git/bin/python mcp-server-git==2026.10.19
