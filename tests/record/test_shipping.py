@@ -313,3 +313,24 @@ def test_records_that_a_lock_keeps_out_until_the_end_are_reported():
         byref.tool_call("r", "1", "tool").end()
     """
     assert "1 records are lost" in run_program(source)[1]
+
+
+def test_a_host_name_is_looked_up_even_while_the_program_exits(endpoint):
+    source = "import byref.record.destinations as d; d.EXIT_WAIT = 60; import byref; byref.run('r').error()"
+    url = endpoint.url.replace("127.0.0.1", "localhost")
+    assert run_program(source, TCC_URL=url, PYTHONWARNINGS="error") == ("", "")
+    assert [record["run_id"] for record in endpoint.records] == ["r"]
+
+
+def test_the_proxy_of_the_environment_is_used_except_for_loopback(endpoint):
+    far = endpoint.url.replace("127.0.0.1", "127.1")  # the same server, in a spelling that is not exempt
+    with Endpoint() as proxy:
+        run_program(WRITER + FLUSH, "far", 1, TCC_URL=f"{far}/in", ALL_PROXY=proxy.url)
+        run_program(WRITER + FLUSH, "near", 1, TCC_URL=endpoint.url, ALL_PROXY=proxy.url)
+    assert [path for path, *_ in proxy.requests] == [f"{far}/in"]
+    assert (ids(proxy.records), ids(endpoint.records)) == (expected(1, "far"), expected(1, "near"))
+
+
+def test_a_program_that_does_not_ship_loads_no_http_client():
+    source = WRITER + FLUSH + "    print('aiohttp' in sys.modules)"
+    assert run_program(source, "r", 1)[0].split() == ["0", "False"]

@@ -1,25 +1,30 @@
 """Sends records to an endpoint that takes the contextcompany format.
 
-It uses the standard library's HTTP on a thread of its own, not aiohttp on the chat's loop: it has to work
-while the interpreter shuts down, and a program that only records should not pay for that import.
+It uses the models' HTTP client, but on the outbox's thread and in an event loop of its own, since it has to
+work while the interpreter shuts down. Only a program that ships imports this module.
 """
 
-import http.client
+import asyncio
+import errno
+import io
 import logging
-import urllib.error
-import urllib.request
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+import aiohttp
 import msgspec
+from yarl import URL
 
+from byref.models import http
 from byref.record import wire
 from byref.record.masking import encode
 from byref.record.values import shorten
 from byref.values.credentials import mask_text
 
-REQUEST_TIMEOUT = 30.0
+TIMEOUT = aiohttp.ClientTimeout(total=300, sock_connect=30, sock_read=30)
+MAX_ANSWER_BYTES = 1 << 20
 MAX_RETRY_AFTER = 60.0
 SHORTENED_LENGTH = 10_000
 LARGE_BODY = 1_000_000
@@ -29,7 +34,7 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 log = logging.getLogger("byref.record")
 
 
-class Unavailable(Exception):
+class EndpointUnavailable(Exception):
     """The endpoint did not take the records, but may later."""
 
     def __init__(self, reason: str, retry_after: float = 0.0) -> None:
@@ -37,22 +42,34 @@ class Unavailable(Exception):
         self.retry_after = retry_after
 
 
-class _Head(msgspec.Struct, gc=False):
+class _RecordHead(msgspec.Struct, gc=False):
     type: str
     run_id: str
     running: bool = False
     corrected: bool = False
 
 
-_read_head = msgspec.json.Decoder(_Head).decode
+_read_head = msgspec.json.Decoder(_RecordHead).decode
 
 
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, *args: object, **kwargs: object) -> None:
-        """The key and the records go to the URL that was named, and nowhere else."""
+class _EndpointAnswer(NamedTuple):
+    status: int
+    body: bytes
+    retry_after: str
+
+
+class _LoopWithoutThreads(asyncio.SelectorEventLoop):
+    """Looks host names up on its own thread: at exit, Python has already shut its thread pools down."""
+
+    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+        future = self.create_future()
+        future.set_result(func(*args))
+        return future
 
 
 class Endpoint:
+    """One URL with its key, and what its answers have shown about it. Only the outbox's thread uses it."""
+
     def __init__(self, url: str, api_key: str | None) -> None:
         self._url = url
         self._headers = {"Content-Type": "application/json", "User-Agent": "byref"}
@@ -60,8 +77,6 @@ class Endpoint:
             self._headers["Authorization"] = f"Bearer {api_key}"
         parts = urlsplit(url)
         self.name = f"{parts.scheme}://{parts.netloc}"  # a path or query may hold a secret
-        self._proxies = {} if parts.hostname in _LOOPBACK else urllib.request.getproxies_environment()
-        self._opener: urllib.request.OpenerDirector | None = None
         self._is_ours: bool | None = None  # known after its first answer
         self._max_count = 1 << 30  # lowered by an endpoint that finds a batch too large
         self._send_singly = 0  # how many more, to find the record for which a batch was refused
@@ -98,7 +113,7 @@ class Endpoint:
         self._send_singly = max(self._send_singly - 1, 0)
         return len(heads)
 
-    def _next_batch(self, entries: Sequence[bytes]) -> list[_Head]:
+    def _next_batch(self, entries: Sequence[bytes]) -> list[_RecordHead]:
         """Our server takes any mix. A plain one takes feedback alone, and one run in a batch."""
         heads = [_read_head(entries[0])]
         for head in map(_read_head, entries[1:]):
@@ -108,7 +123,7 @@ class Endpoint:
             heads.append(head)
         return heads
 
-    def _body(self, heads: list[_Head], entries: Sequence[bytes]) -> bytes:
+    def _body(self, heads: list[_RecordHead], entries: Sequence[bytes]) -> bytes:
         # A plain endpoint does not replace records, so it would count a running or corrected one twice.
         pairs = [
             (head, entry)
@@ -129,31 +144,20 @@ class Endpoint:
 
     def _post(self, body: bytes) -> tuple[int, bytes]:
         """The status and text of a final answer: success, or a refusal of this very body."""
-        if self._opener is None:
-            self._opener = urllib.request.build_opener(
-                _NoRedirects, urllib.request.ProxyHandler(self._proxies)
-            )
         try:
-            try:
-                request = urllib.request.Request(self._url, body, self._headers)
-                response = self._opener.open(request, timeout=REQUEST_TIMEOUT)
-            except urllib.error.HTTPError as error:
-                response = error
-            with response:
-                status, answer = response.status, response.read(1 << 20)
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            reason = getattr(error, "reason", error)
+            with asyncio.Runner(loop_factory=_LoopWithoutThreads) as runner:
+                status, answer, delay = runner.run(self._request(body))
+        except (OSError, ValueError, aiohttp.ClientError) as error:
             # A proxy may refuse a large body by hanging up, before we get to read its 413.
-            hung_up = isinstance(reason, BrokenPipeError | ConnectionResetError) and len(body) > LARGE_BODY
-            self._hangups = self._hangups + 1 if hung_up else 0
+            self._hangups = self._hangups + 1 if _is_hangup(error) and len(body) > LARGE_BODY else 0
             if self._hangups >= HANGUPS_THAT_MEAN_TOO_LARGE:
                 return 413, b""
-            raise Unavailable(str(reason)) from None
+            reason = str(error).replace(self._url, self.name) or type(error).__name__
+            raise EndpointUnavailable(mask_text(reason)) from None
         self._hangups = 0
         if status >= 300 and status not in (400, 413, 422):
-            delay = response.headers.get("Retry-After", "")
             hint = "; check TCC_API_KEY" if status in (401, 403) else ""
-            raise Unavailable(
+            raise EndpointUnavailable(
                 f"HTTP {status}{hint}", min(float(delay), MAX_RETRY_AFTER) if delay.isdecimal() else 0
             )
         if status != 413:
@@ -161,3 +165,29 @@ class Endpoint:
             with suppress(msgspec.DecodeError, AttributeError):
                 self._is_ours = msgspec.json.decode(answer).get("byref") == wire.VERSION
         return status, answer
+
+    async def _request(self, body: bytes) -> _EndpointAnswer:
+        url = URL(self._url, encoded=True)
+        try:
+            async with (await http.session()).post(
+                url,
+                data=io.BytesIO(body),
+                headers=self._headers,
+                allow_redirects=False,  # the key and the records go to the URL that was named, and no other
+                proxy=None if url.host in _LOOPBACK else http.proxy_for(url),
+                ssl=http.trust_for(url),
+                timeout=TIMEOUT,
+            ) as response:
+                answer = b""
+                while chunk := await response.content.read(MAX_ANSWER_BYTES - len(answer)):
+                    answer += chunk
+                return _EndpointAnswer(response.status, answer, response.headers.get("Retry-After", ""))
+        finally:
+            # This closes the session. It happens while the loop runs, or the exit handler of `http` could
+            # take the loop over from another thread.
+            await asyncio.get_running_loop().shutdown_asyncgens()
+
+
+def _is_hangup(error: Exception) -> bool:
+    is_reset = getattr(error, "errno", None) in (errno.EPIPE, errno.ECONNRESET)
+    return is_reset or isinstance(error, ConnectionResetError | aiohttp.ServerDisconnectedError)
