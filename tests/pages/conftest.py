@@ -2,7 +2,7 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 from pages.reading import Site
 
-from byref.observatory.access import Access
+from byref.observatory.access import AccessRules
 from byref.observatory.app import make_app
 from support.observatory import location, store
 
@@ -12,6 +12,6 @@ __all__ = ["location", "store"]
 @pytest.fixture
 async def site(store):
     """The pages of an empty store, on each database, served on loopback."""
-    server = TestServer(make_app(store, Access("token", None)))
+    server = TestServer(make_app(store, AccessRules("token", None)))
     async with TestClient(server, headers={"Authorization": "Bearer token"}) as client:
         yield Site(client, store)

@@ -36,9 +36,9 @@ def _bearer(request: web.Request) -> str | None:
 
 
 @dataclass(frozen=True)
-class Access:
-    token: str  # reads
-    key: str | None  # writes; None lets anyone write who can connect
+class AccessRules:
+    token: str  # lets its holder read
+    key: str | None  # lets its holder write; None lets anyone write who can connect
     on_network: bool = False  # bound to an address other than loopback
     names: frozenset[str] = frozenset()  # further host names, such as a proxy's
 
@@ -87,4 +87,4 @@ class Access:
         return response
 
 
-ACCESS = web.AppKey("access", Access)
+ACCESS = web.AppKey("access", AccessRules)

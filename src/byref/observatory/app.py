@@ -11,7 +11,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from byref.errors import ByrefError, UsageError
-from byref.observatory.access import ACCESS, Access
+from byref.observatory.access import ACCESS, AccessRules
 from byref.observatory.api import api_routes
 from byref.observatory.ingestion import PATHS, Ingestion, Refusal, error_response
 from byref.observatory.pages.rendering import error_page
@@ -32,7 +32,7 @@ logger = logging.getLogger("byref.observatory")
 _next_outage_log = 0.0
 
 
-def make_app(store: Store, access: Access) -> web.Application:
+def make_app(store: Store, access: AccessRules) -> web.Application:
     ingestion = Ingestion(store)
 
     async def background(app: web.Application) -> AsyncIterator[None]:

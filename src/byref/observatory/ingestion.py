@@ -23,7 +23,7 @@ from byref.observatory import otlp
 from byref.observatory.otlp_spans import error_reply
 from byref.record import wire
 from byref.record.masking import mask_record
-from byref.record.store.entries import Entry, prepare
+from byref.record.store.entries import StoreEntry, prepare
 from byref.record.store.store import Store
 from byref.values.credentials import Masker
 from byref.values.jsonform import encodable
@@ -34,7 +34,7 @@ MAX_BODY = 64 << 20  # also after decompression
 MAX_RECORDS = 100_000  # in one request
 MAX_HELD_BYTES = 128 << 20  # of all requests under way, each as sent or as decoded, whichever is more
 MAX_REQUESTS = 500
-SILENCE_SECONDS = 30  # that a client may pause while it sends a body
+SILENCE_SECONDS = 30  # how long a client may pause while it sends a body
 _MAX_LISTED_ERRORS = 20
 _TRANSACTION = 2000  # records
 
@@ -63,13 +63,13 @@ def error_response(request: web.Request, status: int, message: str) -> web.Respo
     return web.json_response({"byref": wire.VERSION, "message": message}, status=status, headers=headers)
 
 
-class _Batch(NamedTuple):
-    entries: list[Entry]
+class _DecodedRequest(NamedTuple):
+    entries: list[StoreEntry]
     status: int
     reply: bytes
 
 
-def _decode(body: bytes, zipped: bool, protobuf: bool) -> _Batch:
+def _decode(body: bytes, zipped: bool, protobuf: bool) -> _DecodedRequest:
     if zipped:
         try:
             body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BODY + 1)
@@ -91,16 +91,16 @@ def _decode(body: bytes, zipped: bool, protobuf: bool) -> _Batch:
         raise UsageError(f"Bad feedback: {error}") from None
 
 
-def _decode_spans(body: bytes, protobuf: bool) -> _Batch:
+def _decode_spans(body: bytes, protobuf: bool) -> _DecodedRequest:
     translation = otlp.translate(body, protobuf)
     entries, errors = _admit(translation.records, checked=True)
     if errors:
         message = translation.message or errors[0]["message"]
         translation = translation._replace(rejected=translation.rejected + len(errors), message=message)
-    return _Batch(entries, 200, otlp.reply(translation, protobuf))
+    return _DecodedRequest(entries, 200, otlp.reply(translation, protobuf))
 
 
-def _decode_records(records: list[Any]) -> _Batch:
+def _decode_records(records: list[Any]) -> _DecodedRequest:
     entries, errors = _admit(records, checked=False)
     reply: dict[str, Any] = {"byref": wire.VERSION, "accepted": len(entries)}
     if errors:
@@ -109,10 +109,10 @@ def _decode_records(records: list[Any]) -> _Batch:
             "message": errors[0]["message"],
             "errors": errors[:_MAX_LISTED_ERRORS],
         }
-    return _Batch(entries, 400 if errors else 200, msgspec.json.encode(reply))
+    return _DecodedRequest(entries, 400 if errors else 200, msgspec.json.encode(reply))
 
 
-def _admit(records: list[Any], checked: bool) -> tuple[list[Entry], list[dict[str, Any]]]:
+def _admit(records: list[Any], checked: bool) -> tuple[list[StoreEntry], list[dict[str, Any]]]:
     """The good records, masked, and what is wrong with each of the others."""
     if len(records) > MAX_RECORDS:
         raise Refusal(413, f"A request can have up to {MAX_RECORDS:,} records. Send smaller batches.")
@@ -141,7 +141,7 @@ def _noting_errors(index: int, errors: list[dict[str, Any]]) -> Iterator[None]:
         errors.append({"index": index, "message": "The record is nested too deeply."})
 
 
-class _Load:
+class _RequestsUnderWay:
     """The requests under way, and the bytes that they hold."""
 
     def __init__(self) -> None:
@@ -175,9 +175,9 @@ class Ingestion:
         self._decoder = ThreadPoolExecutor(1, "byref-decoder")
         self._writer = ThreadPoolExecutor(1, "byref-writer")
         self._decoding = asyncio.Lock()
-        self._waiting: list[tuple[list[Entry], asyncio.Future[None]]] = []
+        self._waiting: list[tuple[list[StoreEntry], asyncio.Future[None]]] = []
         self._writing: asyncio.Task[None] | None = None
-        self._load = _Load()
+        self._load = _RequestsUnderWay()
 
     def routes(self) -> list[web.RouteDef]:
         return [web.post(path, self._receive) for path in PATHS]
@@ -221,7 +221,7 @@ class Ingestion:
                 raise _too_large()
             hold(body.write(chunk))
 
-    async def _commit(self, entries: list[Entry]) -> None:
+    async def _commit(self, entries: list[StoreEntry]) -> None:
         committed = asyncio.get_running_loop().create_future()
         self._waiting.append((entries, committed))
         if self._writing is None or self._writing.done():

@@ -91,7 +91,7 @@ def translate(body: bytes, protobuf: bool) -> Translation:
             problems.append("Bad span: `startTimeUnixNano` and `endTimeUnixNano` must be 64-bit numbers.")
         else:
             traces[span.trace_id].append(span)
-    records = [record for spans in traces.values() for record in _Trace(spans, problems).records]
+    records = [record for spans in traces.values() for record in _TraceRecords(spans, problems).records]
     return Translation(records, len(problems), problems[0] if problems else "")
 
 
@@ -201,7 +201,7 @@ def _metadata(span: Span) -> dict[str, Any]:
     return metadata | {k.removeprefix(prefix): v for k, v in span.attributes.items() if k.startswith(prefix)}
 
 
-class _Steps:
+class _EarlierSteps:
     """What the steps of one run, so far in this request, have held."""
 
     def __init__(self) -> None:
@@ -218,15 +218,15 @@ class _Steps:
         return {"messages": messages} if messages else None
 
 
-class _Trace:
+class _TraceRecords:
     """The records of those spans of one trace that came together."""
 
     def __init__(self, spans: list[Span], problems: list[str]) -> None:
         self.records: list[Record] = []
-        self._steps: defaultdict[str, _Steps] = defaultdict(_Steps)
+        self._steps: defaultdict[str, _EarlierSteps] = defaultdict(_EarlierSteps)
         self._runs: set[str] = set()
         once_each = {span.span_id: span for span in spans}.values()
-        # Outer spans last: where several speak for one run, the outermost has the last word.
+        # Outer spans come last, so where several describe one run, the outermost one's fields are kept.
         for span in sorted(once_each, key=lambda span: (not span.parent_id, span.end, -span.start)):
             try:
                 self._add(span)

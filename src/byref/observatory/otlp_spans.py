@@ -76,18 +76,18 @@ def _protobuf_value(value: Any) -> Any:
             return getattr(value, kind)
 
 
-class _Json(Struct, rename="camel", gc=False):
+class _OtlpJson(Struct, rename="camel", gc=False):
     """A message in protobuf's JSON form, where any field may be left out or null."""
 
 
-class _Value(_Json):
+class _JsonAnyValue(_OtlpJson):
     string_value: str | None = None
     bool_value: bool | None = None
     int_value: int | None = None
     double_value: float | None = None
     bytes_value: str | None = None
-    array_value: "_Array | None" = None
-    kvlist_value: "_Pairs | None" = None
+    array_value: "_JsonArray | None" = None
+    kvlist_value: "_JsonKeyValueList | None" = None
 
     def plain(self) -> Any:
         if self.array_value is not None:
@@ -100,58 +100,58 @@ class _Value(_Json):
         return self.bytes_value
 
 
-class _Array(_Json):
-    values: list[_Value] | None = None
+class _JsonArray(_OtlpJson):
+    values: list[_JsonAnyValue] | None = None
 
 
-class _Pair(_Json):
+class _JsonKeyValue(_OtlpJson):
     key: str = ""
-    value: _Value | None = None
+    value: _JsonAnyValue | None = None
 
 
-class _Pairs(_Json):
-    values: list[_Pair] | None = None
+class _JsonKeyValueList(_OtlpJson):
+    values: list[_JsonKeyValue] | None = None
 
 
-class _Attributed(_Json):
+class _JsonWithAttributes(_OtlpJson):
     name: str | None = None
-    attributes: list[_Pair] | None = None
+    attributes: list[_JsonKeyValue] | None = None
 
 
-class _Status(_Json):
+class _JsonStatus(_OtlpJson):
     code: int | str | None = None
     message: str | None = None
 
 
-class _Span(_Attributed):
+class _JsonSpan(_JsonWithAttributes):
     trace_id: str | None = None
     span_id: str | None = None
     parent_span_id: str | None = None
     start_time_unix_nano: float | None = None
     end_time_unix_nano: float | None = None
-    events: list[_Attributed] | None = None
-    status: _Status | None = None
+    events: list[_JsonWithAttributes] | None = None
+    status: _JsonStatus | None = None
 
 
-class _ScopeSpans(_Json):
+class _JsonScopeSpans(_OtlpJson):
     spans: list[Raw] | None = None  # decoded one by one, so that a bad span costs no other
 
 
-class _ResourceSpans(_Json):
-    resource: _Attributed | None = None
-    scope_spans: list[_ScopeSpans] | None = None
+class _JsonResourceSpans(_OtlpJson):
+    resource: _JsonWithAttributes | None = None
+    scope_spans: list[_JsonScopeSpans] | None = None
 
 
-class _Request(_Json):
-    resource_spans: list[_ResourceSpans] | None = None
+class _JsonExportRequest(_OtlpJson):
+    resource_spans: list[_JsonResourceSpans] | None = None
 
 
 # Not strict, since 64-bit numbers come as strings too.
-_decode_request = msgspec.json.Decoder(_Request, strict=False).decode
-_decode_span = msgspec.json.Decoder(_Span, strict=False).decode
+_decode_request = msgspec.json.Decoder(_JsonExportRequest, strict=False).decode
+_decode_span = msgspec.json.Decoder(_JsonSpan, strict=False).decode
 
 
-def _json_attributes(pairs: list[_Pair] | None) -> Attributes:
+def _json_attributes(pairs: list[_JsonKeyValue] | None) -> Attributes:
     return {pair.key: pair.value and pair.value.plain() for pair in pairs or ()}
 
 
@@ -170,9 +170,9 @@ def read_json(body: bytes) -> Iterator[Span | str]:
                 yield f"Bad span: {error}"
 
 
-def _json_span(span: _Span, resource: Attributes) -> Span:
+def _json_span(span: _JsonSpan, resource: Attributes) -> Span:
     exceptions = [event.attributes for event in span.events or () if event.name == "exception"]
-    status = span.status or _Status()
+    status = span.status or _JsonStatus()
     return Span(
         (span.trace_id or "").lower(),
         (span.span_id or "").lower(),
@@ -188,7 +188,7 @@ def _json_span(span: _Span, resource: Attributes) -> Span:
     )
 
 
-# Replies have three fields between them. Writing those here lets us say, in protobuf, that it is missing.
+# Replies are encoded by hand, so that even a server without the protobuf package can say that it lacks it.
 
 
 def _varint(number: int) -> bytes:

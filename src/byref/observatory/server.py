@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from aiohttp import web
 
 from byref.errors import UsageError
-from byref.observatory.access import Access, host_name, is_loopback
+from byref.observatory.access import AccessRules, host_name, is_loopback
 from byref.observatory.app import make_app
 from byref.record.store.store import Store
 
@@ -50,7 +50,7 @@ def _listen(host: str, port: int) -> socket.socket:
         ) from None
 
 
-def access_for(store: Store, address: str, names: Sequence[str] = (), renew: bool = False) -> Access:
+def access_for(store: Store, address: str, names: Sequence[str] = (), renew: bool = False) -> AccessRules:
     """The rules for a server that is bound to this address."""
     on_network = not is_loopback(address)
     if unfit := [name for name in names if not re.fullmatch(r"[\w.:-]+", host_name(name))]:
@@ -61,7 +61,7 @@ def access_for(store: Store, address: str, names: Sequence[str] = (), renew: boo
     key = _secret_setting("BYREF_INGEST_KEY") or (stored_key if on_network or names else None)
     if key == token:
         raise UsageError("BYREF_INGEST_KEY and BYREF_READ_TOKEN must differ, or every sender could read.")
-    return Access(token, key, on_network, frozenset(map(host_name, names)))
+    return AccessRules(token, key, on_network, frozenset(map(host_name, names)))
 
 
 def _secret_setting(name: str) -> str | None:
@@ -71,7 +71,7 @@ def _secret_setting(name: str) -> str | None:
     return secret or None
 
 
-def _welcome(store: Store, access: Access, url: str) -> str:
+def _welcome(store: Store, access: AccessRules, url: str) -> str:
     """Secrets that came from the environment are named, not printed: this text often ends up in a log."""
     token = "$BYREF_READ_TOKEN" if _secret_setting("BYREF_READ_TOKEN") else access.token
     key = "$BYREF_INGEST_KEY" if _secret_setting("BYREF_INGEST_KEY") else access.key

@@ -91,7 +91,7 @@ def _flush_all(timeout: float, retry: bool) -> bool:
     deadline = time.monotonic() + timeout
     outboxes = list(_outboxes.values())
     for outbox in outboxes[1:]:
-        outbox.flush(0, retry)  # sets it going, so that a dead endpoint does not use up the others' time
+        outbox.flush(0, retry)  # starts its thread, so that it need not wait behind a dead endpoint
     results = [outbox.flush(deadline, retry) for outbox in outboxes]
     return all(results)
 

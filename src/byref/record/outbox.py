@@ -201,7 +201,7 @@ class Outbox:
             for spool in others:
                 self._ship(spool, endpoint)
             return
-        self._may_adopt, self._others = False, {}  # here a key may choose the account
+        self._may_adopt, self._others = False, {}  # at a plain endpoint, a key may choose the account
         for spool in others:
             if any(
                 time.time() - wire.parse_time(json.loads(entry)["start_time"]) > STRANDED
@@ -263,7 +263,7 @@ class Outbox:
                     if not any(0 < spool.first_id() <= last.get(spool, 0) for spool in self._unsent()):
                         return True
             except _DISK_ERRORS:
-                return self._held > 0  # nothing was in the spool if all had to go through memory
+                return self._held > 0  # a spool that cannot be read is empty if records went through memory
             with self._changed:
                 awaited = self._passes_begun + 1
                 self._wake(urgent=True)

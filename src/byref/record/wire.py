@@ -51,7 +51,7 @@ class History(Struct):
     keep: Count = 0
 
 
-class Source(Struct):
+class SourceLink(Struct):
     """A result that fed an argument. The ids are absent for one of the caller's `values`."""
 
     argument: str  # such as "rows[0]"
@@ -66,7 +66,7 @@ class Prompt(Struct):
     system_prompt: str | None = None
 
 
-class _Timed(Struct, kw_only=True):
+class _TimedRecord(Struct, kw_only=True):
     run_id: Id
     start_time: str
     end_time: str  # while running: the last sign of life
@@ -79,7 +79,7 @@ class _Timed(Struct, kw_only=True):
     trace_id: Id | None = None  # if it was an OpenTelemetry span
 
 
-class RunRecord(_Timed, kw_only=True):
+class RunRecord(_TimedRecord, kw_only=True):
     prompt: Prompt | None = None
     response: str | None = None
     session_id: str | None = None  # the turns of one chat share it
@@ -94,7 +94,7 @@ class RunRecord(_Timed, kw_only=True):
     history: History | None = None  # the (last) chat's conversation when the run ended
 
 
-class StepRecord(_Timed, kw_only=True):
+class StepRecord(_TimedRecord, kw_only=True):
     step_id: Id
     prompt: str | None = None
     response: str | None = None
@@ -118,7 +118,7 @@ class StepRecord(_Timed, kw_only=True):
     tools_from: StepLink | None = None  # the step that holds the same `tool_definitions`
 
 
-class CallRecord(_Timed, kw_only=True):
+class CallRecord(_TimedRecord, kw_only=True):
     tool_call_id: Id
     tool_name: str
     args: str | None = None  # as the model wrote them, references included
@@ -129,7 +129,7 @@ class CallRecord(_Timed, kw_only=True):
     failure: str | None = None  # invalid, error, timeout, denied, skipped or unknown; "held" awaits approval
     bad_arguments: list[str] | None = None
     ref: str | None = None  # the result's name
-    sources: list[Source] | None = None
+    sources: list[SourceLink] | None = None
     saved_tokens: Count | None = None
     images: list[str] | None = None  # URLs, mostly data: ones
     args_masked: bool = False

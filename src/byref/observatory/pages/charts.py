@@ -12,7 +12,7 @@ MAX_TIPS = 200  # periods; beyond that, they are too thin to point at
 
 
 class Chart(NamedTuple):
-    paths: dict[str, str]  # by CSS class, the hindmost first
+    paths: dict[str, str]  # by CSS class, from back to front
     labels: tuple[str, str]  # at the top of the axis, and halfway
 
 

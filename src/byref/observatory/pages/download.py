@@ -10,8 +10,8 @@ from byref.chatfile import writer
 from byref.chatfile.syntax import escape_mentions
 from byref.messages import EXTRA, Message, ToolCall
 from byref.observatory.pages.formats import clip, iso, plural
-from byref.observatory.pages.messages import Said, field, read_message
-from byref.observatory.pages.story import Call, Step, calls_by_step
+from byref.observatory.pages.messages import RecordedMessage, field, read_message
+from byref.observatory.pages.story import CallItem, StepItem, calls_by_step
 from byref.record import wire
 from byref.record.store.results import RunDetail
 from byref.refs.labels import NOTE, unlabelled
@@ -77,7 +77,7 @@ def _plain(recorded: dict[str, Any]) -> Message | None:
     return message | {EXTRA: extra} if extra else message
 
 
-def _content(said: Said) -> str | list[dict[str, Any]]:
+def _content(said: RecordedMessage) -> str | list[dict[str, Any]]:
     if len(said.pieces) <= 1 and not any(piece.is_image for piece in said.pieces):
         return said.text
     return [
@@ -92,8 +92,8 @@ def _last_round(run: RunDetail, holder: wire.Record) -> list[Message]:
     """The reply and the calls that never entered the history, since the run paused, failed or crashed."""
     if not run.steps or (holder["type"] == "run" and _ends_in_reply_to(run.steps[-1], holder)):
         return []
-    steps = [Step(record) for record in run.steps]
-    calls = calls_by_step(steps, [Call(record) for record in run.tool_calls])[steps[-1].id]
+    steps = [StepItem(record) for record in run.steps]
+    calls = calls_by_step(steps, [CallItem(record) for record in run.tool_calls])[steps[-1].id]
     text = steps[-1].record.get("response")
     if not calls:
         is_reply = holder["type"] == "step" and steps[-1].state == "ok"
@@ -117,7 +117,7 @@ def _ends_in_reply_to(step: wire.Record, run: wire.Record) -> bool:
     return any(message.get("role") == "assistant" for message in added)
 
 
-def _result(call_id: str, call: Call) -> Message:
+def _result(call_id: str, call: CallItem) -> Message:
     """Never with a `form`: a call's record does not say whether its text is the whole value."""
     failure, content = call.record.get("failure"), call.record.get("result")
     if failure == "held":

@@ -11,15 +11,15 @@ from math import inf
 from typing import NamedTuple
 
 from byref.observatory.pages.formats import clip
-from byref.observatory.pages.story import Call, Feed
+from byref.observatory.pages.story import ArgumentSource, CallItem
 
-CHARACTER = 7.25  # the width of one, in pixels
+CHARACTER = 7.25  # the width of one character, in pixels
 HEAD, ROW, LANE = 28, 20, 2  # heights
 GAP_X, GAP_Y, MARGIN = 68, 14, 4
 MAX_PORTS = 8
 
 
-class Port(NamedTuple):
+class ArgumentLabel(NamedTuple):
     """An argument, with the reference that it was given."""
 
     argument: str
@@ -36,7 +36,7 @@ class Node:
     state: str = "lane"  # a call's, or "outside" for a source that is no call of this page
     href: str = ""
     key: str = ""
-    ports: list[Port] = field(default_factory=list)
+    ports: list[ArgumentLabel] = field(default_factory=list)
     before: "Node | None" = None  # for a lane, the node or lane on its left
     is_source: bool = False
     column: int = 0
@@ -70,7 +70,7 @@ def port_height(index: int) -> float:
     return HEAD + ROW * (index + 0.5) + 3
 
 
-def lay_out(calls: list[Call], source_href: Callable[[Feed], str]) -> Graph | None:
+def lay_out(calls: list[CallItem], source_href: Callable[[ArgumentSource], str]) -> Graph | None:
     """The graph of those calls that took or gave a reference, or None if none did."""
     nodes = _nodes(calls, source_href)
     if not any(node.ports for node in nodes):
@@ -105,25 +105,27 @@ def lay_out(calls: list[Call], source_href: Callable[[Feed], str]) -> Graph | No
     return Graph(nodes, edges, round(x - GAP_X + 2 * MARGIN), round(bottom + MARGIN))
 
 
-def _nodes(calls: list[Call], source_href: Callable[[Feed], str]) -> list[Node]:
+def _nodes(calls: list[CallItem], source_href: Callable[[ArgumentSource], str]) -> list[Node]:
     nodes: dict[object, Node] = {}
     for call in calls:
-        if not (call.feeds or call.users):
+        if not (call.sources or call.users):
             continue
         node = Node(clip(call.ref, 12), clip(call.name, 28), call.state, f"#{call.anchor}", call.anchor)
-        shown = call.feeds if len(call.feeds) <= MAX_PORTS else call.feeds[: MAX_PORTS - 1]
-        for feed in shown:
-            href = source_href(feed)
-            source = nodes.get(feed.call) or nodes.setdefault(
-                (feed.name, href), _outside(feed, href, f"outside-{len(nodes)}")
+        shown = call.sources if len(call.sources) <= MAX_PORTS else call.sources[: MAX_PORTS - 1]
+        for origin in shown:
+            href = source_href(origin)
+            source = nodes.get(origin.call) or nodes.setdefault(
+                (origin.name, href), _outside(origin, href, f"outside-{len(nodes)}")
             )
-            node.ports.append(Port(clip(feed.argument, 18), clip(feed.reference, 24), source, href))
+            node.ports.append(
+                ArgumentLabel(clip(origin.argument, 18), clip(origin.reference, 24), source, href)
+            )
             node.column = max(node.column, source.column + 1)
-        if hidden := len(call.feeds) - len(shown):
-            node.ports.append(Port(f"and {hidden:,} more", "", None, node.href))
+        if hidden := len(call.sources) - len(shown):
+            node.ports.append(ArgumentLabel(f"and {hidden:,} more", "", None, node.href))
         nodes[call] = node
 
-    # What takes nothing moves right, next to its first user.
+    # A node without sources moves right, next to the first call that uses it.
     first_use: dict[Node, int] = {}
     for node in nodes.values():
         for port in node.ports:
@@ -134,9 +136,9 @@ def _nodes(calls: list[Call], source_href: Callable[[Feed], str]) -> list[Node]:
     return list(nodes.values())
 
 
-def _outside(feed: Feed, href: str, key: str) -> Node:
-    name = feed.call.name if feed.call else feed.tool or ("earlier result" if href else "given value")
-    return Node(clip(feed.name, 20), clip(name, 28), "outside", href, key)
+def _outside(origin: ArgumentSource, href: str, key: str) -> Node:
+    name = origin.call.name if origin.call else origin.tool or ("earlier result" if href else "given value")
+    return Node(clip(origin.name, 20), clip(name, 28), "outside", href, key)
 
 
 def _place(column: list[Node], x: float) -> float:

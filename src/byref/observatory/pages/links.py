@@ -5,7 +5,7 @@ from hashlib import blake2b
 from typing import Any
 from urllib.parse import urlencode
 
-Place = tuple[str | int, ...]
+ValueAddress = tuple[str | int, ...]
 """Where a value is stored: the run's id, the record's type and id, then keys and indexes."""
 
 
@@ -25,5 +25,5 @@ def call_url(run_id: str, call_id: str) -> str:
     return f"{url('/run', id=run_id, call=call_id)}#{anchor('call', call_id)}"
 
 
-def place_url(path: str, place: Place, **more: Any) -> str:
+def place_url(path: str, place: ValueAddress, **more: Any) -> str:
     return url(path, id=place[0], at=place[1:], **more)

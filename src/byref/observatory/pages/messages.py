@@ -2,29 +2,29 @@
 
 from typing import Any, NamedTuple
 
-from byref.observatory.pages.links import Place
+from byref.observatory.pages.links import ValueAddress
 from byref.record.values import as_text
 
 
-class Piece(NamedTuple):
+class ContentPart(NamedTuple):
     text: str  # for an image, its URL
-    place: Place
+    place: ValueAddress
     is_image: bool = False
 
 
-class Asked(NamedTuple):
+class RequestedCall(NamedTuple):
     """A call in an assistant's message."""
 
     id: str
     name: str
-    arguments: Piece
+    arguments: ContentPart
 
 
-class Said(NamedTuple):
+class RecordedMessage(NamedTuple):
     role: str
-    place: Place
-    pieces: list[Piece]
-    calls: tuple[Asked, ...] = ()
+    place: ValueAddress
+    pieces: list[ContentPart]
+    calls: tuple[RequestedCall, ...] = ()
     answers: str = ""  # the id of the call whose result it is
 
     @property
@@ -43,21 +43,21 @@ def text_or_empty(value: Any) -> str:
     return "" if value is None else as_text(value)
 
 
-def read_message(message: dict[str, Any], place: Place) -> Said:
+def read_message(message: dict[str, Any], place: ValueAddress) -> RecordedMessage:
     role = text_or_empty(message.get("role"))
     listed = message.get("tool_calls")
     calls = tuple(
-        Asked(
+        RequestedCall(
             text_or_empty(field(call, "id")),
             text_or_empty(field(call, "function", "name")) or "unknown",
-            Piece(
+            ContentPart(
                 text_or_empty(field(call, "function", "arguments")),
                 (*place, "tool_calls", index, "function", "arguments"),
             ),
         )
         for index, call in enumerate(listed if isinstance(listed, list) else ())
     )
-    return Said(
+    return RecordedMessage(
         "system" if role == "developer" else role if role in ("system", "assistant", "tool") else "user",
         place,
         _pieces(message.get("content"), (*place, "content")),
@@ -66,15 +66,15 @@ def read_message(message: dict[str, Any], place: Place) -> Said:
     )
 
 
-def _pieces(content: Any, place: Place) -> list[Piece]:
+def _pieces(content: Any, place: ValueAddress) -> list[ContentPart]:
     if not isinstance(content, list):
-        return [Piece(text, place)] if (text := text_or_empty(content)) else []
+        return [ContentPart(text, place)] if (text := text_or_empty(content)) else []
     pieces = []
     for index, block in enumerate(content):
         if isinstance(url := field(block, "image_url", "url"), str):
-            pieces.append(Piece(url, (*place, index, "image_url", "url"), is_image=True))
+            pieces.append(ContentPart(url, (*place, index, "image_url", "url"), is_image=True))
         elif isinstance(text := field(block, "text"), str):
-            pieces.append(Piece(text, (*place, index, "text")))
+            pieces.append(ContentPart(text, (*place, index, "text")))
         else:
-            pieces.append(Piece(as_text(block), (*place, index)))
+            pieces.append(ContentPart(as_text(block), (*place, index)))
     return pieces

@@ -19,10 +19,10 @@ from byref.observatory.api import find_runs, time_span
 from byref.observatory.ingestion import Refusal
 from byref.observatory.pages import download, flow, links, timeline, values
 from byref.observatory.pages.charts import Series
-from byref.observatory.pages.messages import Piece, field, read_message, text_or_empty
+from byref.observatory.pages.messages import ContentPart, field, read_message, text_or_empty
 from byref.observatory.pages.rendering import HEADERS, page, static_files
-from byref.observatory.pages.run_view import PAGE_SIZE, Paged, RunView, value_limit
-from byref.observatory.pages.story import Step
+from byref.observatory.pages.run_view import PAGE_SIZE, Pagination, RunView, value_limit
+from byref.observatory.pages.story import StepItem
 from byref.record import wire
 from byref.record.masking import mask_record
 from byref.record.store.results import RunDetail, RunFilter
@@ -102,7 +102,7 @@ def _runs(store: Store, request: web.Request) -> web.Response:
 def _tools(store: Store, request: web.Request) -> web.Response:
     query = _query(request, "tool", "since", "until")
     report = store.tools(*time_span(query), query.get("tool"))
-    paged = Paged(len(report.tools), TOOLS_A_PAGE, request.query.get("page"))
+    paged = Pagination(len(report.tools), TOOLS_A_PAGE, request.query.get("page"))
     return page(
         "tools.html",
         query=query,
@@ -123,9 +123,11 @@ def _run(store: Store, request: web.Request) -> web.Response:
     run = _detail(store, request)
     summary, query = run.summary, _query(request, "id", "failed", "find")
     view = RunView(run, query | _query(request, "page", "call"), time.time())
-    earlier = [feed for call in view.calls for feed in call.feeds if feed.call_id and not feed.call]
-    for feed in earlier[:RELATIVES]:
-        feed.tool = field(store.record("tool_call", feed.run_id or "", feed.call_id or ""), "tool_name") or ""
+    earlier = [origin for call in view.calls for origin in call.sources if origin.call_id and not origin.call]
+    for origin in earlier[:RELATIVES]:
+        origin.tool = (
+            field(store.record("tool_call", origin.run_id or "", origin.call_id or ""), "tool_name") or ""
+        )
     parent_id, session_id = summary.parent_run_id, summary.session_id
     children = store.runs(RunFilter(parent=summary.run_id), limit=PAGE_SIZE)
     return page(
@@ -143,13 +145,13 @@ def _run(store: Store, request: web.Request) -> web.Response:
     )
 
 
-def _definitions(store: Store, steps: list[wire.Record]) -> tuple[Piece, list[Any]] | None:
+def _definitions(store: Store, steps: list[wire.Record]) -> tuple[ContentPart, list[Any]] | None:
     """The tool definitions of the first step that has any, and the tools in them, if they are a list."""
     step = next((step for step in steps if step.get("tools_from") or step.get("tool_definitions")), None)
     if step is None or not (text := wire.tool_definitions(step, store.step)):
         return None
     holder = step.get("tools_from") or step
-    piece = Piece(text, (holder["run_id"], "step", holder["step_id"], "tool_definitions"))
+    piece = ContentPart(text, (holder["run_id"], "step", holder["step_id"], "tool_definitions"))
     with suppress(ValueError, RecursionError):
         tools = [tool.get("function", tool) for tool in msgspec.json.decode(text, type=list[dict[str, Any]])]
         if len(text) <= VALUE_A_PAGE and all(isinstance(field(tool, "name"), str) for tool in tools):
@@ -163,14 +165,14 @@ def _request(store: Store, request: web.Request) -> web.Response:
     if (step := store.step(run_id, step_id)) is None:
         raise Refusal(404, "This run has no such request. It may have been pruned.")
     messages, missing = wire.conversation(step, store.step)
-    paged = Paged(len(messages), PAGE_SIZE, request.query.get("page"))
+    paged = Pagination(len(messages), PAGE_SIZE, request.query.get("page"))
     shown = [
         read_message(messages[index], (run_id, "request", step_id, index))
         for index in range(len(messages))[paged.part]
     ]
     return page(
         "request.html",
-        step=Step(step),
+        step=StepItem(step),
         messages=shown,
         missing=missing,
         paged=paged,
@@ -179,7 +181,7 @@ def _request(store: Store, request: web.Request) -> web.Response:
     )
 
 
-def _stored(store: Store, request: web.Request) -> Piece:
+def _stored(store: Store, request: web.Request) -> ContentPart:
     """The value at a `links.Place`."""
     run_id, path = request.query.get("id", ""), request.query.getall("at", [])
     with suppress(LookupError, TypeError, ValueError):
@@ -190,13 +192,13 @@ def _stored(store: Store, request: web.Request) -> Piece:
         for key in keys:
             value = value[int(key)] if isinstance(value, list) else value[key]
         if value is not None:
-            return Piece(text_or_empty(value), (run_id, *path))
+            return ContentPart(text_or_empty(value), (run_id, *path))
     raise Refusal(404, "There is no such value. Its run may have been pruned.")
 
 
 def _value(store: Store, request: web.Request) -> web.Response:
     piece = _stored(store, request)
-    paged = Paged(len(piece.text), VALUE_A_PAGE, request.query.get("page"))
+    paged = Pagination(len(piece.text), VALUE_A_PAGE, request.query.get("page"))
     return page("value.html", piece=piece, paged=paged)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from byref.errors import UsageError
 from byref.observatory.pages import links, story
-from byref.observatory.pages.story import Call, Feed, Item, Step
+from byref.observatory.pages.story import ArgumentSource, CallItem, StepItem, StoryItem
 from byref.observatory.pages.values import Linker
 from byref.record.store.entries import cause_of
 from byref.record.store.results import RunDetail
@@ -16,7 +16,7 @@ LONGEST_VALUE = 20_000
 FEW = 3  # up to this many calls, or failed calls, start unfolded
 
 
-class Paged:
+class Pagination:
     """The part of a sequence that the parameter `page` asks for. Past the end, it is the last."""
 
     def __init__(self, total: int, size: int, asked: str | int | None) -> None:
@@ -37,58 +37,62 @@ class RunView:
         self.run_id = run.summary.run_id
         self.place = story.own_place(run)
         self.everything = items = story.tell(run, now)
-        self.failures = [item for item in items if isinstance(item, Step | Call) and _has_failed(item)]
-        self.failed_calls = [item for item in self.failures if isinstance(item, Call)]
-        alike: dict[tuple[str, str], list[Call]] = {}
+        self.failures = [
+            item for item in items if isinstance(item, StepItem | CallItem) and _has_failed(item)
+        ]
+        self.failed_calls = [item for item in self.failures if isinstance(item, CallItem)]
+        alike: dict[tuple[str, str], list[CallItem]] = {}
         for call in self.failed_calls:
             alike.setdefault((call.name, cause_of(call.record)), []).append(call)
         self.causes = list(alike.values())
-        self.continues = any(isinstance(item, Step) and item.continues for item in items)
+        self.continues = any(isinstance(item, StepItem) and item.continues for item in items)
         if query.get("failed"):
             items = [*self.failures]
         if words := query.get("find", "").casefold().split():
             items = [item for item in items if _holds(item, words)]
 
-        self.chosen = next((i for i in items if isinstance(i, Call) and i.id == query.get("call")), None)
+        self.chosen = next((i for i in items if isinstance(i, CallItem) and i.id == query.get("call")), None)
         number = items.index(self.chosen) // PAGE_SIZE + 1 if self.chosen else query.get("page")
-        self.page = Paged(len(items), PAGE_SIZE, number)
+        self.page = Pagination(len(items), PAGE_SIZE, number)
         self.items = items[self.page.part]
-        self.calls = [item for item in self.items if isinstance(item, Call)]
+        self.calls = [item for item in self.items if isinstance(item, CallItem)]
         self.limit = value_limit(len(self.items) + len(self.calls))
         self._shown = set(self.items)
 
-    def is_open(self, call: Call) -> bool:
+    def is_open(self, call: CallItem) -> bool:
         if call is self.chosen or len(self.calls) <= FEW or call.record.get("images"):
             return True
         return _has_failed(call) and len(self.failures) <= FEW
 
-    def href(self, item: Step | Call) -> str:
+    def href(self, item: StepItem | CallItem) -> str:
         if item in self._shown:
             return f"#{item.anchor}"
-        if isinstance(item, Call):
+        if isinstance(item, CallItem):
             return links.call_url(self.run_id, item.id)
         number = self.everything.index(item) // PAGE_SIZE + 1
         return f"{links.url('/run', id=self.run_id, page=number)}#{item.anchor}"
 
-    def source_href(self, feed: Feed) -> str:
+    def source_href(self, origin: ArgumentSource) -> str:
         """Empty for one of the caller's values, which no call made."""
-        if feed.call:
-            return self.href(feed.call)
-        return links.call_url(feed.run_id, feed.call_id) if feed.run_id and feed.call_id else ""
+        if origin.call:
+            return self.href(origin.call)
+        return links.call_url(origin.run_id, origin.call_id) if origin.run_id and origin.call_id else ""
 
-    def linker(self, call: Call) -> Linker:
-        feeds = {name: feed for feed in call.feeds for name in (feed.name, feed.call_id) if name}
+    def linker(self, call: CallItem) -> Linker:
+        sources = {name: origin for origin in call.sources for name in (origin.name, origin.call_id) if name}
 
         def link(target: str) -> str | None:
-            return next((self.source_href(feeds[name]) for name, _ in splits(target) if name in feeds), None)
+            return next(
+                (self.source_href(sources[name]) for name, _ in splits(target) if name in sources), None
+            )
 
         return link
 
 
-def _has_failed(item: Item) -> bool:
+def _has_failed(item: StoryItem) -> bool:
     return item.state in ("error", "crashed")
 
 
-def _holds(item: Item, words: list[str]) -> bool:
+def _holds(item: StoryItem, words: list[str]) -> bool:
     text = " ".join(item.texts()).casefold()
     return all(word in text for word in words)

@@ -13,7 +13,7 @@ from typing import ClassVar
 
 from byref.observatory.pages import links
 from byref.observatory.pages.formats import duration
-from byref.observatory.pages.messages import Piece, Said, read_message
+from byref.observatory.pages.messages import ContentPart, RecordedMessage, read_message
 from byref.record import wire
 from byref.record.store.results import RunDetail
 from byref.record.values import before_cut
@@ -21,10 +21,10 @@ from byref.refs.syntax import REFERENCE, splits
 
 
 @dataclass(eq=False)
-class Message:
+class MessageItem:
     kind: ClassVar[str] = "message"
     state: ClassVar[str] = "ok"
-    said: Said
+    said: RecordedMessage
 
     @property
     def anchor(self) -> str:
@@ -35,7 +35,7 @@ class Message:
 
 
 @dataclass(eq=False)
-class Timed:
+class TimedItem:
     """A step or a call."""
 
     kind: ClassVar[str]
@@ -80,9 +80,9 @@ class Timed:
             return "running" if self.alive else "crashed"
         return {wire.OK: "ok", wire.ERROR: "error"}.get(self.record["status_code"], "partial")
 
-    def piece(self, name: str) -> Piece:
+    def piece(self, name: str) -> ContentPart:
         kind, run_id, own_id = wire.key(self.record)
-        return Piece(self.record.get(name) or "", (run_id, kind, own_id, name))
+        return ContentPart(self.record.get(name) or "", (run_id, kind, own_id, name))
 
     def texts(self) -> list[str]:
         names = ("tool_name", "args", "result", "response", "status_message")
@@ -90,7 +90,7 @@ class Timed:
 
 
 @dataclass(eq=False)
-class Step(Timed):
+class StepItem(TimedItem):
     kind: ClassVar[str] = "step"
     number: int = 0
     cost: float | None = None
@@ -104,7 +104,7 @@ class Step(Timed):
 
 
 @dataclass
-class Feed:
+class ArgumentSource:
     """A result, or one of the caller's values, that went into an argument."""
 
     argument: str
@@ -112,15 +112,15 @@ class Feed:
     name: str
     run_id: str | None = None
     call_id: str | None = None
-    call: "Call | None" = None  # if it is in this run
+    call: "CallItem | None" = None  # if it is in this run
     tool: str = ""  # if it is in another, and was looked up
 
 
 @dataclass(eq=False)
-class Call(Timed):
+class CallItem(TimedItem):
     kind: ClassVar[str] = "call"
-    feeds: list[Feed] = field(default_factory=list)
-    users: list["Call"] = field(default_factory=list)
+    sources: list[ArgumentSource] = field(default_factory=list)
+    users: list["CallItem"] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -138,26 +138,26 @@ class Call(Timed):
         return text.removeprefix(f"Error executing {self.name}: ")
 
 
-Item = Message | Step | Call
+StoryItem = MessageItem | StepItem | CallItem
 
 
-def tell(run: RunDetail, now: float) -> list[Item]:
+def tell(run: RunDetail, now: float) -> list[StoryItem]:
     status, ended = run.summary.status, run.summary.end_time.timestamp()
     alive = status == "running" or (status == "incomplete" and now - ended < wire.LEASE)
     seen = now if alive else ended
     steps = [
-        Step(record, alive, seen, number, run.step_costs.get(record["step_id"]))
+        StepItem(record, alive, seen, number, run.step_costs.get(record["step_id"]))
         for number, record in enumerate(run.steps, 1)
     ]
-    calls = calls_by_step(steps, [Call(record, alive, seen) for record in run.tool_calls])
+    calls = calls_by_step(steps, [CallItem(record, alive, seen) for record in run.tool_calls])
     answered = {call.get("model_call_id") or call["tool_call_id"] for call in run.tool_calls}
 
-    items: list[Item] = [*calls[None]]
+    items: list[StoryItem] = [*calls[None]]
     system, asked = "", _own_text(run, "user", "prompt", "user_prompt")
     for step in steps:
-        for said in _news(step, answered):
+        for said in _new_messages(step, answered):
             if said.role != "system" or said.text != system:
-                items.append(Message(said))
+                items.append(MessageItem(said))
             system = said.text if said.role == "system" else system
         if not step.record.get("history"):
             step.shows_prompt = step.record.get("prompt") not in (None, "", asked and asked.text)
@@ -165,36 +165,38 @@ def tell(run: RunDetail, now: float) -> list[Item]:
         response = step.record.get("response") or ""
         step.shows_response = not any(response.startswith(f"{call.name}(") for call in calls[step.id])
         items += [step, *calls[step.id]]
-    _connect([item for item in items if isinstance(item, Call)], run.summary.run_id)
+    _connect([item for item in items if isinstance(item, CallItem)], run.summary.run_id)
     return _with_own_texts(run, items, asked, has_system=bool(system))
 
 
-def _with_own_texts(run: RunDetail, items: list[Item], asked: Said | None, has_system: bool) -> list[Item]:
+def _with_own_texts(
+    run: RunDetail, items: list[StoryItem], asked: RecordedMessage | None, has_system: bool
+) -> list[StoryItem]:
     """Add the run's prompts and response, unless the steps have told them."""
-    users = [item.said for item in items if isinstance(item, Message) and item.said.role == "user"]
+    users = [item.said for item in items if isinstance(item, MessageItem) and item.said.role == "user"]
     if asked and not any(before_cut(asked.text) in said.text for said in users):
-        items.insert(0, Message(asked))
+        items.insert(0, MessageItem(asked))
     if not has_system and (system := _own_text(run, "system", "prompt", "system_prompt")):
-        items.insert(0, Message(system))
+        items.insert(0, MessageItem(system))
     answer = _own_text(run, "assistant", "response")
     if answer and not (run.steps and run.steps[-1].get("response") == answer.text):
-        items.append(Message(answer))
+        items.append(MessageItem(answer))
     return items
 
 
-def own_place(run: RunDetail) -> links.Place:
+def own_place(run: RunDetail) -> links.ValueAddress:
     return run.summary.run_id, "run", run.record["run_id"] if run.record else ""
 
 
-def _own_text(run: RunDetail, role: str, *keys: str) -> Said | None:
+def _own_text(run: RunDetail, role: str, *keys: str) -> RecordedMessage | None:
     value = run.record
     for key in keys:
         value = (value or {}).get(key)
     place = (*own_place(run), *keys)
-    return Said(role, place, [Piece(str(value), place)]) if value else None
+    return RecordedMessage(role, place, [ContentPart(str(value), place)]) if value else None
 
 
-def calls_by_step(steps: list[Step], calls: list[Call]) -> defaultdict[str | None, list[Call]]:
+def calls_by_step(steps: list[StepItem], calls: list[CallItem]) -> defaultdict[str | None, list[CallItem]]:
     """Each step's calls, as the model wrote them. A call that names no step goes with the last before it."""
     known, starts = {step.id for step in steps}, [step.start for step in steps]
     written = {
@@ -202,7 +204,7 @@ def calls_by_step(steps: list[Step], calls: list[Call]) -> defaultdict[str | Non
         for step in steps
         for position, call_id in enumerate(step.record.get("tool_call_ids") or ())
     }
-    grouped: defaultdict[str | None, list[Call]] = defaultdict(list)
+    grouped: defaultdict[str | None, list[CallItem]] = defaultdict(list)
     for call in sorted(calls, key=lambda call: written.get(call.id, len(calls))):
         step_id = call.record.get("step_id")
         if step_id not in known:
@@ -217,7 +219,7 @@ def calls_by_step(steps: list[Step], calls: list[Call]) -> defaultdict[str | Non
     return grouped
 
 
-def _news(step: Step, answered: set[str]) -> Iterator[Said]:
+def _new_messages(step: StepItem, answered: set[str]) -> Iterator[RecordedMessage]:
     """What the step's request added since the model last spoke, less the results that have a record."""
     history = step.record.get("history") or {"messages": []}
     place = (step.record["run_id"], "step", step.id, "history", "messages")
@@ -232,27 +234,31 @@ def _news(step: Step, answered: set[str]) -> Iterator[Said]:
                 yield said
 
 
-def _connect(calls: list[Call], run_id: str) -> None:
+def _connect(calls: list[CallItem], run_id: str) -> None:
     by_id = {call.id: call for call in calls}
-    named: dict[str, Call] = {}
+    named: dict[str, CallItem] = {}
     for call in calls:
         for source in call.record.get("sources") or ():
             call_id = source.get("tool_call_id")
             run_of_source = source.get("run_id") or run_id
-            feed = Feed(source["argument"], source["reference"], source["name"], run_of_source, call_id)
-            feed.call = by_id.get(call_id) if run_of_source == run_id else None
-            call.feeds.append(feed)
-        if not call.feeds and call.state != "ok":
-            call.feeds = list(_written_feeds(call, named, run_id))
-        for source_call in {feed.call for feed in call.feeds if feed.call}:
+            origin = ArgumentSource(
+                source["argument"], source["reference"], source["name"], run_of_source, call_id
+            )
+            origin.call = by_id.get(call_id) if run_of_source == run_id else None
+            call.sources.append(origin)
+        if not call.sources and call.state != "ok":
+            call.sources = list(_sources_in_arguments(call, named, run_id))
+        for source_call in {origin.call for origin in call.sources if origin.call}:
             source_call.users.append(call)
         if call.ref:
             named[call.ref] = call
 
 
-def _written_feeds(call: Call, named: dict[str, Call], run_id: str) -> Iterator[Feed]:
+def _sources_in_arguments(
+    call: CallItem, named: dict[str, CallItem], run_id: str
+) -> Iterator[ArgumentSource]:
     """The sources of a call that has none on record, since it still runs or is held."""
     for escaped, target in dict.fromkeys(REFERENCE.findall(call.piece("args").text[:20_000])):
         name = splits(target)[0][0]
         if not escaped and (source := named.get(name)):
-            yield Feed("", target, name, run_id, source.id, source)
+            yield ArgumentSource("", target, name, run_id, source.id, source)

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from byref.observatory.pages.formats import duration, round_up
-from byref.observatory.pages.story import Call, Item, Step
+from byref.observatory.pages.story import CallItem, StepItem, StoryItem
 
 THINNEST = 0.7  # so that what took no time can be seen
 
 
 class Bar(NamedTuple):
-    item: Step | Call
+    item: StepItem | CallItem
     x: float
     width: float
     waiting: float  # the part of a step before its first token
@@ -21,8 +21,8 @@ class Timeline(NamedTuple):
     ticks: list[tuple[float, str]]
 
 
-def lay_out(items: Sequence[Item]) -> Timeline | None:
-    timed = [item for item in items if isinstance(item, Step | Call)]
+def lay_out(items: Sequence[StoryItem]) -> Timeline | None:
+    timed = [item for item in items if isinstance(item, StepItem | CallItem)]
     if not timed:
         return None
     origin = min(item.start for item in timed)
@@ -34,7 +34,7 @@ def lay_out(items: Sequence[Item]) -> Timeline | None:
 
     bars = []
     for item, (start, length) in zip(timed, spans, strict=True):
-        first_token = item.record.get("ttft_ms") if isinstance(item, Step) else None
+        first_token = item.record.get("ttft_ms") if isinstance(item, StepItem) else None
         waiting = share(min(max(first_token or 0, 0), length))
         bars.append(Bar(item, share(start), max(share(length), THINNEST), waiting))
     unit = next((unit for unit in (3_600_000, 60_000) if total / 4 > unit / 3), 1)

@@ -12,7 +12,7 @@ import msgspec
 from markupsafe import Markup
 
 from byref.observatory.pages.formats import clip, plural
-from byref.observatory.pages.links import Place, place_url
+from byref.observatory.pages.links import ValueAddress, place_url
 from byref.refs.syntax import REFERENCE
 
 MAX_DEPTH = 40
@@ -31,16 +31,20 @@ _RAISED = re.compile(r"^(?!Traceback |During handling |The above exception )\S.*
 _IMAGE = re.compile(r"data:(image/(?:png|jpeg|gif|webp));base64,")  # not SVG, which can hold scripts
 
 
-class _Number(str):
+class _WrittenNumber(str):
     """As it was written: a float would lose digits."""
 
 
-class _Object(list[tuple[str, Any]]):
+class _WrittenObject(list[tuple[str, Any]]):
     """The pairs as they were written, a repeated key too."""
 
 
 _decode = json.JSONDecoder(
-    object_pairs_hook=_Object, parse_int=_Number, parse_float=_Number, parse_constant=_Number, strict=False
+    object_pairs_hook=_WrittenObject,
+    parse_int=_WrittenNumber,
+    parse_float=_WrittenNumber,
+    parse_constant=_WrittenNumber,
+    strict=False,
 ).decode
 
 
@@ -53,7 +57,11 @@ def image_type(url: str) -> str | None:
 
 
 def render(
-    text: str, place: Place, limit: int, link: Linker | None = None, wrong: Collection[str] | None = None
+    text: str,
+    place: ValueAddress,
+    limit: int,
+    link: Linker | None = None,
+    wrong: Collection[str] | None = None,
 ) -> Markup:
     """At most `limit` characters of a value. With `wrong`, it is a call's arguments, and those are marked."""
     if len(text) > limit:
@@ -62,8 +70,8 @@ def render(
         )
     if text.lstrip().startswith(("{", "[")):
         try:
-            value, tree = _decode(text), _Tree(link)
-            if wrong is not None and isinstance(value, _Object) and value:
+            value, tree = _decode(text), _JsonTree(link)
+            if wrong is not None and isinstance(value, _WrittenObject) and value:
                 return Markup(tree.arguments(value, wrong))
             return Markup(f'<div class="code json">{tree.html(value, 0)}</div>')
         except (ValueError, RecursionError):
@@ -81,7 +89,7 @@ def gist(arguments: str, length: int) -> str:
     return clip(arguments, length)
 
 
-def traceback(text: str, place: Place) -> Markup:
+def traceback(text: str, place: ValueAddress) -> Markup:
     """The end of a traceback. Python frames in libraries are folded, but for the one that raised."""
     parts: list[tuple[bool, str]] = []
     pieces = [piece for piece in _FRAME.split(text[-MAX_TRACEBACK:].rstrip()) if piece]
@@ -102,7 +110,7 @@ def traceback(text: str, place: Place) -> Markup:
     )
 
 
-def more(text: str, place: Place) -> Markup:
+def more(text: str, place: ValueAddress) -> Markup:
     return Markup('<a class="more" href="{}">Show all {:,} characters</a>').format(
         place_url("/run/value", place), len(text)
     )
@@ -139,12 +147,12 @@ def _fits(value: Any, room: int) -> int:
     return room
 
 
-class _Tree:
+class _JsonTree:
     def __init__(self, link: Linker | None) -> None:
         self._link = link
         self._open_lines = 0
 
-    def arguments(self, pairs: _Object, wrong: Collection[str]) -> str:
+    def arguments(self, pairs: _WrittenObject, wrong: Collection[str]) -> str:
         rows = []
         for name, value in pairs:
             mark = ' class="wrong" title="This argument failed validation"' if name in wrong else ""
@@ -152,7 +160,7 @@ class _Tree:
         return f'<dl class="code json arguments">{"".join(rows)}</dl>'
 
     def html(self, value: Any, depth: int, key: str = "") -> str:
-        if isinstance(value, _Number):
+        if isinstance(value, _WrittenNumber):
             return f'{key}<span class="n">{value}</span>'
         if isinstance(value, str):
             body = _linked(value, self._link)
@@ -166,7 +174,7 @@ class _Tree:
         lines = len(value) if len(value) <= 2 * FIRST_ITEMS else FIRST_ITEMS
         is_open = depth == 0 or self._open_lines + lines <= OPEN_LINES
         self._open_lines += lines if is_open and not inline else 0
-        if isinstance(value, _Object):
+        if isinstance(value, _WrittenObject):
             start, end, noun = "{", "}", "key"
             items = [self.html(v, depth + 1, f'<span class="k">{escape(k)}</span>: ') for k, v in value]
         else:

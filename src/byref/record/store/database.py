@@ -34,7 +34,7 @@ def giving_way() -> Iterator[None]:
     time.sleep((time.monotonic() - began) / 3)
 
 
-class Connection(ABC):
+class StoreConnection(ABC):
     """One connection, used by one thread at a time."""
 
     schema_words: ClassVar[dict[str, str]]  # what a migration's placeholders stand for
@@ -79,11 +79,11 @@ class Database(ABC):
     errors: ClassVar[tuple[type[Exception], ...]]
 
     def __init__(self) -> None:
-        self._idle: dict[bool, list[Connection]] = {False: [], True: []}
+        self._idle: dict[bool, list[StoreConnection]] = {False: [], True: []}
         self._writer = threading.Lock()
 
     @abstractmethod
-    def connect(self, write: bool) -> Connection: ...
+    def connect(self, write: bool) -> StoreConnection: ...
 
     @contextmanager
     def failures(self) -> Iterator[None]:
@@ -94,7 +94,7 @@ class Database(ABC):
             raise StoreUnavailable(f"Cannot use the store at {self.name}: {reason}") from error
 
     @contextmanager
-    def connection(self, write: bool) -> Iterator[Connection]:
+    def connection(self, write: bool) -> Iterator[StoreConnection]:
         with self.failures():
             try:
                 connection = self._idle[write].pop()
@@ -108,19 +108,19 @@ class Database(ABC):
         self._idle[write].append(connection)
 
     @contextmanager
-    def _transaction(self, write: bool) -> Iterator[Connection]:
+    def _transaction(self, write: bool) -> Iterator[StoreConnection]:
         with self.connection(write) as connection:
             connection.begin(write)
             yield connection
             connection.execute("COMMIT")
 
     @contextmanager
-    def reading(self) -> Iterator[Connection]:
+    def reading(self) -> Iterator[StoreConnection]:
         with self._transaction(write=False) as connection:
             yield connection
 
     @contextmanager
-    def writing(self) -> Iterator[Connection]:
+    def writing(self) -> Iterator[StoreConnection]:
         with self._writer, self._transaction(write=True) as connection:
             yield connection
 
@@ -131,7 +131,7 @@ class Database(ABC):
                     idle.pop().close()
 
 
-class SqliteConnection(Connection):
+class SqliteConnection(StoreConnection):
     schema_words: ClassVar[dict[str, str]] = {
         "namespace": "",
         "id": "INTEGER PRIMARY KEY",
@@ -207,5 +207,5 @@ class Sqlite(Database):
         self.path = path
         self.name = str(path)
 
-    def connect(self, write: bool) -> Connection:
+    def connect(self, write: bool) -> StoreConnection:
         return SqliteConnection(self.path, write)

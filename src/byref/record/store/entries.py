@@ -26,7 +26,7 @@ _VARIABLE_PARTS = re.compile(
 )
 
 
-class Usage(Protocol):
+class UsageTotals(Protocol):
     input_tokens: int
     cached_tokens: int
     output_tokens: int
@@ -64,7 +64,7 @@ class Facts(Struct, array_like=True, gc=False):
     def is_held(self) -> bool:
         return self.type == "tool_call" and self.code == wire.PARTIAL and not (self.timed or self.running)
 
-    def add_usage_to(self, total: Usage, sign: int) -> None:
+    def add_usage_to(self, total: UsageTotals, sign: int) -> None:
         total.input_tokens += sign * self.input_tokens
         total.cached_tokens += sign * self.cached_tokens
         total.output_tokens += sign * self.output_tokens
@@ -86,7 +86,7 @@ class Heading(Struct, array_like=True, gc=False):
     parent_call_id: str | None
 
 
-class Entry(Struct, gc=False):
+class StoreEntry(Struct, gc=False):
     run_id: str
     own_key: int
     facts: Facts
@@ -96,7 +96,7 @@ class Entry(Struct, gc=False):
     trace_id: str  # if it can complete the link from an agent to the call that started it
 
 
-def prepare(record: wire.Record) -> Entry:
+def prepare(record: wire.Record) -> StoreEntry:
     """The entry for a record that has passed `wire.check`."""
     try:
         body = msgspec.json.encode(record)
@@ -108,7 +108,7 @@ def prepare(record: wire.Record) -> Entry:
     facts.marks = _marks(record) if kind in ("run", "step") else ()
     may_link = kind == "tool_call" or (kind == "run" and record.get("parent_span_id"))
     trace_id = (record.get("trace_id") or "") if may_link else ""
-    return Entry(run_id, own_key(kind, own_id), facts, heading, searchable(record), body, trace_id)
+    return StoreEntry(run_id, own_key(kind, own_id), facts, heading, searchable(record), body, trace_id)
 
 
 def _marks(record: wire.Record) -> tuple[int, ...]:

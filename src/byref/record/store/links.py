@@ -8,18 +8,18 @@ import msgspec
 
 from byref.record import wire
 from byref.record.store import writing
-from byref.record.store.database import Connection
-from byref.record.store.entries import Entry, own_key, prepare, run_key, tag
-from byref.record.store.runs import Run, decode_run
+from byref.record.store.database import StoreConnection
+from byref.record.store.entries import StoreEntry, own_key, prepare, run_key, tag
+from byref.record.store.runs import RunRow, decode_run
 
 
-def find_record(connection: Connection, kind: str, run_id: str, own_id: str) -> wire.Record | None:
+def find_record(connection: StoreConnection, kind: str, run_id: str, own_id: str) -> wire.Record | None:
     sql = "SELECT body FROM records WHERE run = (SELECT seq FROM runs WHERE run_id = ?) AND own_key = ?"
     found = connection.execute(sql, (run_key(run_id), own_key(kind, own_id)))
     return msgspec.json.decode(found[0][0]) if found else None
 
 
-def _tagged(connection: Connection, tags: Iterable[int]) -> list[Run]:
+def _tagged(connection: StoreConnection, tags: Iterable[int]) -> list[RunRow]:
     sql = "SELECT summary FROM runs WHERE seq IN (SELECT run FROM tags WHERE tag IN ({rows}))"
     found = connection.execute_over(sql, [(each,) for each in tags])
     return list({run.seq: run for run in (decode_run(summary) for (summary,) in found)}.values())
@@ -39,7 +39,7 @@ def link_calls_to_steps(steps: Sequence[wire.Record], calls: Iterable[wire.Recor
             call["step_id"] = (before[-1] if before else candidates[0])["step_id"]
 
 
-def link_runs_to_calls(connection: Connection, added: Sequence[Entry]) -> None:
+def link_runs_to_calls(connection: StoreConnection, added: Sequence[StoreEntry]) -> None:
     """Nest each agent under the call whose span is its parent, once both have come."""
     traces = {entry.trace_id for entry in added if entry.trace_id}
     linked = []
@@ -57,13 +57,13 @@ def link_runs_to_calls(connection: Connection, added: Sequence[Entry]) -> None:
         writing.add(connection, linked)
 
 
-def detach(connection: Connection, leaving: Sequence[Run]) -> None:
+def detach(connection: StoreConnection, leaving: Sequence[RunRow]) -> None:
     """Move the messages and tool definitions that other runs share with these into those runs."""
     gone = {run.run_id for run in leaving}
     find_step = lru_cache(maxsize=1000)(partial(find_record, connection, "step"))
     heirs: dict[tuple[str, str], wire.Record] = {}  # who holds a leaving step's tool definitions now
     dependants = _tagged(connection, (tag("leans on", run_id) for run_id in gone))
-    # The newest inherits, since it will be pruned last.
+    # The newest run gets the tool definitions, since it will be pruned last.
     for run in sorted(dependants, key=lambda run: -run.started):
         changed = []
         for _, facts, body in () if run.run_id in gone else writing.records_of(connection, run):

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from byref.errors import UsageError
 from byref.record.store import words
-from byref.record.store.database import Connection
+from byref.record.store.database import StoreConnection
 from byref.record.store.entries import LATEST, label, micros, run_key, tag
 from byref.record.store.results import RunFilter
-from byref.record.store.runs import RUN_SHIFT, Run, alive_since, decode_run
+from byref.record.store.runs import RUN_SHIFT, RunRow, alive_since, decode_run
 
-FEW = 800  # up to this many rows are quicker to gather and sort than to come upon by walking the list
+FEW = 800  # up to this many matches, sorting them is quicker than scanning the list of runs
 _ALL_IDS = (0, 2**63 - 1)
 _NEWEST_FIRST = "ORDER BY t.started DESC, t.run DESC LIMIT ?"
 
@@ -28,7 +28,7 @@ class _Sql(NamedTuple):
         return _Sql(f"{self.text} {text}", self.parameters + parameters)
 
 
-def cursor_of(run: Run) -> str:
+def cursor_of(run: RunRow) -> str:
     return f"{run.started}-{run.seq}"
 
 
@@ -40,8 +40,8 @@ def _position(cursor: str) -> Position:
 
 
 def find_runs(
-    connection: Connection, where: RunFilter, limit: int, cursor: str | None, now: float
-) -> list[Run]:
+    connection: StoreConnection, where: RunFilter, limit: int, cursor: str | None, now: float
+) -> list[RunRow]:
     since = micros(where.since.timestamp()) if where.since else 0
     before = (micros(where.until.timestamp()) if where.until else LATEST, 0)
     if cursor:
@@ -50,7 +50,7 @@ def find_runs(
     if len(tags) > 1:
         tags.sort(key=lambda each: _rough_size(connection, each, since, before))
 
-    finder = _Finder(connection, tags, since, where.status, now)
+    finder = _RunSearch(connection, tags, since, where.status, now)
     search = (where.search or "").strip()
     found = finder.search(search, before, limit) if search else finder.walk(before, limit)
     rows = connection.execute_over(
@@ -77,7 +77,7 @@ def _tags(where: RunFilter) -> list[int]:
     return [tag(*parts) for parts in wanted if parts[-1] is not None] or [tag("all")]
 
 
-def _rough_size(connection: Connection, tag: int, since: int, before: Position) -> tuple[int, int]:
+def _rough_size(connection: StoreConnection, tag: int, since: int, before: Position) -> tuple[int, int]:
     """Orders tags from rare to common: by count, and then by how far back so many runs reach."""
     count, reach = connection.execute(
         "SELECT count(*), min(started) FROM (SELECT started FROM tags "
@@ -91,8 +91,8 @@ def _in_range(source: _Sql, since: int, before: Position) -> _Sql:
     return source.then("AND t.started >= ? AND (t.started, t.run) < (?, ?)", since, *before)
 
 
-class _Finder(NamedTuple):
-    connection: Connection
+class _RunSearch(NamedTuple):
+    connection: StoreConnection
     tags: list[int]  # rarest first
     since: int
     status: str | None

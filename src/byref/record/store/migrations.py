@@ -1,7 +1,7 @@
 """The schema, as the steps that build it. A released step never changes: add one."""
 
 from byref.errors import UsageError
-from byref.record.store.database import Connection, Database
+from byref.record.store.database import Database, StoreConnection
 
 # Times are microseconds since the epoch. The columns `summary`, `facts`, `tally` and `body` hold JSON.
 #   runs     one row for each run that any record names; `seq` numbers them and is never reused
@@ -47,13 +47,13 @@ def migrate(database: Database) -> None:
         connection.execute("UPDATE meta SET version = ?", (len(MIGRATIONS),))
 
 
-def next_revision(connection: Connection, database: Database) -> None:
+def next_revision(connection: StoreConnection, database: Database) -> None:
     """Begin a change. It is refused if a newer byref has migrated the store since we opened it."""
     connection.execute("UPDATE meta SET revision = revision + 1")
     _refuse_newer(connection.execute("SELECT version FROM meta")[0][0], database)
 
 
-def _version(connection: Connection, database: Database) -> int:
+def _version(connection: StoreConnection, database: Database) -> int:
     version: int = connection.execute("SELECT version FROM meta")[0][0] if connection.has_schema() else 0
     _refuse_newer(version, database)
     return version

@@ -19,7 +19,7 @@ def parse_moment(text: str | None, name: str) -> datetime | None:
     if text is None:
         return None
     try:
-        # Not in any case: whoever writes 6M means months, and must not prune all but six minutes.
+        # Letter case matters: whoever writes 6M means months, and must not prune all but six minutes.
         if age := _AGE.fullmatch(text.strip()):
             return datetime.now(UTC) - timedelta(seconds=float(age[1]) * _SECONDS[age[2]])
         moment = datetime.fromisoformat(text.strip())

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from byref.errors import UsageError, missing_extra
-from byref.record.store.database import LOCK_SECONDS, Connection, Database, Row
+from byref.record.store.database import LOCK_SECONDS, Database, Row, StoreConnection
 from byref.record.store.words import Term, split
 
 try:
@@ -33,7 +33,7 @@ _CONNECTION_DEFAULTS = {
 }
 
 
-class PostgresConnection(Connection):
+class PostgresConnection(StoreConnection):
     schema_words: ClassVar[dict[str, str]] = {
         "namespace": "CREATE SCHEMA IF NOT EXISTS byref",
         "id": "BIGINT PRIMARY KEY",
@@ -120,5 +120,5 @@ class Postgres(Database):
         port = f":{given['port']}" if "port" in given else ""
         self.name = f"postgresql://{given.get('host', '')}{port}/{given.get('dbname', '')}"
 
-    def connect(self, write: bool) -> Connection:
+    def connect(self, write: bool) -> StoreConnection:
         return PostgresConnection(self._settings)

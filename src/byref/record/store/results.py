@@ -85,7 +85,7 @@ class RunDetail(Struct):
         return own | lists | {"summary": self.summary, "step_costs": self.step_costs}
 
 
-class _Calls(Struct, kw_only=True):
+class _CallFigures(Struct, kw_only=True):
     calls: int
     errors: int
     error_rate: float
@@ -93,17 +93,17 @@ class _Calls(Struct, kw_only=True):
     p95_ms: float | None
 
 
-class Point(_Calls, kw_only=True):
+class Point(_CallFigures, kw_only=True):
     start_time: datetime
 
 
-class ToolStats(_Calls, kw_only=True):
+class ToolStats(_CallFigures, kw_only=True):
     name: str
     saved_tokens: int
     points: list[Point] = []  # in order of time; periods without a call are left out
 
 
-class ModelStats(_Calls, kw_only=True):
+class ModelStats(_CallFigures, kw_only=True):
     name: str  # empty for steps that name no model
     input_tokens: int
     cached_tokens: int

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from byref.record import wire
-from byref.record.store.entries import MICROS, NANOS, Entry, Facts, Heading, tag
+from byref.record.store.entries import MICROS, NANOS, Facts, Heading, StoreEntry, tag
 from byref.record.store.results import RunSummary, Status, moment
 
 RUN_SHIFT = 27  # a record's id is its run's number, shifted by this, plus a counter
@@ -15,7 +15,7 @@ _NO_HEADING = Heading("", "", "", None, None, None)
 Key = TypeVar("Key")
 
 
-class Run(Struct, array_like=True, gc=False):
+class RunRow(Struct, array_like=True, gc=False):
     seq: int
     run_id: str
     started: int
@@ -46,7 +46,7 @@ class Run(Struct, array_like=True, gc=False):
         self.records += 1
         return (self.seq << RUN_SHIFT) + self.records
 
-    def take(self, entry: Entry, replaced: Facts | None) -> None:
+    def take(self, entry: StoreEntry, replaced: Facts | None) -> None:
         facts = entry.facts
         if facts.ended > self.touched:
             self.touched = facts.ended
@@ -147,5 +147,5 @@ def bump(counts: dict[Key, int], key: Key, amount: int) -> None:
         counts.pop(key, None)
 
 
-decode_run = msgspec.json.Decoder(Run).decode
+decode_run = msgspec.json.Decoder(RunRow).decode
 decode_facts = msgspec.json.Decoder(Facts).decode

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from byref.record.store.database import Connection
+from byref.record.store.database import StoreConnection
 from byref.record.store.entries import LATEST, MICROS, NANOS, label, micros
 from byref.record.store.results import (
     BadArgument,
@@ -54,7 +54,7 @@ def _rows_sql(kind: str, span: Span, tool: str | None, coarsest: int = GRAINS[-1
     return f"({union}) AS covered", [value for each in ranges for value in (kind, *each, *name)]
 
 
-def _by_name(connection: Connection, kind: str, span: Span) -> list[tuple[str, Tally]]:
+def _by_name(connection: StoreConnection, kind: str, span: Span) -> list[tuple[str, Tally]]:
     source, parameters = _rows_sql(kind, span, None)
     tallies: defaultdict[str, Tally] = defaultdict(Tally)
     for name, tally in connection.execute(f"SELECT name, tally FROM {source}", parameters):
@@ -92,7 +92,7 @@ def _tool(name: str, tally: Tally, points: list[Point]) -> ToolStats:
     return ToolStats(name=name, saved_tokens=tally.saved_tokens, points=points, **_calls(tally))
 
 
-def stats(connection: Connection, span: Span) -> Stats:
+def stats(connection: StoreConnection, span: Span) -> Stats:
     runs = _sum(_by_name(connection, "run", span))
     tools, models = _by_name(connection, "tool_call", span), _by_name(connection, "step", span)
     calls, steps = _sum(tools), _sum(models)
@@ -111,7 +111,7 @@ def stats(connection: Connection, span: Span) -> Stats:
 
 
 def tool_report(
-    connection: Connection, since: datetime | None, until: datetime | None, tool: str | None, now: float
+    connection: StoreConnection, since: datetime | None, until: datetime | None, tool: str | None, now: float
 ) -> ToolReport:
     span = start, end = span_of(since, until)
     extreme = "(SELECT {}(period) FROM tallies WHERE kind = 'tool_call' AND grain = 60)"
@@ -149,7 +149,7 @@ def tool_report(
     )
 
 
-def _most_frequent(connection: Connection, kind: str, span: Span, tool: str | None) -> list[Any]:
+def _most_frequent(connection: StoreConnection, kind: str, span: Span, tool: str | None) -> list[Any]:
     source, parameters = _rows_sql(kind, span, tool)
     return connection.execute(
         f"SELECT name, detail, CAST(sum(total) AS BIGINT) FROM {source} "
@@ -158,7 +158,7 @@ def _most_frequent(connection: Connection, kind: str, span: Span, tool: str | No
     )
 
 
-def names(connection: Connection) -> Names:
+def names(connection: StoreConnection) -> Names:
     sql = "SELECT DISTINCT name FROM tallies WHERE kind = ? AND grain = ? AND name <> '' ORDER BY name"
     return Names(
         *([name for (name,) in connection.execute(sql, (kind, GRAINS[-1]))] for kind in ("tool_call", "step"))

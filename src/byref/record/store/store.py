@@ -14,10 +14,10 @@ import msgspec
 from byref.errors import UsageError
 from byref.record import wire
 from byref.record.store import links, listing, migrations, statistics, writing
-from byref.record.store.database import Connection, Database, Sqlite, giving_way
-from byref.record.store.entries import NANOS, Entry, micros, prepare, run_key
+from byref.record.store.database import Database, Sqlite, StoreConnection, giving_way
+from byref.record.store.entries import NANOS, StoreEntry, micros, prepare, run_key
 from byref.record.store.results import Counts, Names, RunDetail, RunFilter, RunPage, Stats, ToolReport
-from byref.record.store.runs import Run, decode_run
+from byref.record.store.runs import RunRow, decode_run
 from byref.record.store.spool import INBOX, Spool, home
 
 FILE_NAME = "records.db"
@@ -67,7 +67,7 @@ class Store:
         """Check wire records and commit them, all or none. Masking them is up to the caller."""
         self.write([prepare(wire.check(record)) for record in records])
 
-    def write(self, entries: Sequence[Entry]) -> None:
+    def write(self, entries: Sequence[StoreEntry]) -> None:
         with self._changing() as connection:
             writing.add(connection, entries)
             links.link_runs_to_calls(connection, entries)
@@ -187,7 +187,7 @@ class Store:
     def copy_to(self, target: "Store", progress: Callable[[Counts], None] = lambda counts: None) -> Counts:
         """Add every record to another store, with the cost that it has here. A repeat doubles nothing."""
         counts, size = Counts(), 0
-        batch: list[Entry] = []
+        batch: list[StoreEntry] = []
         with self._reading() as connection:
             for run in _every_run(connection):
                 counts.runs += 1
@@ -214,27 +214,27 @@ class Store:
             return str(connection.execute("SELECT secret FROM secrets WHERE name = ?", (name,))[0][0])
 
     @contextmanager
-    def _reading(self) -> Iterator[Connection]:
+    def _reading(self) -> Iterator[StoreConnection]:
         self.catch_up()
         with self._database.reading() as connection:
             yield connection
 
     @contextmanager
-    def _changing(self) -> Iterator[Connection]:
+    def _changing(self) -> Iterator[StoreConnection]:
         with self._database.writing() as connection:
             migrations.next_revision(connection, self._database)
             yield connection
 
 
-def _readable(bodies: Iterable[bytes]) -> Iterator[Entry]:
+def _readable(bodies: Iterable[bytes]) -> Iterator[StoreEntry]:
     for body in bodies:
         try:
             yield prepare(wire.check(msgspec.json.decode(body)))
-        except (ValueError, RecursionError) as error:  # it must not hold up those behind it for ever
+        except (ValueError, RecursionError) as error:  # one bad record must not block the inbox
             logger.warning("A record in the inbox cannot be stored, and is dropped: %s", error)
 
 
-def _every_run(connection: Connection) -> Iterator[Run]:
+def _every_run(connection: StoreConnection) -> Iterator[RunRow]:
     seq = 0
     while rows := connection.execute(
         "SELECT seq, summary FROM runs WHERE seq > ? ORDER BY seq LIMIT 500", (seq,)

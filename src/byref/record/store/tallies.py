@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from byref.record import wire
-from byref.record.store.database import Connection
+from byref.record.store.database import StoreConnection
 from byref.record.store.entries import MICROS, Facts
 from byref.record.store.runs import bump
 
@@ -66,7 +66,7 @@ def _milliseconds(index: int) -> float:
 decode_tally = msgspec.json.Decoder(Tally).decode
 
 
-class Changes:
+class TallyChanges:
     """What one transaction adds to the tallies and takes from them."""
 
     def __init__(self) -> None:
@@ -92,7 +92,7 @@ class Changes:
         for name in facts.bad_arguments:
             self._minutes["argument", 60, minute, facts.name, name].count += sign
 
-    def save(self, connection: Connection) -> None:
+    def save(self, connection: StoreConnection) -> None:
         nothing = Tally()
         finer = {key: tally for key, tally in self._minutes.items() if tally != nothing}
         changed = dict(finer)

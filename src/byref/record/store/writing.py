@@ -4,36 +4,36 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from byref.record.store.database import Connection, Row
-from byref.record.store.entries import Entry, Facts, run_key
-from byref.record.store.runs import Run, decode_facts, decode_run
-from byref.record.store.tallies import Changes
+from byref.record.store.database import Row, StoreConnection
+from byref.record.store.entries import Facts, StoreEntry, run_key
+from byref.record.store.runs import RunRow, decode_facts, decode_run
+from byref.record.store.tallies import TallyChanges
 from byref.record.store.words import searchable
 
 _encode = msgspec.json.encode
 _DELETE_TAGS = "DELETE FROM tags WHERE (tag, started, run) IN ({rows})"
 
 
-def add(connection: Connection, entries: Sequence[Entry]) -> None:
+def add(connection: StoreConnection, entries: Sequence[StoreEntry]) -> None:
     """Store entries. One that is stored already is replaced, so a repeat changes nothing."""
     run_ids = [(run_key(run_id),) for run_id in {entry.run_id for entry in entries}]
     found = connection.execute_over("SELECT summary FROM runs WHERE run_id IN ({rows})", run_ids)
     runs = {run.run_id: run for run in (decode_run(summary) for (summary,) in found)}
     stored = _stored_versions(connection, entries, runs)
 
-    tallies = Changes()
+    tallies = TallyChanges()
     old_tags: set[Row] = set()
     for run in runs.values():
         tallies.count(run.as_facts(), -1)
         old_tags |= run.tag_rows()
 
     last_run = connection.execute("SELECT last_run FROM meta")[0][0]
-    accepted: dict[int, tuple[Run, Entry]] = {}
+    accepted: dict[int, tuple[RunRow, StoreEntry]] = {}
     for entry in entries:
         facts = entry.facts
         if entry.run_id not in runs:
             last_run += 1
-            runs[entry.run_id] = Run(last_run, entry.run_id, facts.started, facts.ended, facts.ended)
+            runs[entry.run_id] = RunRow(last_run, entry.run_id, facts.started, facts.ended, facts.ended)
         run = runs[entry.run_id]
         record_id, replaced = stored.get((run.seq, entry.own_key)) or (run.new_record_id(), None)
         if replaced is not None and not facts.supersedes(replaced):
@@ -64,14 +64,16 @@ def add(connection: Connection, entries: Sequence[Entry]) -> None:
 
 
 def _stored_versions(
-    connection: Connection, entries: Sequence[Entry], runs: dict[str, Run]
+    connection: StoreConnection, entries: Sequence[StoreEntry], runs: dict[str, RunRow]
 ) -> dict[tuple[int, int], tuple[int, Facts]]:
     keys = [(runs[entry.run_id].seq, entry.own_key) for entry in entries if entry.run_id in runs]
     sql = "SELECT run, own_key, id, facts FROM records WHERE (run, own_key) IN ({rows})"
     return {row[:2]: (row[2], decode_facts(row[3])) for row in connection.execute_over(sql, keys)}
 
 
-def _save_records(connection: Connection, accepted: dict[int, tuple[Run, Entry]], may_exist: bool) -> None:
+def _save_records(
+    connection: StoreConnection, accepted: dict[int, tuple[RunRow, StoreEntry]], may_exist: bool
+) -> None:
     new_words = {record_id: entry.words for record_id, (_, entry) in accepted.items()}
     old_words = []
     ids = [(record_id,) for record_id in accepted] if may_exist else []
@@ -93,7 +95,7 @@ def _save_records(connection: Connection, accepted: dict[int, tuple[Run, Entry]]
     )
 
 
-def records_of(connection: Connection, run: Run) -> Iterator[tuple[int, Facts, bytes]]:
+def records_of(connection: StoreConnection, run: RunRow) -> Iterator[tuple[int, Facts, bytes]]:
     """A run's records in order of arrival, read a few at a time."""
     sql = "SELECT id, facts, body FROM records WHERE id > ? AND id <= ? ORDER BY id"
     first = run.id_range[0]
@@ -102,8 +104,8 @@ def records_of(connection: Connection, run: Run) -> Iterator[tuple[int, Facts, b
             yield record_id, decode_facts(facts), body
 
 
-def remove(connection: Connection, runs: Sequence[Run]) -> None:
-    tallies = Changes()
+def remove(connection: StoreConnection, runs: Sequence[RunRow]) -> None:
+    tallies = TallyChanges()
     words = []
     for run in sorted(runs, key=lambda run: run.seq):
         tallies.count(run.as_facts(), -1)
