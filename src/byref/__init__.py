@@ -21,7 +21,7 @@ _EXPORTS = {
     "workspace.hooks": "Call Deny Stop",
     "loop.manual": "ToolCallHelper aexecute_tool_calls create_conversation_history execute_tool_calls",
     "workspace.ray_executor": "RayExecutor",
-    "values.storage": "register_type",
+    "values.forms": "register_type",
     "messages": "Chunk HumanMessage Reply SystemMessage ToolCall ToolChoice ToolMessage ToolResponse Usage",
     "models.model": "Model",
     "models.providers": "Provider add_provider",
@@ -88,7 +88,7 @@ if TYPE_CHECKING:
         ToolLike as ToolLike,
         tool as tool,
     )
-    from byref.values.storage import register_type as register_type
+    from byref.values.forms import register_type as register_type
     from byref.workspace.hooks import Call as Call, Deny as Deny, Stop as Stop
     from byref.workspace.ray_executor import RayExecutor as RayExecutor
 else:

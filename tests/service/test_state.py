@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Annotated
 from zoneinfo import ZoneInfo
 
-import pandas as pd
 import pytest
 from hypothesis import given, settings, strategies as st
 from pydantic import AfterValidator, BaseModel, Field, SecretStr
@@ -108,7 +107,7 @@ def test_any_plain_value_survives(value):
 
 
 @pytest.mark.parametrize(
-    "value", [pd.DataFrame({"a": [1]}), iter([1]), Login(password="hunter2"), [Price(cents=3)]], ids=type
+    "value", [threading.Lock(), iter([1]), Login(password="hunter2"), [Price(cents=3)]], ids=type
 )
 def test_a_value_that_cannot_be_stored_says_to_call_again(value):
     assert "hunter2" not in state_with(value)

@@ -26,7 +26,7 @@ from byref.tools.rendering import show
 from byref.tools.tool import Tool
 from byref.values.credentials import MASK, Masker
 from byref.values.jsonform import to_json
-from byref.values.storage import NotStorable, restore, store
+from byref.values.storage import NotStorable, comparable_text, restore, store
 
 _NUMBERED = re.compile(r"(?<!\$)\$`(r\d+)\b")
 _NEVER_RAN = {
@@ -189,7 +189,8 @@ class _Checker:
         extra, shown = stored.get(EXTRA, {}), job.content or ""
         if "stored" in extra and not job.failure:
             try:
-                return self._texts(_pretty(self._folder.get(extra["stored"])), _pretty(store(job.value)))
+                forms = self._folder.get(extra["stored"]), store(job.value)
+                return self._texts(*map(comparable_text, forms))
             except (LookupError, NotStorable):
                 pass  # then the previews are all that can be compared
         if "ref" not in extra and not job.failure and isinstance(shown, str):
@@ -235,12 +236,6 @@ def _flat(content: Content) -> str:
     return "\n".join(
         part["text"] if "text" in part else f"[image {hashlib.sha256(repr(part).encode()).hexdigest()[:12]}]"
         for part in content
-    )
-
-
-def _pretty(value: Any) -> str:
-    return (
-        value if isinstance(value, str) else json.dumps(value, indent=2, sort_keys=True, ensure_ascii=False)
     )
 
 

@@ -4,9 +4,9 @@ import pickle
 from typing import Any, Self
 
 from byref.errors import CallError
-from byref.tools.arguments import own_copy
 from byref.tools.tool import Tool
-from byref.values.storage import NotStorable, restore, store
+from byref.values.copies import own_copy
+from byref.values.storage import NotStorable, comparable_text, restore, store
 
 
 class Held:
@@ -48,10 +48,13 @@ class Held:
             try:
                 given = restore(stored[source])
                 held = cls(tool, given, tool.validate(given))
+                if (
+                    held.stored
+                    and len({comparable_text(one["validated"]) for one in (held.stored, stored)}) == 1
+                ):
+                    return held
             except (NotStorable, CallError):
                 continue
-            if held.stored is not None and held.stored["validated"] == stored["validated"]:
-                return held
         raise CallError(
             "Not run: its arguments could not be restored exactly as they were held for approval. "
             "Call the tools that made them again, and then this one."

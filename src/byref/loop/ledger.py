@@ -92,7 +92,7 @@ class Ledger:
         stop = value if isinstance(value, Stop) else None
         value = value if stop is None else stop.value
         shown = show(value, self._inline_limit(job))
-        job.content, job.form, job.size = shown.content, shown.form, shown.size
+        job.content, job.form, job.size = shown.content, shown.exact, shown.size
         job.value = value.content if isinstance(value, ToolResponse) else value
         self._settle(job, saved_tokens=(shown.hidden + job.unwritten) // CHARACTERS_PER_TOKEN)
         if stop is not None:

@@ -11,7 +11,7 @@ from byref.messages import parse_json
 from byref.refs.results import Results
 from byref.refs.syntax import REFERENCE
 from byref.schemas.slots import Slot
-from byref.tools.arguments import Resolved
+from byref.tools.arguments import Resolved, fetched
 from byref.tools.tool import Tool, tool
 from byref.values.jsonform import to_json
 
@@ -65,7 +65,9 @@ class Output:
             scope = Scope(self._results)
             marked, references = scope.mark(arguments)
             if references:
-                resolved = await Resolved.of(self._tool, marked, references, scope.value_of)
+                values = {ref.name: scope.value_of(ref.name) for ref in references}
+                values = await fetched(self._tool, references, values, leave_remote=False)
+                resolved = Resolved(self._tool, marked, references, values)
                 scope.use_up(resolved)
                 return resolved.validate()[1]["answer"]
             arguments = marked

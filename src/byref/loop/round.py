@@ -19,7 +19,7 @@ from byref.messages import ToolCall
 from byref.refs.marking import may_hold_references
 from byref.refs.results import Results
 from byref.tools import read_result
-from byref.tools.arguments import Resolved
+from byref.tools.arguments import Resolved, fetched
 from byref.tools.rendering import collect
 from byref.tools.tool import Tool
 from byref.workspace.hooks import Call, Stop, around, call_back
@@ -181,7 +181,9 @@ class Round(Ledger):
         if not all(other.done for other in needed):
             return None
         passes_on = self.setup.executor_for(tool) is not None and not tool.approve
-        resolved = await Resolved.of(tool, marked, references, scope.value_of, leave_remote=passes_on)
+        values = {ref.name: scope.value_of(ref.name) for ref in references}
+        values = await fetched(tool, references, values, leave_remote=passes_on)
+        resolved = Resolved(tool, marked, references, values)
         if only_reads:
             return resolved.validate()
         job.unwritten = resolved.unwritten()

@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from byref.errors import CallError
 from byref.refs.results import Results, id_shape
-from byref.refs.syntax import REFERENCE, Step, format_step, parse_path, reference_to, splits
+from byref.refs.syntax import REFERENCE, parse_path, reference_to, splits
+from byref.values.steps import Step, format_step
 
 MAX_REFERENCES = 10_000
 

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, Self
 
 from byref.errors import CallError, UsageError
-from byref.values.remote import Remote
+from byref.values.remote import local
 
 MAX_RESULT_BYTES = 2_000_000_000
 NAMES_SHOWN = 20
@@ -43,8 +43,7 @@ class Results(MutableMapping[str, Any]):
         self._numbered = re.compile(re.escape(prefix) + r"(\d{1,15})")
 
     def __getitem__(self, name: str) -> Any:
-        value = self._values[name]
-        return value.get() if isinstance(value, Remote) else value
+        return local(self._values[name])
 
     def __contains__(self, name: object) -> bool:
         return name in self._values

@@ -2,15 +2,12 @@
 
 import json
 import re
-from types import EllipsisType
 
 from byref.errors import CallError
+from byref.values.steps import EVERY, Step
 
 # A second dollar sign is the escape. The bound keeps the scan of a long text linear.
 REFERENCE = re.compile(r"(\$?)\$`([^`\n]{1,2000})`")
-
-EVERY = ...  # the step [*]
-Step = str | int | slice | EllipsisType
 
 _STEP = re.compile(
     r"""\.(?P<word>[^.\[\]]+)
@@ -27,6 +24,7 @@ MAX_STEPS = 100
 
 
 def reference_to(target: str) -> str:
+    """The reference to a name, or to a name with a path."""
     return f"$`{target}`"
 
 
@@ -36,6 +34,7 @@ def splits(target: str) -> list[tuple[str, str]]:
 
 
 def parse_path(path: str) -> list[Step]:
+    """The steps of a path. Raises `CallError` with what a path may hold."""
     steps: list[Step] = []
     position = 0
     while position < len(path):
@@ -60,11 +59,3 @@ def _step(found: re.Match[str]) -> Step:
     if found["word"] or found["quoted"] is not None:
         return found["word"] or found["quoted"]
     return slice(*(int(bound) if bound else None for bound in (found["start"], found["stop"])))
-
-
-def format_step(step: Step) -> str:
-    if isinstance(step, str):
-        return f".{step}" if step.isidentifier() else f"[{json.dumps(step, ensure_ascii=False)}]"
-    if isinstance(step, slice):
-        return f"[{'' if step.start is None else step.start}:{'' if step.stop is None else step.stop}]"
-    return "[*]" if step is EVERY else f"[{step}]"

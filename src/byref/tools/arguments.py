@@ -1,69 +1,75 @@
 """Puts referenced values into a call's arguments, each in the form that its place takes."""
 
-import copy
 import re
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from typing import Any, Self
+from decimal import Decimal
+from functools import cache, partial
+from typing import Any
 
 from byref import bridge
 from byref.errors import CallError
 from byref.refs.marking import Reference, Template
-from byref.refs.paths import select
+from byref.refs.paths import LabelledRows, select
 from byref.refs.syntax import reference_to
 from byref.schemas.slots import Slot
 from byref.tools.signature import BadArguments
 from byref.tools.tool import Tool
-from byref.values.jsonform import SCALARS, NoJsonForm, is_a, public_fields, simplify, to_plain, to_text
-from byref.values.remote import Remote, StandIn
+from byref.values.copies import own_copy
+from byref.values.json_text import JsonTexts, WrittenFloat
+from byref.values.jsonform import NoJsonForm, public_fields, simplify, to_plain, to_text
+from byref.values.kinds import is_model
+from byref.values.parts import as_table, to_python
+from byref.values.remote import StandIn, is_remote, local
 from byref.values.sizes import estimate
 
 MAX_ITEMS_FROM_ITERATOR = 10_000_000
 MAX_FILLED_TEXT = 1_000_000_000
 
+_MAX_TUPLE = 32  # items of a list from this position on are taken to have one type
 _PARAMETER_OR_ITEM = re.compile(r"(\w+)(?:\[(\d+)\])?")
 
 
+async def fetched(
+    tool: Tool, references: list[Reference], values: dict[str, Any], *, leave_remote: bool
+) -> dict[str, Any]:
+    """The values, by name, with each remote one brought here.
+
+    With `leave_remote`, one that the tool takes whole, and by reference alone, gets a stand-in instead.
+    """
+    here = dict(values)
+    for name, value in values.items():
+        if is_remote(value):
+            stays = leave_remote and all(_is_handed_on(ref, tool) for ref in references if ref.name == name)
+            here[name] = StandIn(value) if stays else await bridge.in_worker(partial(local, value))
+    return here
+
+
 class Resolved:
-    """A call's arguments with the parts that its references select, before any is checked or used up."""
+    """A call's arguments with the parts that its references select, before any is checked or used up.
+
+    `values` has the value of each name that is referred to. Raises `CallError` for a path that fails.
+    """
 
     def __init__(
-        self, tool: Tool, marked: dict[str, Any], references: list[Reference], parts: dict[str, Any]
-    ):
+        self, tool: Tool, marked: dict[str, Any], references: list[Reference], values: dict[str, Any]
+    ) -> None:
         self._tool = tool
         self._marked = marked
         self._references = references
-        self.parts = parts
+        self._texts = JsonTexts()
+        targets = {str(ref): ref for ref in references}
+        self.parts = {
+            target: select(values[ref.name], ref.steps, ref.name, self._texts)
+            for target, ref in targets.items()
+        }
         self.iterators: list[tuple[Reference, Any]] = []  # also those deep inside a part
         self._to_drain: list[tuple[Reference, Iterator[Any], list[Any]]] = []
         self._slot = Slot.of(tool.parameters)
         self._given = self._fill(marked, self._slot, self._own_copy)
 
-    @classmethod
-    async def of(
-        cls,
-        tool: Tool,
-        marked: dict[str, Any],
-        references: list[Reference],
-        value_of: Callable[[str], Any],
-        *,
-        leave_remote: bool = False,
-    ) -> Self:
-        """With `leave_remote`, a remote value stays away if the tool takes all of it, by reference alone."""
-        values = {ref.name: value_of(ref.name) for ref in references}
-        for name, value in values.items():
-            if isinstance(value, Remote):
-                uses = (ref for ref in references if ref.name == name)
-                stays = leave_remote and all(_is_handed_on(ref, tool) for ref in uses)
-                values[name] = StandIn(value) if stays else await bridge.in_worker(value.get)
-        parts = {str(ref): select(values[ref.name], ref.steps, ref.name) for ref in references}
-        return cls(tool, marked, references, parts)
-
     def unwritten(self) -> int:
         """About the characters that the model would have written without references."""
-        sizes = {
-            target: part.remote.characters if type(part) is StandIn else estimate(part)[1]
-            for target, part in self.parts.items()
-        }
+        sizes = {target: estimate(part)[1] for target, part in self.parts.items()}
         return sum(max(sizes[str(ref)] - len(reference_to(str(ref))), 0) for ref in self._references)
 
     def validate(self) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -106,6 +112,10 @@ class Resolved:
     def _fitted(
         self, value: Any, reference: Reference, slot: Slot, duplicate: Callable[[Any, Reference], Any]
     ) -> Any:
+        if type(value) is LabelledRows:
+            value = value.cells if slot.names("array") and not slot.child(0).takes("object") else list(value)
+        if reference.steps and self._texts.parsed:
+            value = _from_json_text(value, slot)
         if slot.takes_reference_only:
             if isinstance(value, Iterator | AsyncIterator):
                 self.iterators.append((reference, value))
@@ -114,10 +124,34 @@ class Resolved:
             self.iterators.append((reference, value))
             self._to_drain.append((reference, value, []))
             return self._to_drain[-1][2]
-        try:
-            return duplicate(_converted(value, reference, slot), reference)
-        except RecursionError:
-            raise CallError(f"{reference} contains itself or nests too deeply to be copied.") from None
+        return duplicate(_converted(value, reference, slot), reference)
+
+
+def _from_json_text(value: Any, slot: Slot) -> Any:
+    """A copy of a part of parsed JSON, in which each number is exact if its place can take it so."""
+
+    @cache
+    def slot_at(path: tuple[str | int, ...]) -> Slot:
+        return slot_at(path[:-1]).child(path[-1]) if path else slot
+
+    def copy(part: Any, path: tuple[str | int, ...]) -> Any:
+        if type(part) is dict:
+            return {key: copy(item, (*path, key)) for key, item in part.items()}
+        if type(part) is list:
+            return [copy(item, (*path, min(n, _MAX_TUPLE))) for n, item in enumerate(part)]
+        if type(part) is not WrittenFloat:
+            return part
+        wanted = slot_at(path)
+        if wanted.names("number") and wanted.names("string"):  # this is the schema of a Decimal
+            return Decimal(part.text)
+        return (
+            part.text if not path and wanted.takes_plain_text and not wanted.names("integer") else float(part)
+        )
+
+    try:
+        return copy(value, ())
+    except RecursionError:  # it is a cycle, and so came from another reference than the one into JSON text
+        return value
 
 
 def _is_handed_on(reference: Reference, tool: Tool) -> bool:
@@ -130,7 +164,7 @@ def _is_handed_on(reference: Reference, tool: Tool) -> bool:
 
 def _text(value: Any, reference: Reference) -> str:
     try:
-        return to_text(value)
+        return value.text if type(value) is WrittenFloat else to_text(value)
     except NoJsonForm as error:
         raise CallError(
             f"{reference_to(str(reference))} cannot be used as text in {reference.argument}: {error}. "
@@ -140,25 +174,24 @@ def _text(value: Any, reference: Reference) -> str:
 
 def _converted(value: Any, reference: Reference, slot: Slot) -> Any:
     """The value as the kind of JSON that its place takes, where validation would not see to that."""
-    if is_a(value, "numpy", "number") or is_a(value, "numpy", "bool_"):
-        value = value.item()
+    value = to_python(value)
+    table = as_table(value, 0)
     if slot.takes_plain_text and not isinstance(value, str) and not _fits_besides_text(value, slot):
         return _text(value, reference)
-    if slot.names("array"):
-        if is_a(value, "numpy", "ndarray"):  # with nanoseconds, `tolist` would turn times into integers
-            return (value.astype(f"{value.dtype.kind}8[us]") if "[ns]" in value.dtype.str else value).tolist()
-        if is_a(value, "pandas", "Series") or is_a(value, "polars", "Series"):
-            return value.to_list()
-        if is_a(value, "pydantic.main", "BaseModel") and not slot.names("object"):
+    if table is None:
+        if slot.names("array") and not slot.names("object") and is_model(type(value)):
             return simplify(value)  # validation would take its (name, value) pairs for the items
-        if is_a(value, "pandas", "DataFrame") or is_a(value, "polars", "DataFrame"):
-            # Validation would iterate over it, and pass the tool its columns as if they were the items.
-            raise CallError(
-                f"{reference.argument} takes a list, and {reference} is a table. Select a column, "
-                f"{reference_to(f'{reference}.COLUMN')}, or the rows, {reference_to(f'{reference}[*]')}."
-            )
-    if slot.names("object") and is_a(value, "pandas", "Series") and value.index.is_unique:
-        return value.to_dict()
+        return value
+    if slot.names("array") and table.is_frame:
+        # Validation would iterate over it, and pass the tool its columns as if they were the items.
+        raise CallError(
+            f"{reference.argument} takes a list, and {reference} is a table. Select a column, "
+            f"{reference_to(f'{reference}.COLUMN')}, or the rows, {reference_to(f'{reference}[*]')}."
+        )
+    if slot.names("array"):
+        return table.records() if table.is_series and slot.child(0).names("object") else table.cells()
+    if slot.names("object") and (labelled := table.by_label()) is not None:
+        return labelled
     return value
 
 
@@ -179,33 +212,3 @@ def _bounded(items: Iterator[Any], reference: Reference) -> Iterator[Any]:
         if count == MAX_ITEMS_FROM_ITERATOR:
             raise CallError(f"{reference} yields more than {MAX_ITEMS_FROM_ITERATOR:,} items.")
         yield item
-
-
-def own_copy(value: Any, shared: list[Any] | None = None) -> Any:
-    """A deep copy of all that is data. Objects with no JSON form are not copied, and go into `shared`."""
-    kind = type(value)
-    if kind is str or kind in SCALARS:
-        return value
-    if kind is list:
-        return [item if type(item) in SCALARS else own_copy(item, shared) for item in value]
-    if kind is dict:
-        return {key: own_copy(item, shared) for key, item in value.items()}
-    if kind is tuple:
-        return tuple(own_copy(item, shared) for item in value)
-    if (fields := public_fields(value)) is not None and not isinstance(value, tuple):
-        twin = copy.copy(value)
-        for name, field in fields.items():
-            if (own := own_copy(field, shared)) is not field:
-                if name in (getattr(twin, "__pydantic_extra__", None) or ()):
-                    twin.__pydantic_extra__[name] = own
-                else:
-                    object.__setattr__(twin, name, own)  # frozen records too
-        return twin
-    try:
-        if not isinstance(value, dict | list | tuple | bytearray):
-            simplify(value[:0] if kind is range else value)
-        return copy.deepcopy(value)
-    except (NoJsonForm, TypeError):
-        if shared is not None:
-            shared.append(value)
-        return value

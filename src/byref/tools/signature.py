@@ -9,9 +9,9 @@ from typing import Any, Generic, Protocol
 from typing_extensions import TypeVar
 
 from byref.errors import CallError
-from byref.refs.syntax import format_step
 from byref.schemas.slots import Slot
 from byref.schemas.walking import Schema
+from byref.values.steps import format_step
 
 Deps_co = TypeVar("Deps_co", covariant=True, default=Any)
 FAULTS_SHOWN = 20

@@ -1,25 +1,13 @@
 """The JSON form of Python values: the one place that says which values have one, and what it is."""
 
-import dataclasses
-import datetime
-import enum
 import json
 import sys
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Set
-from decimal import Decimal
-from pathlib import PurePath
+from collections.abc import Callable
 from typing import Any
 
-import msgspec
+from byref.values.kinds import adapter_for
 
 SCALARS = frozenset({int, float, bool, type(None)})
-
-_WRITTEN_AS_TEXT = [
-    ("uuid", "UUID"),
-    ("pydantic.networks", "AnyUrl"),
-    *(("ipaddress", name) for name in ("IPv4Address", "IPv6Address", "IPv4Network", "IPv6Network")),
-]
 
 
 class NoJsonForm(ValueError):
@@ -32,58 +20,24 @@ def is_a(value: Any, module: str, name: str) -> bool:
 
 
 def public_fields(value: Any) -> dict[str, Any] | None:
-    """The declared public fields of a record, or None if `value` is not a record.
+    """The declared public fields of a record, under the names that a model sees. None for other values.
 
     Records are dataclasses, pydantic models, named tuples, attrs classes and msgspec structs.
     """
-    kind = type(value)
-    if hasattr(kind, "__dataclass_fields__"):
-        names = [field.name for field in dataclasses.fields(value)]
-    elif is_a(value, "pydantic.main", "BaseModel"):
-        names = [name for name, field in kind.model_fields.items() if not field.exclude]
-        names += value.model_extra or ()
-    elif isinstance(value, tuple) and hasattr(kind, "_fields"):
-        names = list(kind._fields)
-    elif hasattr(kind, "__attrs_attrs__"):
-        names = [field.name for field in kind.__attrs_attrs__]
-    elif isinstance(value, msgspec.Struct):
-        names = list(value.__struct_fields__)
-    else:
-        return None
-    return {name: getattr(value, name, None) for name in names if not name.startswith("_")}
+    return adapter_for(type(value)).fields(value)
 
 
 def simplify(value: Any) -> Any:
     """Take one step from a value that `json` does not know towards one that it does."""
-    if isinstance(value, enum.Enum):
-        return value.value
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if isinstance(value, Decimal | PurePath):
-        return str(value)
-    if isinstance(value, datetime.timedelta):
-        return msgspec.to_builtins(value)
-    if is_a(value, "pydantic.main", "BaseModel"):
-        return _dump_model(value)
-    if (fields := public_fields(value)) is not None:
-        return fields
-    if isinstance(value, Mapping) or is_a(value, "sqlite3", "Row"):
-        return dict(value)
-    if isinstance(value, Set):
-        return sorted(value, key=lambda item: (0, item) if isinstance(item, int | float) else (1, str(item)))
-    if isinstance(value, deque | range | type({}.values())):
-        return list(value)
-    if is_a(value, "numpy", "number") or is_a(value, "numpy", "bool_"):
-        return value.item()
-    if any(is_a(value, *name) for name in _WRITTEN_AS_TEXT):
-        return str(value)
-    raise NoJsonForm(f"a {type(value).__name__} has no JSON form")
-
-
-def _dump_model(model: Any) -> Any:
-    if any(isinstance(field, Iterator) for field in vars(model).values()):
-        raise NoJsonForm("writing an iterator as JSON would use it up")
-    return model.model_dump(mode="json")  # the model's own serialisers know its secrets and exclusions
+    try:
+        simpler = adapter_for(type(value)).to_json(value)
+    except RecursionError:
+        raise
+    except Exception as error:  # from a serialiser or a container of the user's
+        raise NoJsonForm(str(error) or type(error).__name__) from error
+    if simpler is NotImplemented:
+        raise NoJsonForm(f"a {type(value).__name__} has no JSON form")
+    return simpler
 
 
 def _with_text_keys(value: Any, step: Callable[[Any], Any] = simplify) -> Any:
@@ -112,10 +66,17 @@ def to_json(value: Any) -> str:
         raise NoJsonForm(str(error)) from None
 
 
-def to_loose_text(value: Any, otherwise: Callable[[Any], Any]) -> str:
-    """As `to_text`, with `otherwise(part)` in place of each part that has no JSON form."""
+def to_loose_text(
+    value: Any, otherwise: Callable[[Any], Any], instead: Callable[[Any], str | None] = lambda _: None
+) -> str:
+    """As `to_text`, with `otherwise(part)` in place of each part that has no JSON form.
+
+    `instead` is asked first for each part that is not JSON as it is, and may give a text to take its place.
+    """
 
     def step(part: Any) -> Any:
+        if (text := instead(part)) is not None:
+            return text
         try:
             return simplify(part)
         except NoJsonForm:

@@ -1,17 +1,16 @@
-"""What previews, sizes and pages share: the parts of a value, and the path to each."""
+"""What is inside a value: the keys, fields and items of a container, or the rows of a table."""
 
-from collections import deque
-from collections.abc import Collection, Mapping, Set, ValuesView
 from typing import Any
 
-from byref.refs.syntax import format_step
-from byref.values.jsonform import SCALARS, is_a, public_fields, simplify
+from byref.values.adapter import Parts, Table
+from byref.values.jsonform import SCALARS
+from byref.values.kinds import adapter_for
 
 BINARY = (bytes, bytearray, memoryview)
-_COLLECTIONS = (list, tuple, deque, range, Set, ValuesView)
+MAX_COLUMNS = 200
 
 
-def parts(value: Any) -> Mapping[Any, Any] | Collection[Any] | None:
+def parts(value: Any) -> Parts | None:
     """A mapping for a value with keys or fields, a collection for one with items, else None.
 
     Nothing is copied or consumed, and only what the value's JSON form would show is offered.
@@ -19,29 +18,26 @@ def parts(value: Any) -> Mapping[Any, Any] | Collection[Any] | None:
     kind = type(value)
     if kind is dict or kind is list:
         return value  # type: ignore[no-any-return]
-    if kind is str or kind in SCALARS:
-        return None
-    if is_a(value, "pydantic.main", "BaseModel") and _has_serialisers(kind):
-        dumped = simplify(value)  # a serialiser may be there to mask a secret
-        return dumped if isinstance(dumped, dict | list) else None
-    if (fields := public_fields(value)) is not None:
-        return fields
-    return value if isinstance(value, (Mapping, *_COLLECTIONS)) else None
+    return None if kind is str or kind in SCALARS else adapter_for(kind).parts(value)
 
 
-def _has_serialisers(model: Any) -> bool:
-    declared = model.__pydantic_decorators__
-    annotations = (type(item).__name__ for field in model.model_fields.values() for item in field.metadata)
-    return bool(declared.field_serializers or declared.model_serializers) or any(
-        name.endswith("Serializer") for name in annotations
-    )
+def as_table(value: Any, max_columns: int = MAX_COLUMNS) -> Table | None:
+    """The view of a frame, a series or an array, which shows up to `max_columns`. None for other values."""
+    adapter = adapter_for(type(value))
+    return adapter.table(value, max_columns) if adapter.tabular else None
 
 
-def step(key: Any) -> str:
-    """The piece of a path that selects `key`."""
-    piece = format_step(key if type(key) is int else (key if isinstance(key, str) else str(key))[:200])
-    return piece.replace("`", "\\u0060")  # a backtick would end the reference
+def rows_of(value: Any) -> list[Any] | None:
+    """A table as a list of Python data, or None if the value is no table.
+
+    The rows of a frame are dicts, in which a missing cell is None and a meaningful index is columns. So are
+    those of a series with such an index. Any other series is a list of cells, and an array is nested lists.
+    Raises `CallError` if two columns have one name.
+    """
+    table = as_table(value)
+    return None if table is None else table.records()
 
 
-def clip(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: max(limit - 1, 0)] + "…"[:limit]
+def to_python(value: Any) -> Any:
+    """For a number, time or missing value of NumPy or pandas, Python's equivalent. Else the value."""
+    return adapter_for(type(value)).to_python(value)

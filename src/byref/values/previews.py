@@ -17,10 +17,12 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from byref.errors import UsageError
-from byref.values.excerpts import column_list, excerpt, row_line, table_rows
-from byref.values.jsonform import encodable, is_a
-from byref.values.parts import BINARY, clip, parts, step
-from byref.values.tables import MAX_COLUMNS, Table, as_table, counted
+from byref.values.adapter import Table, counted
+from byref.values.excerpts import excerpt, row_line, table_rows
+from byref.values.jsonform import encodable
+from byref.values.kinds import adapter_for
+from byref.values.parts import BINARY, as_table, parts
+from byref.values.steps import clip, column_list, step
 
 T = TypeVar("T")
 
@@ -45,8 +47,12 @@ def preview(value: Any, limit: int = 1200) -> str:
     try:
         text = _describe(value, limit)
     except Exception as error:  # the tool has run, so its result must not be lost to a faulty `__len__`
-        text = f"{type(value).__name__} (no preview: {type(error).__name__})"
+        text = _no_preview(value, error)
     return clip(encodable(text[: limit + 1]), limit)
+
+
+def _no_preview(value: Any, error: Exception) -> str:
+    return f"{type(value).__name__} (no preview: {type(error).__name__})"
 
 
 def custom_preview(value: Any) -> str | None:
@@ -67,11 +73,8 @@ def _describe(value: Any, limit: int) -> str:
         return f"{name}, {counted(memoryview(value).nbytes, 'byte')}: {excerpt(value, 120)}"
     if (table := as_table(value)) is not None:
         return _describe_table(table, limit)
-    if is_a(value, "polars", "LazyFrame"):
-        schema = value.collect_schema()  # resolves the plan without running it
-        columns = [(column, str(kind)) for column, kind in islice(schema.items(), MAX_COLUMNS)]
-        plan = Table("polars LazyFrame, not yet computed", 0, len(schema), columns, lambda start, stop: [])
-        return _describe_table(plan, limit)
+    if (stated := adapter_for(type(value)).preview(value)) is not None:
+        return stated
     if isinstance(value, Iterator | AsyncIterator):
         return f"{name}, an iterator that has not been read. It can be passed on once."
     if parts(value) is not None:
@@ -99,7 +102,7 @@ def _parse(text: str, most: int) -> Any:
     """The object or array that the text holds, as far as its first `most` characters go; else None."""
     if text[:64].lstrip()[:1] not in ("{", "["):
         return None
-    from pydantic_core import from_json
+    from pydantic_core import from_json  # it is the one parser at hand that reads the start of a text
 
     try:
         parsed = from_json(text[:most])
@@ -114,7 +117,7 @@ def _parse(text: str, most: int) -> Any:
 def _describe_table(table: Table, limit: int) -> str:
     lines = [table.title]
     if table.columns:
-        lines.append(column_list(table, limit * 2 // 3))
+        lines.append(column_list(table.columns, table.width, limit * 2 // 3))
     room = limit - sum(len(line) + 1 for line in lines)
     # A small table is usually an answer, such as totals by region, so it is shown whole if it fits.
     shown = table.height if table.height <= 30 else 5
@@ -130,8 +133,25 @@ def _describe_table(table: Table, limit: int) -> str:
     return "\n".join(lines)
 
 
+def whole_table(value: Any, limit: int) -> str | None:
+    """A table with every row and every cell, if it is one and that takes at most `limit` characters."""
+    table = as_table(value, limit // 8)
+    if table is None or table.height * (table.width + 2) * 2 > limit or 0 < len(table.columns) < table.width:
+        return None
+    lines = (
+        [table.title, column_list(table.columns, table.width, limit * 2)] if table.columns else [table.title]
+    )
+    room = limit + 1 - sum(len(line) + 1 for line in lines)
+    for position, label, row in table_rows(table, 0, table.height):
+        if room < 0:
+            break
+        lines.append(row_line(position, label, row, 3 * room + 3))
+        room -= len(lines[-1]) + 1
+    return "\n".join(lines) if room >= 0 else None
+
+
 @dataclass
-class _Place:
+class _OutlineLine:
     """A path, and the values found at it: several, once the path has passed through a `[*]`."""
 
     order: tuple[int, ...]
@@ -145,41 +165,46 @@ class _Place:
 def _outline(value: Any, limit: int) -> str:
     """Lines are chosen level by level, so that the top is never crowded out, and shown in nested order."""
     lines: list[tuple[tuple[int, ...], str]] = []
-    queue = deque([_Place((), "", [value])])
+    queue = deque([_OutlineLine((), "", [value])])
     room = limit - 20
     while queue:
-        place = queue.popleft()
-        summary, children = _look_at(place)
-        line = f"{place.path}: {summary}{place.note}" if place.path else summary
-        room -= len(line) + 1
+        line = queue.popleft()
+        try:
+            summary, children = _look_at(line)
+        except Exception as error:  # one odd value must not cost the other lines
+            summary, children = _no_preview(line.values[0], error), []
+        text = f"{line.path}: {summary}{line.note}" if line.path else summary
+        room -= len(text) + 1
         if room < 0 and lines:
             lines.append(((_MAX_KEYS + 1,), "… more not shown"))
             break
-        lines.append((place.order, line))
+        lines.append((line.order, text))
         queue.extend(children)
     return "\n".join(line for _, line in sorted(lines))
 
 
-def _look_at(place: _Place) -> tuple[str, list[_Place]]:
-    first = next((value for value in place.values if value is not None), None)
-    if id(first) in place.above:
+def _look_at(line: _OutlineLine) -> tuple[str, list[_OutlineLine]]:
+    first = next((value for value in line.values if value is not None), None)
+    if id(first) in line.above:
         return "<cycle>", []
     if (custom := custom_preview(first)) is not None:
         return clip(" ".join(custom[:400].split()), 200), []
     if (table := as_table(first)) is not None:
-        return table.title + (f"; {column_list(table, 200)}" if table.columns else ""), []
+        return table.title + (
+            f"; {column_list(table.columns, table.width, 200)}" if table.columns else ""
+        ), []
     kind, inner = type(first).__name__, parts(first)
     if isinstance(first, str) and (inner := _parse(first, _MAX_PARSED_INSIDE)) is not None:
         kind = "JSON text"
     if inner is None:
-        return _examples(place, first), []
-    others = (parts(value) for value in place.values if value is not first)
+        return _examples(line, first), []
+    others = (parts(value) for value in line.values if value is not first)
     keyed = isinstance(inner, Mapping)
     alike = [inner, *(other for other in others if other is not None and isinstance(other, Mapping) == keyed)]
-    above = place.above | {id(first)}
+    above = line.above | {id(first)}
     found = _fields(alike) if keyed else _items(alike, isinstance(first, tuple))
     children = [
-        _Place((*place.order, n), place.path + piece, values, above, note, place.sampled or piece == "[*]")
+        _OutlineLine((*line.order, n), line.path + piece, values, above, note, line.sampled or piece == "[*]")
         for n, (piece, values, note) in enumerate(found)
     ]
     summary = f"{kind}, {counted(len(inner), 'key' if keyed else 'item')}"
@@ -190,12 +215,12 @@ def _look_at(place: _Place) -> tuple[str, list[_Place]]:
     return summary, children
 
 
-def _examples(place: _Place, first: Any) -> str:
-    if not place.sampled:
+def _examples(line: _OutlineLine, first: Any) -> str:
+    if not line.sampled:
         size = f"text, {counted(len(first), 'character')}: " if isinstance(first, str) else ""
         return (size if size and len(first) > 100 else "") + excerpt(first, 102)
-    examples = list(dict.fromkeys(excerpt(value, 40) for value in place.values))
-    return ", ".join(examples[:_EXAMPLES]) + (", …" if len(place.values) > _EXAMPLES else "")
+    examples = list(dict.fromkeys(excerpt(value, 40) for value in line.values))
+    return ", ".join(examples[:_EXAMPLES]) + (", …" if len(line.values) > _EXAMPLES else "")
 
 
 def _fields(mappings: list[Any]) -> list[tuple[str, list[Any], str]]:

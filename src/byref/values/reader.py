@@ -1,24 +1,28 @@
 """Pages of a value and searches in it: the body of the `read_result` tool.
 
 `offset` counts what the value is made of: characters, bytes, rows, items or keys. In a search of a nested
-value it counts matches. A page costs its own size, not the value's.
+value it counts matches. A page costs its own size, not the value's. A search reads on to count its matches.
 """
 
+import json
 import re
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
-from datetime import datetime
 from itertools import islice
 from typing import Any
 
 from byref.errors import CallError
-from byref.values.excerpts import column_list, excerpt, row_line, table_rows
-from byref.values.jsonform import encodable, is_a
-from byref.values.parts import BINARY, clip, parts, step
+from byref.values.adapter import Table, counted
+from byref.values.excerpts import excerpt, row_line, table_rows
+from byref.values.jsonform import encodable
+from byref.values.parts import BINARY, as_table, parts
 from byref.values.previews import preview
-from byref.values.tables import Table, as_table, counted
+from byref.values.steps import clip, column_list, step
 
 _CONTEXT = 80  # characters on each side of a match
 _BATCH_CELLS = 2000
+_ROW = 1000  # characters; an item of a list that is no longer than this is shown whole if it matches
+_SEARCHED = 10_000_000  # characters of a table's row, or of a value that has no parts
+_MAX_COUNTED = 1_000_000
 
 Line = tuple[int, str]  # the offset at which a page would start with this line, and its text
 
@@ -33,33 +37,44 @@ def read(value: Any, offset: int = 0, search: str | None = None, limit: int = 40
         raise CallError(f"search must be text, not {excerpt(search, 40)}.")
     if isinstance(value, Iterator | AsyncIterator):
         raise CallError("This result is an iterator, and reading would use it up. Pass it to a tool instead.")
-    pattern = re.compile(re.escape(search), re.IGNORECASE) if search else None
+    pattern = _pattern(search) if search else None
     try:
         return encodable(_read(value, offset, pattern, limit))
     except RecursionError:
         raise CallError("This result is nested too deeply to search. Search a part of it.") from None
 
 
+def _pattern(search: str) -> re.Pattern[str]:
+    """Finds the text as it is and as JSON writes it, whatever the letter case or the space after a key."""
+    spellings = dict.fromkeys([search, json.dumps(search, ensure_ascii=False)[1:-1]])
+    options = (r'":\s*'.join(map(re.escape, re.split(r'": ?', spelling))) for spelling in spellings)
+    return re.compile("|".join(options), re.IGNORECASE)
+
+
 def _read(value: Any, offset: int, pattern: re.Pattern[str] | None, limit: int) -> str:
     if isinstance(value, str):
         _check(offset, len(value), "character")
         if pattern:
-            return _matches(_in_text(value, offset, pattern), limit)
+            return _matches(_in_text(value, offset, pattern), offset, limit)
         return _slice(value[offset : offset + limit], offset, offset + limit, len(value), "Characters")
     if isinstance(value, BINARY):
         return _read_bytes(value, offset, pattern, limit)
     if (table := as_table(value, max_columns=limit)) is not None:
         _check(offset, table.height, "row")
-        head = column_list(table, limit // 2) + "\n" if table.columns else ""
+        head = column_list(table.columns, table.width, limit // 2) + "\n" if table.columns else ""
         if " Series '" in table.title:  # its name says what the values are, and whether they are secret
             head = table.title + "\n"
         room = max(limit - len(head), limit // 2)
         lines = _rows(table, offset, pattern, room)
-        return head + (_matches(lines, room) if pattern else _page(lines, offset, table.height, "Rows", room))
+        if pattern:
+            return head + _matches(lines, offset, room)
+        return head + _page(lines, offset, table.height, "Rows", room)
     if (inner := parts(value)) is None:
         return _read(preview(value, limit), offset, pattern, limit)
     if pattern:
-        return _matches(islice(enumerate(_in_parts(inner, pattern, "", set())), offset, None), limit)
+        return _matches(
+            islice(enumerate(_in_parts(inner, pattern, "", {id(value)})), offset, None), offset, limit
+        )
     noun = "key" if isinstance(inner, Mapping) else "item"
     _check(offset, len(inner), noun)
     return _page(_entries(inner, offset, limit), offset, len(inner), f"{noun.title()}s", limit)
@@ -93,13 +108,23 @@ def _page(lines: Iterable[Line], start: int, total: int, unit: str, room: int) -
     return _slice(body, start, total if following is None else following, total, unit)
 
 
-def _matches(lines: Iterable[Line], room: int) -> str:
-    body, following = _fill(lines, room)
+def _matches(lines: Iterator[Line], offset: int, room: int) -> str:
+    count = 0
+
+    def counting() -> Iterator[Line]:
+        nonlocal count
+        for line in lines:
+            count += 1
+            yield line
+
+    body, following = _fill(counting(), room)
     if not body:
         return "[No matches.]"
-    if following is None:
-        return f"{body}\n[No more matches.]"
-    return f"{body}\n[For more matches repeat the search with offset={following}.]"
+    count += sum(1 for _ in islice(lines, _MAX_COUNTED))
+    total = ("At least " if count > _MAX_COUNTED else "") + counted(count, "match", "es")
+    total += " from this offset on" if offset else ""
+    more = "" if following is None else f" For more repeat the search with offset={following}."
+    return f"{body}\n[{total}.{more}]"
 
 
 def _around(text: str, match: re.Match[str]) -> str:
@@ -117,7 +142,7 @@ def _read_bytes(data: Any, offset: int, pattern: re.Pattern[str] | None, limit: 
     if pattern:
         found = re.compile(encodable(pattern.pattern).encode(), re.IGNORECASE).finditer(data, offset)
         spans = ((match.start(), max(match.start() - 20, 0), match.end() + 20) for match in found)
-        return _matches(((at, f"offset {at}: {bytes(data[a:b])!r}") for at, a, b in spans), limit)
+        return _matches(((at, f"offset {at}: {bytes(data[a:b])!r}") for at, a, b in spans), offset, limit)
     stop = offset + max(limit // 4, 1)  # a byte takes up to four characters
     return _slice(repr(bytes(data[offset:stop])), offset, stop, len(data), "Bytes")
 
@@ -126,15 +151,10 @@ def _rows(table: Table, offset: int, pattern: re.Pattern[str] | None, room: int)
     batch = max(_BATCH_CELLS * (20 if pattern else 1) // max(table.width, 1), 1)
     for start in range(offset, table.height, batch):
         for position, label, row in table_rows(table, start, start + batch):
-            if pattern is None or pattern.search(_cells(label, row)):
+            if pattern is None or pattern.search(row_line(position, label, row, _SEARCHED).partition(" ")[2]):
                 yield position, row_line(position, label, row, room)
-
-
-def _cells(label: Any, row: Any) -> str:
-    cells = row.ravel() if is_a(row, "numpy", "ndarray") else row if type(row) in (list, tuple) else [row]
-    if label is not None:
-        cells = [label, *cells]
-    return "\0".join([cell.isoformat() if isinstance(cell, datetime) else str(cell) for cell in cells])
+            elif "[" in pattern.pattern and pattern.search(line := row_line(position, label, row, room)):
+                yield position, line  # the search has the row's number in it
 
 
 def _entries(inner: Collection[Any], offset: int, limit: int) -> Iterator[Line]:
@@ -153,32 +173,35 @@ def _entries(inner: Collection[Any], offset: int, limit: int) -> Iterator[Line]:
 
 
 def _in_parts(inner: Collection[Any], pattern: re.Pattern[str], path: str, seen: set[int]) -> Iterator[str]:
-    """A line for each key or value that matches, starting with its path."""
+    """A line for each match, starting with its path. An item of a list is a row, and is shown whole."""
     keyed = isinstance(inner, Mapping)
     for key, item in inner.items() if isinstance(inner, Mapping) else enumerate(inner):
-        nested = parts(item)
-        if keyed and pattern.search(str(key)):
-            yield f"{path}{step(key)}: {excerpt(item, 2 * _CONTEXT)}"
-            if nested is None:
-                continue
-        if nested is None:
-            if (found := _in_leaf(item, pattern)) is not None:
-                yield f"{path}{step(key)}: {found}"
-        elif id(item) not in seen:
-            seen.add(id(item))
-            yield from _in_parts(nested, pattern, path + step(key), seen)
-            seen.remove(id(item))
+        if id(item) in seen:
+            continue
+        text, nested = excerpt(item, _ROW + 1), parts(item)
+        is_whole = len(text) <= _ROW and as_table(item, 0) is None
+        # A key is found as JSON writes it, and as a page does.
+        as_shown = f"{excerpt(key, _ROW)}: {text}\n{step(key)}: {text}" if keyed else text
+        matches = pattern.search(as_shown) is not None
+        if not matches and is_whole and "<" not in text:  # angle brackets may stand for a table inside
+            continue
+        found: Iterable[str] = ()
+        if nested is None and not is_whole:
+            found = [f"{path}{step(key)}: {line}" for line in _in_leaf(item, pattern)]
+        elif nested is not None and (keyed or not is_whole or not matches):
+            found = _in_parts(nested, pattern, path + step(key), seen | {id(item)})
+        line = None
+        for line in found:
+            yield line
+        if matches and line is None:
+            yield f"{path}{step(key)}: {text if is_whole else clip(text, 2 * _CONTEXT)}"
 
 
-def _in_leaf(item: Any, pattern: re.Pattern[str]) -> str | None:
-    if isinstance(item, str):
-        text = item
-    elif type(item) is float or (type(item) is int and item.bit_length() <= 64):
-        text = repr(item)
-    elif (table := as_table(item)) is not None:
-        first = next(_rows(table, 0, pattern, 2 * _CONTEXT), None)
-        return first and f"{table.title}, first match in row {first[1]}"
-    else:
-        text = excerpt(item, 4000)
-    match = pattern.search(text)
-    return match and _around(text, match).replace("\n", "\\n")
+def _in_leaf(item: Any, pattern: re.Pattern[str]) -> Iterator[str]:
+    if (table := as_table(item)) is not None:
+        for _, line in _rows(table, 0, pattern, _ROW):
+            yield f"row {line}"
+        return
+    text = item if isinstance(item, str) else excerpt(item, _SEARCHED)
+    if match := pattern.search(text):
+        yield _around(text, match).replace("\n", "\\n")

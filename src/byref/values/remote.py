@@ -1,15 +1,20 @@
-"""A result that lies in another process, where its preview was made too."""
+"""Results that lie in another process, such as a Ray worker's object store."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
+from byref.values.adapter import Adapter
+
 
 @dataclass(eq=False)
-class Remote(ABC):
+class RemoteValue(ABC):
+    """What is known here of such a result. It was measured and previewed where it lies."""
+
     kind: type
     preview: str
     characters: int  # about its length as text
+    memory: int = 0  # about the bytes that it takes there
 
     @abstractmethod
     def get(self) -> Any:
@@ -19,7 +24,7 @@ class Remote(ABC):
 class StandIn:
     """Takes a remote value's place in validation: `isinstance` believes `__class__`."""
 
-    def __init__(self, remote: Remote) -> None:
+    def __init__(self, remote: RemoteValue) -> None:
         self.remote = remote
 
     @property  # type: ignore[misc]
@@ -28,3 +33,27 @@ class StandIn:
 
     def __repr__(self) -> str:
         return f"<remote {self.remote.kind.__name__}>"
+
+
+class RemoteAdapter(Adapter):
+    """Answers for a remote value or its stand-in, without fetching it."""
+
+    def size(self, value: Any) -> tuple[int, int]:
+        return 0, _behind(value).characters
+
+    def preview(self, value: Any) -> str:
+        return _behind(value).preview
+
+
+def _behind(value: Any) -> RemoteValue:
+    return value.remote if type(value) is StandIn else value
+
+
+def is_remote(value: Any) -> bool:
+    """Whether `local` would have to fetch the value."""
+    return RemoteValue in type(value).__mro__
+
+
+def local(value: Any) -> Any:
+    """The value itself. A remote one is fetched, which blocks."""
+    return value.get() if is_remote(value) else value

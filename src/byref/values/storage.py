@@ -1,212 +1,182 @@
-"""The JSON form in which values are stored. Reading it imports and executes nothing that it names."""
+"""The form in which a value is stored with a chat: JSON that any database gives back unchanged.
 
-import base64
-import dataclasses
-import datetime
-import enum
-import functools
-from collections.abc import Callable, Mapping
-from decimal import Decimal
-from pathlib import Path
+A short string and a plain number are their own form. Any other value is written as JSON text (see `encoding`)
+and kept as `{"$byref": "json", "text": [...]}`, since PostgreSQL's jsonb would sort its keys and rewrite its
+numbers. Long text goes to a blob instead, under `"blob"`, and `"blobs"` lists those that the text names.
+Forms of version 1 are the bare tree, which reads the same way.
+"""
+
+import io
+import json
+from collections.abc import Iterator, Mapping, MutableMapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from byref.errors import UsageError
-from byref.tools.arguments import own_copy
-from byref.values.jsonform import NoJsonForm, encodable, is_a, public_fields, simplify
-from byref.values.previews import register_preview
-from byref.values.remote import Remote
+import msgspec
 
-TAG = "$byref"  # {"$byref": KIND, "value": ...} stands for what JSON has no type for
+from byref.errors import CallError
+from byref.values import forms
+from byref.values.adapter import Adapter, slices
+from byref.values.encoding import TAG, Decoder, Encoder, blob_name, tagged
+from byref.values.jsonform import encodable
+
+LARGE_BYTES = 8_000  # from this size on, a value goes to the blobs if there are any
+
+_CHARACTERS_PER_STRING = 4_000_000
 
 
 class NotStorable(ValueError):
     """A value has no storage form, or a stored form cannot be read here."""
 
 
-class _Form(NamedTuple):
-    name: str
-    dump: Callable[[Any], Any]
-    load: Callable[[Any], Any]
-
-
-def _load_uuid(text: str) -> Any:
-    from uuid import UUID
-
-    return UUID(text)
-
-
-def _dump_datetime(moment: datetime.datetime) -> list[str | None]:
-    return [moment.isoformat(), getattr(moment.tzinfo, "key", None)]
-
-
-def _load_datetime(parts: list[Any]) -> datetime.datetime:
-    from zoneinfo import ZoneInfo
-
-    moment = datetime.datetime.fromisoformat(parts[0])
-    return moment.astimezone(ZoneInfo(parts[1])) if parts[1] else moment
-
-
-_UUID = _Form("uuid", str, _load_uuid)
-_FLOAT = _Form("float", repr, float)
-_PAIRS = _Form("dict", lambda mapping: [list(pair) for pair in mapping.items()], dict)
-# Databases refuse NUL and lone surrogates in JSON, and file names and raw output can hold them.
-_RAW_TEXT = _Form(
-    "text",
-    lambda text: text.encode("utf-8", "surrogatepass"),
-    lambda raw: raw.decode("utf-8", "surrogatepass"),
-)
-_by_class: dict[type, _Form] = {
-    bytes: _Form("bytes", lambda data: base64.b64encode(data).decode(), base64.b64decode),
-    bytearray: _Form("bytearray", bytes, lambda data: bytearray(b"" + data)),
-    tuple: _Form("tuple", list, tuple),
-    set: _Form("set", lambda items: sorted(items, key=repr), set),
-    frozenset: _Form("frozenset", lambda items: sorted(items, key=repr), frozenset),
-    datetime.datetime: _Form("datetime", _dump_datetime, _load_datetime),
-    datetime.date: _Form("date", datetime.date.isoformat, datetime.date.fromisoformat),
-    datetime.time: _Form("time", datetime.time.isoformat, datetime.time.fromisoformat),
-    datetime.timedelta: _Form(
-        "timedelta",
-        lambda span: [span.days, span.seconds, span.microseconds],
-        lambda parts: datetime.timedelta(*parts),
-    ),
-    Decimal: _Form("decimal", str, Decimal),
-    Path: _Form("path", str, Path),
-}
-_by_name = {form.name: form for form in (*_by_class.values(), _UUID, _FLOAT, _PAIRS, _RAW_TEXT)}
-
-
-def register_type(
-    cls: type,
-    *,
-    preview: Callable[[Any], str] | None = None,
-    dump: Callable[[Any], Any] | None = None,
-    load: Callable[[Any], Any] | None = None,
-    name: str | None = None,
-) -> None:
-    """Say how a type of your own is previewed, and how it is stored with a chat.
-
-    `dump` returns anything storable (JSON, bytes, dates), and `load` takes that back. The stored value
-    carries `name`, by default the class's module and name: give one if the class may move.
-    """
-    if (dump is None) != (load is None):
-        raise UsageError("A storage form needs both dump and load.")
-    if preview is not None:
-        register_preview(cls, preview)
-    if dump is not None and load is not None:
-        form = _Form(f"type:{name or f'{cls.__module__}.{cls.__qualname__}'}", dump, load)
-        _by_class[cls] = _by_name[form.name] = form
-
-
-def store(value: Any, *, rebuilds: bool = True) -> Any:
-    """The storage form, as fresh JSON values. Raises `NotStorable`.
-
-    With `rebuilds`, a record is refused unless validating its fields gives an equal one.
-    """
+@contextmanager
+def _as_not_storable() -> Iterator[None]:
     try:
-        return _store(value, rebuilds)
-    except Exception as error:  # a cycle, or anything from a user's `dump`
-        raise NotStorable(str(error)) from error
+        yield
+    except RecursionError:
+        raise NotStorable("it contains itself, or nests too deeply") from None
+    except Exception as error:  # damage, or anything from a user's `dump` or `load`
+        raise NotStorable(str(error) or type(error).__name__) from error
 
 
-def _store(value: Any, rebuilds: bool = True) -> Any:
+def store(value: Any, blobs: MutableMapping[str, bytes] | None = None, *, rebuilds: bool = True) -> Any:
+    """The value's storage form. Raises `NotStorable`; an error of `blobs` itself passes through as it is.
+
+    Without `blobs` the form holds everything, and a table or an array may take 5 MB. With them, each large
+    part goes there once, under its hash. With `rebuilds`, a record is refused unless validating its fields
+    gives an equal one.
+    """
+    if _is_its_own_form(value) and (blobs is None or type(value) is not str or len(value) < LARGE_BYTES):
+        return value
+    encoder = Encoder(has_blobs=blobs is not None, rebuilds=rebuilds)
+    with _as_not_storable():
+        encoder.add_line(msgspec.json.encode(encoder.encode(value)))
+    form: dict[str, Any] = {TAG: "json"}
+    if encoder.blobs:
+        form["blobs"] = list(encoder.blobs)
+    if blobs is None or sum(map(len, encoder.lines)) < LARGE_BYTES:
+        form["text"] = list(_as_strings(encoder.lines))
+    else:
+        data = b"\n".join(encoder.lines)
+        form["blob"] = name = blob_name(data)
+        encoder.blobs[name] = data
+    for name, data in encoder.blobs.items():
+        if blobs is not None and name not in blobs:
+            blobs[name] = data
+    return form
+
+
+def _is_its_own_form(value: Any) -> bool:
     kind = type(value)
     if kind is str:
-        return value if "\0" not in value and encodable(value) == value else _tagged(_RAW_TEXT, value)
-    if kind is int or kind is bool or value is None:
-        return value
+        pieces = () if value.isascii() else (value[part] for part in slices(len(value), 1_000_000))
+        return "\0" not in value and all(encodable(piece) == piece for piece in pieces)
     if kind is float:
-        return value if value - value == 0 else _tagged(_FLOAT, value)
-    if kind is list:
-        return [_store(item, rebuilds) for item in value]
-    if kind is dict:
-        if TAG in value or not all(type(key) is str and _store(key) is key for key in value):
-            return _tagged(_PAIRS, value, rebuilds)
-        return {key: _store(item, rebuilds) for key, item in value.items()}
-    if isinstance(value, Remote):
-        if not issubclass(value.kind, (str, list, dict, *_by_class)) and not _is_record(value.kind):
-            raise NoJsonForm("it is not worth fetching")
-        return _store(value.get(), rebuilds)
-    form = next((_by_class[base] for base in kind.__mro__ if base in _by_class), None)
-    if form is not None and not (form.name == "tuple" and hasattr(kind, "_fields")):
-        return _tagged(form, value, rebuilds)
-    return (
-        _tagged(_UUID, value)
-        if is_a(value, "uuid", "UUID")
-        else _store(_as_builtin(value, rebuilds), rebuilds)
-    )
+        return 1e-4 < abs(value) < 1e15 and not value.is_integer()
+    return value is None or kind is bool or (kind is int and abs(value) < 2**53)
 
 
-def _is_record(kind: type) -> bool:
-    return dataclasses.is_dataclass(kind) or hasattr(kind, "__pydantic_fields__")
+def _as_strings(lines: list[bytes]) -> Iterator[str]:
+    start = size = 0
+    for stop, line in enumerate(lines, 1):
+        size += len(line)
+        if size > _CHARACTERS_PER_STRING or stop == len(lines):
+            yield b"\n".join(lines[start:stop]).decode()
+            start, size = stop, 0
 
 
-def _tagged(form: _Form, value: Any, rebuilds: bool = True) -> dict[str, Any]:
-    return {TAG: form.name, "value": _store(form.dump(value), rebuilds)}
+def _is_text(form: Any) -> bool:
+    return isinstance(form, dict) and form.get(TAG) == "json"
 
 
-def _as_builtin(value: Any, rebuilds: bool) -> Any:
-    """Records become dicts: a parameter of their type rebuilds them, and no class has to be imported."""
-    kind: type = type(value)
-    if isinstance(value, enum.Enum):
-        return value.value
-    if is_a(value, "pydantic.root_model", "RootModel"):
-        return value.root
-    if (fields := public_fields(value)) is not None:
-        declared = getattr(kind, "__pydantic_fields__", fields)
-        if dataclasses.is_dataclass(value):
-            declared = [field.name for field in dataclasses.fields(value)]
-        if any(name not in fields for name in declared):
-            raise NoJsonForm(f"a {kind.__name__} would come back without its hidden fields")
-        if rebuilds and _converts(kind) and _rebuilt(kind, fields) != value:
-            raise NoJsonForm(f"validating a {kind.__name__} again would change it")
-        return fields
-    base: Any = next((base for base in (str, int, float, list) if isinstance(value, base)), None)
-    if base is not None:
-        return base(value)
-    return dict(value) if isinstance(value, Mapping) else simplify(value)
+def blob_names(form: Any) -> set[str]:
+    """The keys of the blobs that a form needs."""
+    if not _is_text(form):
+        return set()
+    listed = form.get("blobs")
+    names = [form.get("blob"), *(listed if isinstance(listed, list) else ())]
+    return {name for name in names if isinstance(name, str)}
 
 
-@functools.lru_cache(maxsize=256)
-def _adapter(kind: type) -> Any:
-    from pydantic import ConfigDict, TypeAdapter
-
-    return TypeAdapter(tuple[kind], config=ConfigDict(arbitrary_types_allowed=True))  # type: ignore[valid-type]
+def restore(form: Any, blobs: Mapping[str, bytes] | None = None) -> Any:
+    """The value of a storage form. Raises `NotStorable`; an error of `blobs` itself passes through."""
+    return _decoded(form, blobs, Decoder)
 
 
-@functools.lru_cache(maxsize=256)
-def _converts(kind: type) -> bool:
-    """Whether making the record runs code of the user's, which might scale a field or reset it."""
-    if not _is_record(kind):
-        return False
+def _decoded(form: Any, blobs: Mapping[str, bytes] | None, decoder: type[Decoder]) -> Any:
+    found = {name: _read_blob(name, blobs) for name in blob_names(form)}
+    with _as_not_storable():
+        if not _is_text(form):
+            return decoder([], {}).decode(form)
+        texts = [found[form["blob"]]] if "blob" in form else (text.encode() for text in form["text"])
+        lines = [line for text in texts for line in io.BytesIO(text)]
+        return decoder(lines, found).line(len(lines) - 1)
+
+
+def _read_blob(name: str, blobs: Mapping[str, bytes] | None) -> bytes:
+    if blobs is None:
+        raise NotStorable("it was stored in blobs, and none were given. Pass the same blobs= again")
+    # The name comes from stored data, and the mapping may make a path of it.
+    if len(name) != 64 or name.strip("0123456789abcdef"):
+        raise NotStorable("the name of its blob is damaged")
     try:
-        schema = repr(_adapter(kind).core_schema)
-    except Exception:  # then no parameter can have this type either
-        return False
-    return any(
-        mark in schema
-        for mark in ("'function-", "'post_init': True", "'post_init': '", "'custom_init': True")
-    )
+        data = bytes(blobs[name])  # a database driver may give a memoryview
+    except KeyError:
+        raise NotStorable(f"its blob {name} is missing") from None
+    if blob_name(data) != name:
+        raise NotStorable(f"its blob {name} is damaged")
+    return data
 
 
-def _rebuilt(kind: type, fields: dict[str, Any]) -> Any:
-    return _adapter(kind).validate_python((own_copy(fields),), by_name=True)[0]
+def comparable_text(form: Any, blobs: Mapping[str, bytes] | None = None) -> str:
+    """A stored value in a layout that suits a diff. Raises `NotStorable`.
+
+    Two forms of one value give one text, whatever version wrote them and in whatever order their keys are.
+    A table is laid out as its rows. The user's `load` functions are not run.
+    """
+    value = _decoded(form, blobs, _DecoderWithoutUserCode)
+    with _as_not_storable():
+        tree = _LayoutEncoder(has_blobs=False, rebuilds=False).encode(value)
+        return (
+            tree if isinstance(tree, str) else json.dumps(tree, indent=2, sort_keys=True, ensure_ascii=False)
+        )
 
 
-def restore(stored: Any) -> Any:
-    """The value of a storage form. Raises `NotStorable`."""
-    try:
-        return _restore(stored)
-    except Exception as error:  # damage, or anything from a user's `load`
-        raise NotStorable(str(error)) from error
+class _UserData(NamedTuple):
+    """What a user's `dump` gave. It is held as text, so that it can be a key or lie in a set."""
+
+    name: str
+    layout: str
 
 
-def _restore(stored: Any) -> Any:
-    if isinstance(stored, list):
-        return [_restore(item) for item in stored]
-    if not isinstance(stored, dict):
-        return stored
-    if TAG not in stored:
-        return {key: _restore(item) for key, item in stored.items()}
-    if stored[TAG] not in _by_name:
-        raise NotStorable(f"{stored[TAG]} is not registered in this process")
-    return _by_name[stored[TAG]].load(_restore(stored["value"]))
+class _DecoderWithoutUserCode(Decoder):
+    def load(self, name: str, data: Any) -> Any:
+        if not name.startswith(forms.REGISTERED):
+            return super().load(name, data)
+        return _UserData(name, json.dumps(_LayoutEncoder(has_blobs=False, rebuilds=False).encode(data)))
+
+
+class _LayoutEncoder(Encoder):
+    """Writes one tree, however large, with all that a person would look for in plain sight."""
+
+    def encode(self, value: Any) -> Any:
+        if type(value) is _UserData:
+            return tagged(value.name, json.loads(value.layout))
+        return value if type(value) is int and value.bit_length() < 4_000 else super().encode(value)
+
+    def text(self, text: str) -> Any:
+        return encodable(text)
+
+    def binary(self, data: bytes) -> Any:
+        return super().binary(data) if len(data) < LARGE_BYTES else tagged("sha256", blob_name(data))
+
+    def items(self, items: list[Any]) -> Any:
+        return [self.encode(item) for item in items]
+
+    def table(self, value: Any, adapter: Adapter) -> Any:
+        view = adapter.table(value, 10**9)
+        try:
+            rows = view.records()
+        except CallError:  # two columns have one name
+            rows = [[name for name, _ in view.columns], view.labels(0, view.height), *view.cells()]
+        return tagged(type(value).__name__, self.encode(rows or [name for name, _ in view.columns]))

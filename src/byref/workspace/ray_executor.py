@@ -13,7 +13,7 @@ from byref.messages import ToolResponse
 from byref.tools.tool import Tool
 from byref.values.jsonform import encodable
 from byref.values.previews import preview
-from byref.values.remote import Remote, StandIn
+from byref.values.remote import RemoteValue, StandIn
 from byref.values.sizes import estimate
 from byref.workspace.hooks import Deny, Stop
 
@@ -92,7 +92,7 @@ class RayExecutor:
 
 
 @dataclass(eq=False)
-class _InObjectStore(Remote):
+class _InObjectStore(RemoteValue):
     object: Any = field(kw_only=True)
 
     def get(self) -> Any:
@@ -127,7 +127,7 @@ def _run(
     *inputs: Any,
 ) -> tuple[Any, Any]:
     """On the worker: what the driver needs to know of a large result (else None), and the result."""
-    args, keywords = _replaced([args, keywords], _Input, lambda place: inputs[place.position])
+    args, keywords = _replaced([args, keywords], _Input, lambda given: inputs[given.position])
     value = function(*args, **keywords)
     if inspect.iscoroutine(value):
         value = asyncio.run(value)
@@ -136,4 +136,4 @@ def _run(
     size, characters = estimate(value)
     if size < max(LARGE_BYTES, 4 * inline_limit):
         return None, value
-    return (type(value), encodable(preview(value)), characters), value
+    return (type(value), encodable(preview(value)), characters, size), value

@@ -11,6 +11,7 @@ from byref.refs.syntax import reference_to
 from byref.schemas.walking import Schema, followed
 from byref.tools.tool import Tool
 from byref.values.jsonform import public_fields
+from byref.values.kinds import field_names
 
 _STEP = r"(\.[A-Za-z_][A-Za-z0-9_]*|\[(-?[0-9]+|\*|-?[0-9]*:-?[0-9]*|'[^'`\"\\\n]+')\])"
 _FLAT = (str, int, float, bool, type(None))
@@ -60,10 +61,7 @@ def kind_returned(tool: Tool) -> Kind:
     classes = tuple(one if isinstance(one, type) and one is not Any else object for one in origins)
     if hasattr(annotation, "__required_keys__"):  # a TypedDict, which `issubclass` refuses
         return Kind((dict,), _keys(annotation.__annotations__))
-    fields = getattr(annotation, "__dataclass_fields__", None) or getattr(
-        annotation, "__pydantic_fields__", ()
-    )
-    return Kind(classes, _keys(fields))
+    return Kind(classes, _keys(field_names(annotation)))
 
 
 class Slots(NamedTuple):

@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from byref.tools.rendering import show
 from byref.values.jsonform import to_json
 from byref.values.sizes import estimate, text_size
 
@@ -73,3 +74,26 @@ def test_an_iterator_is_not_consumed():
     text_size([numbers], 100)
     estimate([numbers])
     assert list(numbers) == [1]
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda array: array[:3],
+        lambda array: {"corner": array[:2, :2].T},
+        lambda array: list(array[:, :2]),
+        lambda array: [{"row": row} for row in array],
+        lambda array: np.lib.stride_tricks.sliding_window_view(array[0], 2),
+        lambda array: memoryview(array.tobytes())[:5],
+        lambda array: pd.DataFrame(array, copy=False).iloc[:3],
+        lambda array: pd.Series(["x" * 8000] * 1000).iloc[:3],
+    ],
+)
+def test_a_view_counts_what_it_keeps_alive_once(view):
+    value = view(np.ones((1000, 1000)))
+    assert estimate(value)[0] == pytest.approx(8 * 10**6, rel=0.1)
+    assert show(value, 8000).size == estimate(value)[0]
+
+
+def test_views_of_different_arrays_each_count():
+    assert estimate([np.ones(1000)[:1] for _ in range(1000)])[0] == pytest.approx(8 * 10**6, rel=0.1)

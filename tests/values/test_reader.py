@@ -1,3 +1,4 @@
+import json
 import re
 import tracemalloc
 
@@ -61,10 +62,10 @@ def test_a_search_of_nested_values_gives_paths():
     value = {"rows": [{"full name": f"Ada {n}", "age": n} for n in range(200)]}
     value["self"] = value
     assert lines(value["rows"], search="ada", limit=300) == [
-        f'[{n}]["full name"]: Ada {n}' for n in range(200)
+        f'[{n}]: {{"full name": "Ada {n}", "age": {n}}}' for n in range(200)
     ]
-    assert read(value, search="Ada 199").startswith('.rows[199]["full name"]: Ada 199')
-    assert read(value, search="AGE").startswith(".rows[0].age: 0")
+    assert read(value, search="Ada 199").startswith('.rows[199]: {"full name": "Ada 199", "age": 199}')
+    assert read(value, search="AGE").startswith('.rows[0]: {"full name": "Ada 0"')
 
 
 def test_a_part_too_large_for_a_page_names_its_path():
@@ -114,3 +115,33 @@ def test_an_empty_value_says_so(value):
 def test_a_time_is_found_as_it_is_shown():
     frame = pd.DataFrame({"at": pd.date_range("2026-01-01", periods=3, freq="h")})
     assert lines(frame, search="01T02") == ['[2] ["2026-01-01T02:00:00"]']
+
+
+STAFF = [{"id": n, "team": "web" if n % 3 else "ops", "note": 'says "hi"\n'} for n in range(300)]
+
+
+@pytest.mark.parametrize("search", ['"team": "web"', '"team":"WEB"', "web", 'web", "note'])
+def test_a_search_gives_whole_rows_and_their_number(search):
+    page = read({"staff": STAFF}, search=search)
+    assert page.startswith(f".staff[1]: {json.dumps(STAFF[1])}\n.staff[2]: ")
+    assert "\n[200 matches. For more repeat" in page
+
+
+@pytest.mark.parametrize(
+    "value",
+    [STAFF, {"a": {"b": [1]}, "c": None}, pd.DataFrame(STAFF), pl.DataFrame(STAFF), np.eye(3)],
+    ids=type,
+)
+def test_any_line_of_a_page_is_found(value):
+    for line in lines(value, limit=300)[:3]:
+        assert "[No matches.]" not in read(value, search=line.partition(" ")[2]), line
+
+
+@pytest.mark.parametrize("value", [STAFF, pd.DataFrame(STAFF), {"t": pl.DataFrame(STAFF)}], ids=type)
+def test_text_that_json_escapes_is_found_as_it_is(value):
+    assert "[300 matches." in read(value, search='says "hi"\n')
+
+
+def test_a_match_far_inside_a_long_row_is_found():
+    page = read([{"id": 1, "body": "x" * 5000 + " needle", "team": "web"}], search="needle")
+    assert re.fullmatch(r"\[0\]\.body: …x+ needle\n\[1 match\.\]", page)

@@ -1,0 +1,105 @@
+"""The storage forms of values that JSON has no type for: the standard library's, and those of the user."""
+
+import datetime
+from collections.abc import Callable
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from byref.errors import UsageError
+from byref.values.previews import register_preview
+
+REGISTERED = "type:"  # how the name of a user's form starts
+
+
+class Form(NamedTuple):
+    """`dump` turns a value into data that can be stored, and `load` turns that back."""
+
+    name: str
+    dump: Callable[[Any], Any]
+    load: Callable[[Any], Any]
+
+
+def _load_uuid(text: str) -> Any:
+    from uuid import UUID
+
+    return UUID(text)
+
+
+def _dump_datetime(moment: datetime.datetime) -> list[str | None]:
+    return [moment.isoformat(), getattr(moment.tzinfo, "key", None)]
+
+
+def _load_datetime(parts: list[Any]) -> datetime.datetime:
+    from zoneinfo import ZoneInfo
+
+    moment = datetime.datetime.fromisoformat(parts[0])
+    return moment.astimezone(ZoneInfo(parts[1])) if parts[1] else moment
+
+
+_UUID = Form("uuid", str, _load_uuid)
+_STANDARD: dict[type, Form] = {
+    bytearray: Form("bytearray", bytes, lambda data: bytearray(b"" + data)),
+    tuple: Form("tuple", list, tuple),
+    set: Form("set", lambda items: sorted(items, key=lambda item: repr(item)), set),
+    frozenset: Form("frozenset", lambda items: sorted(items, key=lambda item: repr(item)), frozenset),
+    datetime.datetime: Form("datetime", _dump_datetime, _load_datetime),
+    datetime.date: Form("date", datetime.date.isoformat, datetime.date.fromisoformat),
+    datetime.time: Form("time", datetime.time.isoformat, datetime.time.fromisoformat),
+    datetime.timedelta: Form(
+        "timedelta",
+        lambda span: [span.days, span.seconds, span.microseconds],
+        lambda parts: datetime.timedelta(*parts),
+    ),
+    Decimal: Form("decimal", str, Decimal),
+    Path: Form("path", str, Path),
+}
+_registered: dict[type, Form] = {}
+_by_name = {form.name: form for form in (*_STANDARD.values(), _UUID)}
+
+
+def register_type(
+    cls: type,
+    *,
+    preview: Callable[[Any], str] | None = None,
+    dump: Callable[[Any], Any] | None = None,
+    load: Callable[[Any], Any] | None = None,
+    name: str | None = None,
+) -> None:
+    """Say how the values of `cls` and its subclasses are previewed, and how they are stored with a chat.
+
+    `preview` returns the text that a model is shown for a value. `dump` returns anything storable (JSON,
+    bytes, dates, tables), and `load` takes that back; they replace any built-in form. The stored value
+    carries `name`, by default the class's module and name: give one if the class may move.
+    """
+    if (dump is None) != (load is None):
+        raise UsageError("A storage form needs both dump and load.")
+    if preview is not None:
+        register_preview(cls, preview)
+    if dump is not None and load is not None:
+        form = Form(f"{REGISTERED}{name or f'{cls.__module__}.{cls.__qualname__}'}", dump, load)
+        _registered[cls] = _by_name[form.name] = form
+
+
+def registered_form(cls: type) -> Form | None:
+    """The form that the user gave to the class, or to one of its bases."""
+    return (
+        next((_registered[base] for base in cls.__mro__ if base in _registered), None)
+        if _registered
+        else None
+    )
+
+
+def standard_form(cls: type) -> Form | None:
+    """The built-in form for a class of the standard library, or for a subclass of one."""
+    for base in cls.__mro__:
+        if base in _STANDARD:
+            return _STANDARD[base]
+        if (base.__module__, base.__name__) == ("uuid", "UUID"):
+            return _UUID
+    return None
+
+
+def form_named(name: str) -> Form | None:
+    """The standard or registered form with this name."""
+    return _by_name.get(name)
