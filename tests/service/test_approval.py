@@ -106,13 +106,13 @@ def test_a_shared_object_runs_as_it_was_approved(changed):
 
     chat = Chat(ScriptedModel([call("publish", table=ref("frame")), "Done."]), [publish])
     chat("go", values={"frame": frame})
-    elsewhere = restored(chat, [publish], "Sorry.")
+    elsewhere = restored(chat, [publish], "Done.")
     if changed:
         frame.loc[0, "n"] = 2
     chat.resume({"call_1": True})
     assert chat.results["r1"] == (not changed, [1])
-    assert (elsewhere.pending, elsewhere.resume().text) == ([], "Sorry.")
-    assert "could not be restored" in shown(elsewhere)[0]
+    elsewhere.resume({"call_1": True})
+    assert elsewhere.results["r1"] == (False, [1])
 
 
 def in_cents(amount: Annotated[int, AfterValidator(lambda euros: euros * 100)]):
