@@ -26,6 +26,7 @@ _EXPORTS = {
     "models.model": "Model",
     "models.providers": "Provider add_provider",
     "models.request": "Listener Request",
+    "models.settings": "Settings",
     "record.api": "flush run step submit_feedback tool_call",
     "chatfile.context": "make_context",
     "sources.mcp": "mcp_tools",
@@ -73,6 +74,7 @@ if TYPE_CHECKING:
     from byref.models.model import Model as Model
     from byref.models.providers import Provider as Provider, add_provider as add_provider
     from byref.models.request import Listener as Listener, Request as Request
+    from byref.models.settings import Settings as Settings
     from byref.record.api import (
         flush as flush,
         run as run,

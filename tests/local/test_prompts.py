@@ -9,7 +9,7 @@ import pytest
 from byref import Chat, Model, RequestError, UsageError, tool
 from byref.models.local import pending_download, prompt
 from byref.models.local.slots import Slots, kind_of
-from byref.models.local.template import CallFormat, Template
+from byref.models.local.template import CallFormat, ChatTemplate
 from byref.testing import ScriptedModel, call
 from support import local
 
@@ -41,7 +41,7 @@ def fetch(size: int) -> str:
 def prompts(source, turns, question="Go.", **options):
     model = ScriptedModel([*turns, "Done."])
     Chat(model, [load, count, fetch], **options)(question)
-    return [prompt.render(request, Template(source, {}, TOKENS)) for request in model.requests]
+    return [prompt.render(request, ChatTemplate(source, {}, TOKENS)) for request in model.requests]
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def prompts(source, turns, question="Go.", **options):
     ],
 )
 def test_the_call_format_is_read_off_the_template(source, expected):
-    assert Template(source, {}, TOKENS).call_format == expected
+    assert ChatTemplate(source, {}, TOKENS).call_format == expected
 
 
 def test_a_model_with_a_tool_template_gets_that_and_no_convention():
@@ -98,7 +98,7 @@ def test_read_result_is_mentioned_after_a_preview():
 
 
 def test_references_leave_an_ordinary_first_call_alone():
-    template, seen = Template(NO_TOOLS, {}, TOKENS), []
+    template, seen = ChatTemplate(NO_TOOLS, {}, TOKENS), []
     for tc_refs in (True, False):
         model = ScriptedModel(["Done."])
         Chat(model, [fetch], tc_refs=tc_refs)("Go.")

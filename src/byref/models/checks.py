@@ -1,4 +1,4 @@
-"""What holds for the reply of every back end: sound ids, and a `problem` on each call that must not run."""
+"""Gives the reply of every back end unique call ids, and a `problem` on each call that must not run."""
 
 import os
 import re
@@ -22,7 +22,7 @@ _CALL_AS_TEXT = re.compile(
 class ReplyCheck:
     """Stands between a back end and the listener, so that the chunks and the reply agree."""
 
-    __slots__ = ("_calls", "_ids", "_listener", "_request", "_said", "_used")
+    __slots__ = ("_calls", "_has_sent_text", "_ids", "_listener", "_request", "_used")
 
     def __init__(self, request: Request, listener: Listener | None) -> None:
         self._request = request
@@ -30,23 +30,23 @@ class ReplyCheck:
         self._used = request.used_ids
         self._calls: list[ToolCall] = []  # those that the listener has
         self._ids: set[str] = set()
-        self._said = False
+        self._has_sent_text = False
 
     def add(self, chunks: list[Chunk]) -> None:
         assert self._listener is not None
         for chunk in chunks:
             if chunk.tool_calls:
-                chunks = [self._admit_chunk(each) if each.tool_calls else each for each in chunks]
+                chunks = [self._checked_chunk(each) if each.tool_calls else each for each in chunks]
                 break
-        if not self._said:
-            self._said = any(chunk.delta for chunk in chunks)
+        if not self._has_sent_text:
+            self._has_sent_text = any(chunk.delta for chunk in chunks)
         self._listener.add(chunks)
 
     def restart(self) -> bool:
         assert self._listener is not None
         if not self._listener.restart():
             return False
-        self._calls, self._ids, self._said = [], set(), False
+        self._calls, self._ids, self._has_sent_text = [], set(), False
         return True
 
     def settle(self, reply: Reply) -> Reply:
@@ -56,26 +56,26 @@ class ReplyCheck:
         streamed, finish = len(self._calls), reply.finish_reason
         calls = [] if finish == "refusal" else reply.tool_calls
         if streamed:
-            calls = [*map(_confirmed, self._calls, calls), *map(self._admit, calls[streamed:])]
+            calls = [*map(_confirmed, self._calls, calls), *map(self._checked, calls[streamed:])]
         else:
-            calls = [self._admit(call) for call in calls]
+            calls = [self._checked(call) for call in calls]
         if finish == "length":
             calls = [structs.replace(call, problem=CUT_OFF) for call in calls]
         elif finish in ("stop", "tool_calls"):
             finish = "tool_calls" if calls else "stop"
         usage = reply.usage if reply.usage.requests else structs.replace(reply.usage, requests=1)
         if self._listener is not None:
-            chunks = [Chunk(reply.text)] if reply.text and not self._said else []
+            chunks = [Chunk(reply.text)] if reply.text and not self._has_sent_text else []
             if chunks := chunks + [Chunk(tool_calls=(call,)) for call in calls[streamed:]]:
                 self._listener.add(chunks)
         return structs.replace(reply, tool_calls=calls, finish_reason=finish, usage=usage)
 
-    def _admit_chunk(self, chunk: Chunk) -> Chunk:
-        calls = tuple(map(self._admit, chunk.tool_calls))
+    def _checked_chunk(self, chunk: Chunk) -> Chunk:
+        calls = tuple(map(self._checked, chunk.tool_calls))
         self._calls += calls
         return Chunk(chunk.delta, chunk.reasoning, calls)
 
-    def _admit(self, call: ToolCall) -> ToolCall:
+    def _checked(self, call: ToolCall) -> ToolCall:
         if not call.id or call.id in self._ids or call.id in self._used_ids():
             call = structs.replace(call, id=f"call_{os.urandom(8).hex()}")
         self._ids.add(call.id)
@@ -115,6 +115,7 @@ class ReplyCheck:
 
 
 def _confirmed(streamed: ToolCall, final: ToolCall) -> ToolCall:
+    """The call under the id that the listener knows. It must not run if it has changed since."""
     if streamed.name != final.name or streamed.arguments.strip() != final.arguments.strip():
         return ToolCall(streamed.id, final.name, final.arguments, final.problem or CHANGED)
     return structs.replace(streamed, problem=final.problem) if final.problem else streamed

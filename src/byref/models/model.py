@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from byref import bridge
 from byref.errors import UsageError
@@ -12,12 +13,12 @@ from byref.messages import Chunk, Reply, ToolChoice, to_messages
 from byref.models.checks import ReplyCheck
 from byref.models.providers import SECRET_NAME, Provider, locate
 from byref.models.request import Listener, Request
-from byref.models.settings import check_settings, merged
+from byref.models.settings import Settings, check_settings, merged
 from byref.protocols.names import ProtocolName, check_protocol
 
 if TYPE_CHECKING:
-    from byref.models.remote import Remote
-    from byref.tools.tool import Tool
+    from byref.models.remote import HttpBackEnd
+    from byref.tools.tool import Tool, ToolLike
 
 
 class _Overrides:
@@ -30,7 +31,7 @@ class _Overrides:
 overrides = _Overrides()
 
 
-class _Access(dict[str, Any]):
+class _ConnectionOptions(dict[str, Any]):
     """How a model is reached. It may hold a key, which no debugger's dump or pickle should."""
 
     def __repr__(self) -> str:
@@ -48,15 +49,40 @@ class _Access(dict[str, Any]):
                 "This model holds a key, so it cannot be pickled. Make it in the other process, or leave the "
                 "key to the provider's variable, or give api_key as a function."
             )
-        return _Access, (dict(self),)
+        return _ConnectionOptions, (dict(self),)
+
+
+class RequestOptions(Settings, total=False):
+    """What one request takes beside its messages: these options, and any of the `Settings`."""
+
+    tools: Iterable[ToolLike] | None
+    """Functions or tools to offer, in place of those from `bind_tools`."""
+    tool_choice: ToolChoice | str | Mapping[str, Any] | None
+    """Either "auto", "none", "required", a tool's name, or a `ToolChoice`."""
+    parallel_tool_calls: bool | None
+    """False asks for at most one call in the reply."""
+    system: str | None
+    """The system text."""
 
 
 class Model:
-    """A language model, by name ("claude-sonnet-4-5", "ollama/qwen3", "local") or at a `base_url`.
+    """A language model. It makes one request at a time, remembers nothing and runs no tool.
 
-    `timeout` is the longest silence, in seconds; one attempt may take ten times that in all. `settings`
-    (max_tokens, temperature, reasoning_effort, ...) apply to every request that does not set its own.
-    For a back end of your own, subclass this and write `respond`.
+    Making one does no I/O. For a back end of your own, subclass it and write `respond`.
+
+    Args:
+        model: A name that picks the provider, such as "claude-sonnet-4-5", "ollama/qwen3" or "local".
+            With `base_url`, it is the name to send.
+        base_url: A server of your own. No key from the environment goes there.
+        api_key: A key, or a plain or async function that is asked for one before each attempt.
+            By default it comes from the provider's environment variable.
+        protocol: The protocol to speak. By default it is the provider's, or "openai-chat" with `base_url`.
+        provider: The provider whose deviations from the protocol apply to `base_url`.
+        headers: Added to each request. They replace byref's own of the same name.
+        timeout: The longest silence, in seconds. One attempt may take ten times that in all.
+        max_retries: How many further attempts follow an error that a retry can help.
+        **settings: `Settings` for every request that does not give its own: max_tokens, temperature, top_p,
+            top_k, presence_penalty, frequency_penalty, seed, stop, reasoning_effort, text_calls, extra_body.
     """
 
     def __init__(
@@ -68,10 +94,9 @@ class Model:
         protocol: ProtocolName | None = None,
         provider: str | Provider | None = None,
         headers: Mapping[str, str] | None = None,
-        extra_body: Mapping[str, Any] | None = None,
         timeout: float = 600,
         max_retries: int = 2,
-        **settings: Any,
+        **settings: Unpack[Settings],
     ) -> None:
         if not isinstance(model, str) or not model.strip():
             raise UsageError(f'A model needs a name, such as "claude-sonnet-4-5" or "local", not {model!r}.')
@@ -86,11 +111,11 @@ class Model:
         if protocol is not None:
             check_protocol(protocol)
         self.name = model.strip()
-        self.settings = check_settings({**settings, "extra_body": extra_body})
+        self.settings = check_settings(settings)
         self.tools: tuple[Tool, ...] = ()
         self._bound: dict[str, Any] = {}
-        self._remote: Remote | None = None
-        self._access = _Access(
+        self._back_end: HttpBackEnd | None = None
+        self._connection = _ConnectionOptions(
             base_url=base_url and str(base_url),
             api_key=api_key,
             protocol=protocol,
@@ -103,36 +128,44 @@ class Model:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
 
-    @property
-    def protocol(self) -> str | None:
-        """The protocol of this model's requests. None for the local model and for a back end of your own."""
-        access = self._access
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_back_end": None}
+
+    @cached_property
+    def protocol(self) -> ProtocolName | None:
+        """The protocol that its requests use, or None if its name picks no provider, as "local" does."""
+        given = self._connection
         try:
-            return locate(self.name, access["base_url"], access["protocol"], access["provider"])[0].protocol
+            return locate(self.name, given["base_url"], given["protocol"], given["provider"])[0].protocol
         except UsageError:
             return None
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_remote": None}
-
     async def respond(self, request: Request, listener: Listener | None) -> Reply:
-        """Answer one request. If there is a listener, it may be given chunks on the way."""
+        """Answer one request. This is the method that a back end of your own replaces.
+
+        Args:
+            request: The messages, tools and settings. Leave its messages as they are.
+            listener: If it is not None, it may be given the reply's chunks as they arrive.
+        """
         if overrides.forbid:
             raise UsageError(
                 f"Real models are forbidden here, and {self.name!r} is one. Use a ScriptedModel."
             )
-        if self._remote is None:
-            if self.name.partition("/")[0] == "local" and not self._access["base_url"]:
+        if self._back_end is None:
+            if self.name.partition("/")[0] == "local" and not self._connection["base_url"]:
                 from byref.models import local
 
                 return await local.respond(self.name, request, listener)
-            from byref.models.remote import Remote
+            from byref.models.remote import HttpBackEnd
 
-            self._remote = Remote(self.name, **self._access)
-        return await self._remote.respond(request, listener)
+            self._back_end = HttpBackEnd(self.name, **self._connection)
+        return await self._back_end.respond(request, listener)
 
     async def complete(self, request: Request, listener: Listener | None = None) -> Reply:
-        """`respond`, with this model's settings, unique ids, and a `problem` on calls that must not run."""
+        """Answer a `Request` through `respond`, with this model's settings under the request's own.
+
+        The reply's calls get unique ids, and a `problem` if they must not run. `listener` gets its chunks.
+        """
         if request.settings:
             request = request.replace(settings=merged(self.settings, check_settings(request.settings)))
         elif self.settings:
@@ -147,43 +180,61 @@ class Model:
 
     def bind_tools(
         self,
-        tools: Iterable[Any],
+        tools: Iterable[ToolLike],
         *,
         tool_choice: ToolChoice | str | Mapping[str, Any] | None = None,
         parallel_tool_calls: bool | None = None,
     ) -> Self:
-        """A new model that offers these tools in every request that names none of its own."""
+        """A new model that offers these tools in every request that names none of its own.
+
+        Args:
+            tools: Functions or tools.
+            tool_choice: "auto", "none", "required", a tool's name, or a `ToolChoice`.
+            parallel_tool_calls: False asks for at most one call in a reply.
+        """
         bound = copy.copy(self)
         bound.tools = _as_tools(tools)
         bound._bound = {"tool_choice": tool_choice, "parallel_tool_calls": parallel_tool_calls}
         return bound
 
-    def invoke(self, messages: Any, **options: Any) -> Reply:
-        """Make one request. `options` are tools, tool_choice, parallel_tool_calls, system and settings."""
+    def invoke(self, messages: Any, **options: Unpack[RequestOptions]) -> Reply:
+        """Make one request and wait for its reply. Raises a `ModelError` if it fails.
+
+        Args:
+            messages: A string, or a list of strings, `(role, text)` pairs, message dicts and replies.
+            tools: Functions or tools to offer, in place of those from `bind_tools`.
+            tool_choice: "auto", "none", "required", a tool's name, or a `ToolChoice`.
+            parallel_tool_calls: False asks for at most one call in the reply.
+            system: The system text.
+            **options: Any of the `Settings`, such as max_tokens. They win over the model's own.
+        """
         request = self._request(messages, **options)
         return bridge.run(self.complete(request))
 
     __call__ = invoke
 
-    async def ainvoke(self, messages: Any, **options: Any) -> Reply:
-        """`invoke`, under `await`."""
+    async def ainvoke(self, messages: Any, **options: Unpack[RequestOptions]) -> Reply:
+        """Make one request under `await`. It takes the messages and options that `invoke` takes."""
         return await self.complete(self._request(messages, **options))
 
-    def stream(self, messages: Any, **options: Any) -> bridge.Stream[Chunk, Reply]:
-        """The reply in chunks, as it is written. The stream's `result` is the whole `Reply`."""
-        request = self._request(messages, **options)
-        return bridge.Stream(lambda sender: self.complete(request, _Forwarder(sender.send)))
+    def stream(self, messages: Any, **options: Unpack[RequestOptions]) -> bridge.Stream[Chunk, Reply]:
+        """Make one request, and iterate over the reply's chunks as the model writes them.
 
-    def astream(self, messages: Any, **options: Any) -> bridge.AsyncStream[Chunk, Reply]:
-        """`stream`, for `async for`."""
+        It takes the messages and options that `invoke` takes. The stream's `result` is the whole `Reply`.
+        """
         request = self._request(messages, **options)
-        return bridge.AsyncStream(lambda sender: self.complete(request, _Forwarder(sender.send)))
+        return bridge.Stream(lambda sender: self.complete(request, _StreamListener(sender.send)))
+
+    def astream(self, messages: Any, **options: Unpack[RequestOptions]) -> bridge.AsyncStream[Chunk, Reply]:
+        """Like `stream`, for `async for`. It takes the messages and options that `invoke` takes."""
+        request = self._request(messages, **options)
+        return bridge.AsyncStream(lambda sender: self.complete(request, _StreamListener(sender.send)))
 
     def _request(
         self,
         messages: Any,
         *,
-        tools: Iterable[Any] | None = None,
+        tools: Iterable[ToolLike] | None = None,
         tool_choice: ToolChoice | str | Mapping[str, Any] | None = None,
         parallel_tool_calls: bool | None = None,
         system: str | None = None,
@@ -205,7 +256,7 @@ class Model:
         )
 
 
-def _as_tools(tools: Iterable[Any]) -> tuple[Tool, ...]:
+def _as_tools(tools: Iterable[ToolLike]) -> tuple[Tool, ...]:
     from byref.tools.tool import as_tools
 
     return as_tools(tools)
@@ -219,8 +270,8 @@ def _check_choice(choice: ToolChoice, tools: tuple[Tool, ...]) -> None:
         raise UsageError(f"tool_choice names {choice.name!r}, which is not offered. The tools are: {names}.")
 
 
-class _Forwarder:
-    """The listener behind a model's own stream."""
+class _StreamListener:
+    """Passes a reply's chunks to the stream that `Model.stream` or `Model.astream` returned."""
 
     def __init__(self, send: Callable[[list[Chunk]], object]) -> None:
         self._send = send

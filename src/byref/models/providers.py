@@ -13,23 +13,38 @@ SECRET_NAME = re.compile(r"key|auth|token|secret|cookie", re.IGNORECASE)  # of a
 
 
 class Provider(Struct, frozen=True):
-    """One row of the table. `Model("NAME/MODEL")` picks it, and the variable NAME_BASE_URL moves it."""
+    """Where a provider is, and how it departs from its protocol. `add_provider` makes it known."""
 
     name: str
+    """`Model("NAME/MODEL")` picks the provider, and the variable NAME_BASE_URL replaces its URL."""
     base_url: str | None = None
+    """Such as "https://api.example.com/v1". With None, NAME_BASE_URL has to be set."""
     protocol: ProtocolName = "openai-chat"
-    key_variables: tuple[str, ...] = ()  # the first one that is set holds the key
+    """The protocol that it speaks."""
+    key_variables: tuple[str, ...] = ()
+    """Environment variables, of which the first that is set holds the key."""
     key_required: bool = True
-    key_header: str | None = None  # None for the protocol's own
-    prefixes: tuple[str, ...] = ()  # of model names that need no "NAME/"
+    """Without a key, a request fails before it is sent."""
+    key_header: str | None = None
+    """The header that carries the key, if it is not the protocol's own."""
+    prefixes: tuple[str, ...] = ()
+    """Model names that begin with one of these need no "NAME/"."""
     max_tokens_field: str = "max_tokens"
-    strict: bool = True  # takes strict schemas
-    enforces_schemas: bool = False  # holds the model to a schema that is not strict, too
-    forcing: Literal["named", "required", "ask"] = "named"  # the best that it offers to force a call
+    """The name of that setting on Chat Completions."""
+    strict: bool = True
+    """It takes strict schemas."""
+    enforces_schemas: bool = False
+    """It holds the model to schemas that are not strict, too."""
+    forcing: Literal["named", "required", "ask"] = "named"
+    """What it can force: a call to a named tool, just some call, or none, so that byref asks in words."""
     parallel_by_default: bool = True
-    reasoning_field: str | None = None  # required on every assistant turn with calls
-    stream_usage: bool = True  # takes `stream_options`
-    renames: tuple[tuple[str, str], ...] = ()  # of settings; a dot nests
+    """False if several calls in one reply have to be switched on."""
+    reasoning_field: str | None = None
+    """A field that it demands on every assistant message with calls."""
+    stream_usage: bool = True
+    """It takes `stream_options`, and then reports a stream's usage."""
+    renames: tuple[tuple[str, str], ...] = ()
+    """Pairs of a setting and its field in the request. A dot in the field nests it."""
 
     def __post_init__(self) -> None:
         check_protocol(self.protocol)
@@ -38,9 +53,11 @@ class Provider(Struct, frozen=True):
 
     @property
     def url_variable(self) -> str:
+        """The environment variable that replaces `base_url`."""
         return f"{self.name.upper().replace('-', '_')}_BASE_URL"
 
     def replace(self, **changes: Any) -> "Provider":
+        """A copy in which the named fields have other values."""
         return structs.replace(self, **changes)
 
 
@@ -48,7 +65,7 @@ PROVIDERS: dict[str, Provider] = {}
 
 
 def add_provider(provider: Provider) -> None:
-    """Add a row to the table, or replace the one of that name."""
+    """Make a provider known to `Model("NAME/MODEL")`, in place of any other of that name."""
     PROVIDERS[provider.name] = provider
 
 
@@ -168,8 +185,8 @@ def _by_model(name: str) -> tuple[Provider, str]:
     )
 
 
-def _place(url: str) -> str:
-    """A base URL, less what people write in more than one way."""
+def _comparable_url(url: str) -> str:
+    """A base URL without the parts that people write in more than one way."""
     url = url.strip().lower().rstrip("/").removesuffix("/chat/completions").removesuffix("/v1")
     return url.replace("//127.0.0.1:", "//localhost:")
 
@@ -180,7 +197,11 @@ def locate(
     """The row for a model, with the URL and protocol to use filled in, and the name to send."""
     if base_url:
         if provider is None:
-            rows = (row for row in PROVIDERS.values() if _place(row.base_url or "") == _place(base_url))
+            rows = (
+                row
+                for row in PROVIDERS.values()
+                if _comparable_url(row.base_url or "") == _comparable_url(base_url)
+            )
             row, protocol = next(rows, _UNKNOWN), protocol or "openai-chat"
         else:
             row = _named(provider)

@@ -22,8 +22,8 @@ from byref.messages import Reply
 from byref.models import http
 from byref.models.providers import SECRET_NAME, Provider, locate
 from byref.models.request import Listener, Request
-from byref.models.wire.reader import Reader
-from byref.models.wire.writer import Prepared, Writer
+from byref.models.wire.reader import ReplyReader
+from byref.models.wire.writer import PreparedRequest, RequestWriter
 from byref.protocols.names import ProtocolName
 
 FIRST_RETRY_WAIT = 0.5
@@ -41,13 +41,14 @@ _NOT_IN_HEADERS = re.compile(r"[^\t -~]")
 
 
 @lru_cache(maxsize=256)
-def writer_for(provider: Provider, model: str) -> Writer:
+def writer_for(provider: Provider, model: str) -> RequestWriter:
+    """The protocol's writer for this model. Only that protocol's module is imported."""
     module = import_module(f"byref.models.wire.{_MODULES[provider.protocol]}")
     return module.WRITER(provider, model)  # type: ignore[no-any-return]
 
 
-class Remote:
-    """One model at one URL."""
+class HttpBackEnd:
+    """Sends the requests of one model to its URL. `Model` explains the options."""
 
     def __init__(
         self,
@@ -140,7 +141,7 @@ class Remote:
         return any(map(SECRET_NAME.search, self._headers))
 
     async def _attempt(
-        self, url: URL, headers: dict[str, str], prepared: Prepared, listener: Listener | None
+        self, url: URL, headers: dict[str, str], prepared: PreparedRequest, listener: Listener | None
     ) -> Reply:
         reader = self._writer.reader(prepared)
         client = await http.session()
@@ -153,7 +154,7 @@ class Remote:
                     else:
                         await _read_reply(response.content, reader, listener, watchdog)
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
-            if not reader.ending:  # else only the trailer is lost
+            if not reader.ending:  # after the ending, only the stream's closing events are lost
                 raise self._network_error(error) from None  # aiohttp's errors hold the request's headers
         reply = reader.finish()
         if prepared.asked_to_call and not reply.tool_calls and reply.finish_reason == "stop":
@@ -211,13 +212,13 @@ def _parse_url(text: str) -> URL:
 
 
 @lru_cache(maxsize=256)
-def _endpoint(base: URL, writer: Writer, stream: bool) -> URL:
+def _endpoint(base: URL, writer: RequestWriter, stream: bool) -> URL:
     path, _, query = writer.path(base.path.rstrip("/"), stream).partition("?")
     return base.with_path(path, keep_query=True).update_query(query or {})
 
 
 async def _read_reply(
-    content: aiohttp.StreamReader, reader: Reader, listener: Listener | None, watchdog: http.Watchdog
+    content: aiohttp.StreamReader, reader: ReplyReader, listener: Listener | None, watchdog: http.Watchdog
 ) -> None:
     while data := await content.readany():
         watchdog.last_data_at = time.monotonic()
@@ -233,7 +234,7 @@ async def _read_reply(
             return
 
 
-async def _read_refusal(response: aiohttp.ClientResponse, reader: Reader) -> None:
+async def _read_refusal(response: aiohttp.ClientResponse, reader: ReplyReader) -> None:
     if response.status < 400:
         target = response.headers.get("location", "").partition("?")[0]
         raise RequestError(

@@ -22,20 +22,34 @@ class References(Struct, frozen=True):
 
 
 class Request(Struct, frozen=True, kw_only=True):
-    """One request. The messages belong to the caller: to change them, `replace` them with copies."""
+    """One request, as a back end and `around_request` get it.
+
+    The messages belong to the caller: to change them, `replace` them with copies.
+    """
 
     model: Model
-    messages: list[Message]  # the system text, if any, is the first
+    """The model that is asked."""
+    messages: list[Message]
+    """Dicts in the Chat Completions shape. The system text, if any, is the first."""
     tools: tuple[Tool, ...] = ()
+    """The tools that the model is offered."""
     tool_choice: ToolChoice | None = None
+    """Whether the model may or must call a tool. None leaves it to the provider."""
     parallel_tool_calls: bool | None = None
-    settings: Mapping[str, Any] = field(default_factory=dict)  # max_tokens, temperature, ...
-    references: References | None = None  # None with references off
-    compacted: bool = False  # earlier messages differ from those that the model's reasoning was signed for
-    used_ids: Container[str] | None = None  # the call ids so far, if the caller has them at hand
-    memo: dict[Any, Any] | None = None  # lives as long as the chat; a back end may keep encodings here
+    """False asks for at most one call in the reply."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """The `Settings` that were given, such as max_tokens and temperature."""
+    references: References | None = None
+    """What a call may refer to, or None with references off."""
+    compacted: bool = False
+    """Earlier messages differ from those for which the model's reasoning was signed."""
+    used_ids: Container[str] | None = None
+    """The ids of all calls so far. With None they are collected from the messages."""
+    memo: dict[Any, Any] | None = None
+    """A dict that lasts as long as the chat, in which a back end may keep what it has encoded."""
 
     def replace(self, **changes: Any) -> Request:
+        """A copy in which the named fields have other values."""
         return structs.replace(self, **changes)
 
 

@@ -8,7 +8,7 @@ from byref import bridge
 from byref.messages import Chunk, Reply
 from byref.models.local.engine import engine_for, unload
 from byref.models.local.weights import pending_download
-from byref.models.local.writer import Writer, settings_of
+from byref.models.local.writer import ReplyGenerator, settings_of
 from byref.models.request import Listener, Request
 
 __all__ = ["pending_download", "respond", "unload"]
@@ -30,7 +30,7 @@ async def respond(name: str, request: Request, listener: Listener | None = None)
     def write() -> Reply:
         engine = engine_for(name)
         with engine.reserved(stop):
-            return Writer(engine, request, emit).write()
+            return ReplyGenerator(engine, request, emit).write()
 
     try:
         return await bridge.in_worker(write)

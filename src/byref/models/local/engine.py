@@ -21,7 +21,7 @@ from queue import Empty, SimpleQueue
 from typing import IO, Any, NamedTuple
 
 from byref import errors
-from byref.models.local.template import Template
+from byref.models.local.template import ChatTemplate
 from byref.models.local.weights import folder_of, source_of
 
 STOP_CHECK_SECONDS = 0.05
@@ -43,7 +43,7 @@ class Generated(NamedTuple):
     output_tokens: int
 
 
-class _Worker:
+class _EngineProcess:
     def __init__(self, job: str, name: str, folder: Path) -> None:
         # -P: a file in the current folder must not stand in for a library.
         command = [sys.executable, "-P", "-m", f"{__package__}.worker", job, name, str(folder)]
@@ -100,19 +100,19 @@ class _Worker:
         self.process.stdin.close()
 
 
-class Engine:
+class LocalEngine:
     """One model. It generates for one caller at a time, inside `reserved`."""
 
     def __init__(self, name: str, folder: Path) -> None:
         self.name = name
         self.folder = folder
         self._lock = threading.Lock()
-        self._worker: _Worker | None = None
+        self._worker: _EngineProcess | None = None
         self._stop = threading.Event()
 
     @cached_property
-    def template(self) -> Template:
-        return Template.read(self.folder, self.name)
+    def template(self) -> ChatTemplate:
+        return ChatTemplate.read(self.folder, self.name)
 
     @contextlib.contextmanager
     def reserved(self, stop: threading.Event) -> Iterator[None]:
@@ -135,7 +135,7 @@ class Engine:
 
     def _start(self, job: str) -> None:
         self.close()
-        self._worker = _Worker(job, self.name, self.folder)
+        self._worker = _EngineProcess(job, self.name, self.folder)
         self._worker.receive(self._stop)
 
     def generate(
@@ -168,13 +168,13 @@ class Engine:
             worker.end()
 
 
-_engines: dict[Path, Engine] = {}
-_parents_engines: list[Engine] = []
+_engines: dict[Path, LocalEngine] = {}
+_parents_engines: list[LocalEngine] = []
 
 
-def engine_for(name: str) -> Engine:
+def engine_for(name: str) -> LocalEngine:
     folder = folder_of(source_of(name))
-    return _engines.setdefault(folder, Engine(name, folder))
+    return _engines.setdefault(folder, LocalEngine(name, folder))
 
 
 @atexit.register

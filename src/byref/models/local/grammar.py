@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection, Iterable
 
-from byref.models.local.template import CallFormat, Template
+from byref.models.local.template import CallFormat, ChatTemplate
 from byref.schemas.walking import Schema
 
 # Text that no JSON holds. The worker abandons a step when it comes, which keeps the step out of the cache.
@@ -15,7 +15,7 @@ _ANY_TEXT = r"/(.|\n)*/"
 _SOME_TEXT = r"/(.|\n)+/"
 
 
-def literal(text: str, template: Template) -> str:
+def literal(text: str, template: ChatTemplate) -> str:
     """The rule for exactly this text. Control tokens are named by their ids."""
     parts = [part for part in template.token_pattern.split(text) if part]
     rules = (
@@ -24,7 +24,7 @@ def literal(text: str, template: Template) -> str:
     return " ".join(rules) or '""'
 
 
-def one_of(texts: Iterable[str], template: Template) -> str:
+def one_of(texts: Iterable[str], template: ChatTemplate) -> str:
     return f"({' | '.join(literal(text, template) for text in texts)})"
 
 
@@ -34,7 +34,7 @@ def _first_mark(opening: str) -> str:
     return found[0] if found else ""
 
 
-def text_grammar(opening: str, template: Template) -> str:
+def text_grammar(opening: str, template: ChatTemplate) -> str:
     """A reply with no call. Text never holds a control token."""
     mark = _first_mark(opening)
     if not mark.startswith("<") or mark in template.tokens:
@@ -43,7 +43,7 @@ def text_grammar(opening: str, template: Template) -> str:
     return f"start: TEXT\nTEXT: /[^<](.|\\n)*/ & ~({_ANY_TEXT} {json.dumps(mark[:5])} {_ANY_TEXT})"
 
 
-def start_grammar(starts: Collection[str], template: Template, *, text: bool) -> str:
+def start_grammar(starts: Collection[str], template: ChatTemplate, *, text: bool) -> str:
     """One of `starts`, which all begin with the same mark. If `text`, prose may precede or replace it."""
     if not text:
         return f"start: {one_of(starts, template)}"
@@ -55,7 +55,7 @@ def start_grammar(starts: Collection[str], template: Template, *, text: bool) ->
 
 
 def call_grammar(
-    space: str, schema: Schema, form: CallFormat, heads: Collection[str], template: Template
+    space: str, schema: Schema, form: CallFormat, heads: Collection[str], template: ChatTemplate
 ) -> str:
     """One call's arguments, and then the end of the reply or the next call's head."""
     # Where the list could also go on, the model has to be able to choose its own end token.

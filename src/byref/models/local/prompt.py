@@ -13,7 +13,7 @@ from byref.errors import RequestError
 from byref.messages import EXTRA, Message, ToolCall, text_of
 from byref.models.history import repair
 from byref.models.local.slots import kind_returned
-from byref.models.local.template import CallFormat, Template
+from byref.models.local.template import CallFormat, ChatTemplate
 from byref.models.request import Request
 from byref.refs.labels import NOTE, unlabelled
 from byref.refs.syntax import reference_to
@@ -75,7 +75,7 @@ def convention(name: str | None, following: str | None) -> CallFormat:
     )
 
 
-def render(request: Request, template: Template, *, in_words: bool = False) -> str:
+def render(request: Request, template: ChatTemplate, *, in_words: bool = False) -> str:
     """`in_words` says that the reply may make no call."""
     messages = [_as_text(message) for message in repair(request.messages)]
     if template.call_format:
@@ -151,7 +151,7 @@ def _definition(tool: Tool) -> dict[str, Any]:
     return {"type": "function", "function": function}
 
 
-def offered(request: Request, template: Template) -> list[Tool]:
+def offered(request: Request, template: ChatTemplate) -> list[Tool]:
     """A small model would page through every result, so it hears of `read_result` only after a preview."""
     if template.call_format or any(_is_preview(message, request) for message in request.messages):
         return list(request.tools)
@@ -177,7 +177,7 @@ def _needs_examples(tools: list[Tool], messages: list[Message]) -> bool:
     return fresh and len(tools) > 1 and any(kind_returned(tool).is_structured for tool in tools)
 
 
-def for_first_call(request: Request, template: Template) -> Request:
+def for_first_call(request: Request, template: ChatTemplate) -> Request:
     """The request with references off, if its first call can have no use for them.
 
     Any word of references makes a small model worse at picking a tool, and at picking none.

@@ -40,7 +40,7 @@ _JINJA.filters["tojson"] = _tojson
 _JINJA.globals.update(raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form))
 
 
-class Template:
+class ChatTemplate:
     def __init__(self, source: str, variables: dict[str, str], tokens: dict[str, int]) -> None:
         self.source = source
         self.variables = variables

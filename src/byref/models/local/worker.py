@@ -16,7 +16,7 @@ from typing import Any
 
 from byref.errors import ByrefError, ContextOverflowError, ProviderError, RequestError, UsageError
 from byref.models.local.grammar import END_MARK, END_RULE
-from byref.models.local.template import Template
+from byref.models.local.template import ChatTemplate
 from byref.models.local.weights import QUANTISATION, download, source_of
 
 Answer = dict[str, Any]
@@ -35,7 +35,7 @@ def prepare(name: str, folder: Path) -> None:
         draft = Path(f"{folder}.partial")
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir()
-        Template.read(source, name).write(draft)
+        ChatTemplate.read(source, name).write(draft)
         print(f"Quantising {name} into {folder}. This happens once.", file=sys.stderr, flush=True)
         # The default for a CPU, F32, would take half as much memory again.
         _load(name, source, {"write_uqff": str(draft / "weights.uqff")}, "BF16", in_situ_quant=QUANTISATION)

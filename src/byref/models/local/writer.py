@@ -14,7 +14,7 @@ from typing import Any
 from byref.errors import RequestError, UsageError
 from byref.messages import Chunk, FinishReason, Reply, ToolCall, ToolChoice, Usage, text_of
 from byref.models.local import grammar, prompt
-from byref.models.local.engine import Engine, Generated
+from byref.models.local.engine import Generated, LocalEngine
 from byref.models.local.slots import Slots, kind_of
 from byref.models.local.template import CallFormat
 from byref.models.request import Request
@@ -61,8 +61,8 @@ class _CutOff(Exception):
     """The reply has used up its tokens, or the context."""
 
 
-class Writer:
-    def __init__(self, engine: Engine, request: Request, emit: Callable[[Chunk], None]) -> None:
+class ReplyGenerator:
+    def __init__(self, engine: LocalEngine, request: Request, emit: Callable[[Chunk], None]) -> None:
         self.engine, self.request, self.emit = engine, request, emit
         self.template = engine.template
         self.settings = settings_of(request)

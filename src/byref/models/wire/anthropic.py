@@ -14,8 +14,8 @@ from byref.models.providers import Provider
 from byref.models.request import Request
 from byref.models.wire.drafts import Draft
 from byref.models.wire.native import Part
-from byref.models.wire.reader import Reader
-from byref.models.wire.writer import Memory, Writer
+from byref.models.wire.reader import ReplyReader
+from byref.models.wire.writer import RequestCache, RequestWriter
 from byref.protocols.content import anthropic_content
 from byref.protocols.endings import anthropic_ending
 from byref.protocols.fields import Fields, arguments_text
@@ -31,7 +31,7 @@ _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384, "xhigh
 _VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d)(?!\d))?")
 
 
-class _Message(Struct):
+class _AnthropicMessage(Struct):
     id: str | None = None
     model: str | None = None
     content: list[Fields] | None = None
@@ -40,7 +40,7 @@ class _Message(Struct):
     error: Any = None
 
 
-class _Delta(Struct, gc=False):
+class _AnthropicDelta(Struct, gc=False):
     text: str | None = None
     partial_json: str | None = None
     thinking: str | None = None
@@ -48,19 +48,19 @@ class _Delta(Struct, gc=False):
     stop_reason: str | None = None
 
 
-class _Event(Struct, gc=False):
+class _AnthropicEvent(Struct, gc=False):
     type: str = ""
     index: int = 0
-    delta: _Delta | None = None
+    delta: _AnthropicDelta | None = None
     content_block: Fields | None = None
-    message: _Message | str | None = None
+    message: _AnthropicMessage | str | None = None
     usage: Fields | None = None
     error: Any = None
 
 
-class AnthropicReader(Reader):
-    event_decoder = msgspec.json.Decoder(_Event)
-    whole_decoder = msgspec.json.Decoder(_Message)
+class AnthropicReader(ReplyReader):
+    event_decoder = msgspec.json.Decoder(_AnthropicEvent)
+    whole_decoder = msgspec.json.Decoder(_AnthropicMessage)
 
     def __init__(self, origin: str, names: Mapping[str, str]) -> None:
         super().__init__(origin, names)
@@ -68,14 +68,14 @@ class AnthropicReader(Reader):
         self._counts: dict[str, int] = {}
         self._unreleased = 0  # the first call that has not been looked at
 
-    def read_whole(self, body: _Message) -> None:
+    def read_whole(self, body: _AnthropicMessage) -> None:
         if body.error:
             self.fail(body.error)
         if body.content is not None:
             self._read_message(body)
             self._end(body.stop_reason or "end_turn")
 
-    def read_events(self, events: list[_Event], chunks: list[Chunk]) -> None:
+    def read_events(self, events: list[_AnthropicEvent], chunks: list[Chunk]) -> None:
         blocks, size = self._blocks, 0
         for event in events:
             if (delta := event.delta) is None:
@@ -100,7 +100,7 @@ class AnthropicReader(Reader):
                 size += len(piece)
         self.size += size
 
-    def _read_structure(self, event: _Event, chunks: list[Chunk]) -> None:
+    def _read_structure(self, event: _AnthropicEvent, chunks: list[Chunk]) -> None:
         if event.type == "content_block_start" and event.content_block:
             if event.index not in self._blocks:
                 self._release_calls(chunks)
@@ -111,7 +111,7 @@ class AnthropicReader(Reader):
             # With no arguments yet, a call may have been cut by the token limit, which is announced later.
             if (ended := self._blocks.get(event.index)) and any(ended.pieces):
                 self._release_calls(chunks)
-        elif event.type == "message_start" and isinstance(event.message, _Message):
+        elif event.type == "message_start" and isinstance(event.message, _AnthropicMessage):
             self.refuse_second_start()
             self._read_message(event.message)
         elif event.type == "message_stop":
@@ -124,7 +124,7 @@ class AnthropicReader(Reader):
             self.release(chunks, at)
         self._unreleased = len(self.calls)
 
-    def _read_message(self, message: _Message) -> None:
+    def _read_message(self, message: _AnthropicMessage) -> None:
         self.id, self.model = message.id or "", message.model or ""
         self._count(message.usage)
         for index, block in enumerate(message.content or ()):
@@ -188,7 +188,7 @@ class AnthropicReader(Reader):
         return [part for part in super().parts() if "thinking" not in part[1] or part[1].get("signature")]
 
 
-class AnthropicWriter(Writer):
+class AnthropicWriter(RequestWriter):
     reader_type = AnthropicReader
     key_header = "x-api-key"
     setting_fields: ClassVar = {name: name for name in ("max_tokens", "temperature", "top_p", "top_k")} | {
@@ -227,20 +227,20 @@ class AnthropicWriter(Writer):
             answered += anthropic_content(message["content"])
         return [{"role": role, "content": c} for role, c in (("assistant", said), ("user", answered)) if c]
 
-    def write_body(self, request: Request, memory: Memory, items: list[Raw], stream: bool) -> Fields:
+    def write_body(self, request: Request, cache: RequestCache, items: list[Raw], stream: bool) -> Fields:
         body: Fields = {"model": self.model, "max_tokens": self._max_tokens, "messages": items}
         body["cache_control"] = {"type": "ephemeral"}
-        if memory.system.strip():  # a mark of its own lets other chats share the tools and the system text
-            body["system"] = [{"type": "text", "text": memory.system, "cache_control": {"type": "ephemeral"}}]
+        if cache.system.strip():  # a mark of its own lets other chats share the tools and the system text
+            body["system"] = [{"type": "text", "text": cache.system, "cache_control": {"type": "ephemeral"}}]
         if request.tools:
-            body["tools"] = memory.encoded_tools
+            body["tools"] = cache.encoded_tools
             if choice := _tool_choice(request):
                 body["tool_choice"] = choice
         thinking = self._thinking(request)
         if thinking.get("type") == "adaptive":
             effort = request.settings["reasoning_effort"]
             body["output_config"] = {"effort": "low" if effort == "minimal" else effort}
-        if self._drops_stale_thinking(request, memory):
+        if self._drops_stale_thinking(request, cache):
             binding = {"prefix_mismatch_behavior": "drop_block"}
             thinking = {"type": "adaptive", **thinking, "block_binding": binding}
         if thinking:
@@ -261,20 +261,20 @@ class AnthropicWriter(Writer):
             raise UsageError(f"With reasoning_effort, {self.model} needs max_tokens above 1024.")
         return {"type": "enabled", "budget_tokens": min(_BUDGETS[effort], max(limit * 3 // 4, 1024))}
 
-    def _drops_stale_thinking(self, request: Request, memory: Memory) -> bool:
+    def _drops_stale_thinking(self, request: Request, cache: RequestCache) -> bool:
         """The newest models refuse thinking whose prefix has changed, unless they may drop it."""
-        if not memory.signed or request.settings.get("reasoning_effort") == "none":
+        if not cache.signed or request.settings.get("reasoning_effort") == "none":
             return False
-        return "binding" in memory.refusals or (self._binds_thinking and memory.rewritten)
+        return "binding" in cache.refusals or (self._binds_thinking and cache.rewritten)
 
-    def headers(self, request: Request, memory: Memory) -> Mapping[str, str]:
-        return _BINDING_HEADERS if self._drops_stale_thinking(request, memory) else _HEADERS
+    def headers(self, request: Request, cache: RequestCache) -> Mapping[str, str]:
+        return _BINDING_HEADERS if self._drops_stale_thinking(request, cache) else _HEADERS
 
     def adapt(self, request: Request, error: ModelError) -> bool:
-        memory = self.memory(request)
+        cache = self.cache_of(request)
         pattern = "thinking" if self._binds_thinking else "block_binding|bound to"
-        stale = memory.signed and re.search(pattern, str(error))
-        if stale and not self._drops_stale_thinking(request, memory) and memory.learn("binding"):
+        stale = cache.signed and re.search(pattern, str(error))
+        if stale and not self._drops_stale_thinking(request, cache) and cache.note_refusal("binding"):
             return True
         return super().adapt(request, error)
 

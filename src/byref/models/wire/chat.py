@@ -14,8 +14,8 @@ from byref.models.providers import Provider
 from byref.models.request import Request
 from byref.models.wire.faults import fields_of
 from byref.models.wire.native import UNSIGNED, Part
-from byref.models.wire.reader import Reader
-from byref.models.wire.writer import Memory, Writer
+from byref.models.wire.reader import ReplyReader
+from byref.models.wire.writer import RequestCache, RequestWriter
 from byref.protocols.endings import chat_ending
 from byref.protocols.fields import Fields, arguments_text
 from byref.protocols.names import wire_name
@@ -25,21 +25,21 @@ _MISTRAL_MODEL = re.compile(r"(mis|mix|minis|magis|codes|devs|pix)tral", re.IGNO
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
 
 
-class _Function(Struct, gc=False):
+class _ChatFunction(Struct, gc=False):
     name: str | None = None
     arguments: Any = None
 
 
-class _Fragment(Struct, gc=False):
+class _ChatFragment(Struct, gc=False):
     index: int | None = None
     id: str | None = None
-    function: _Function | None = None
+    function: _ChatFunction | None = None
     extra_content: Any = None
 
 
-class _Delta(Struct, gc=False):
+class _ChatDelta(Struct, gc=False):
     content: str | list[Fields] | None = None
-    tool_calls: list[_Fragment] | None = None
+    tool_calls: list[_ChatFragment] | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
     reasoning_details: list[Fields] | None = None
@@ -47,50 +47,50 @@ class _Delta(Struct, gc=False):
     extra_content: Any = None
 
 
-class _Choice(Struct, gc=False):
-    delta: _Delta | None = None
+class _ChatChoice(Struct, gc=False):
+    delta: _ChatDelta | None = None
     finish_reason: str | None = None
     index: int | None = None
-    message: _Delta | None = None
+    message: _ChatDelta | None = None
     error: Any = None
 
 
-class _Details(Struct, gc=False):
+class _ChatDetails(Struct, gc=False):
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
 
 
-class _Usage(Struct, gc=False):
+class _ChatUsage(Struct, gc=False):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     total_tokens: int | None = None
-    prompt_tokens_details: _Details | None = None
-    completion_tokens_details: _Details | None = None
+    prompt_tokens_details: _ChatDetails | None = None
+    completion_tokens_details: _ChatDetails | None = None
     prompt_cache_hit_tokens: int | None = None  # DeepSeek
     num_cached_tokens: int | None = None  # Mistral
 
 
-class _Groq(Struct, gc=False):
-    usage: _Usage | None = None
+class _GroqFields(Struct, gc=False):
+    usage: _ChatUsage | None = None
 
 
-class _Event(Struct, gc=False):
+class _ChatEvent(Struct, gc=False):
     id: str | None = None
     model: str | None = None
-    choices: list[_Choice] | None = None
-    usage: _Usage | None = None
-    x_groq: _Groq | None = None
+    choices: list[_ChatChoice] | None = None
+    usage: _ChatUsage | None = None
+    x_groq: _GroqFields | None = None
     error: Any = None
     message: Any = None  # of an error that has no wrapper
     code: Any = None
 
 
-_NO_DETAILS = _Details()
-_NO_FUNCTION = _Function()
+_NO_DETAILS = _ChatDetails()
+_NO_FUNCTION = _ChatFunction()
 
 
-def _to_usage(usage: _Usage) -> Usage:
+def _to_usage(usage: _ChatUsage) -> Usage:
     given, written = usage.prompt_tokens or 0, usage.completion_tokens or 0
     unlisted = max((usage.total_tokens or 0) - given - written, 0)  # Gemini shows thinking only in the total
     inputs, outputs = (
@@ -102,8 +102,8 @@ def _to_usage(usage: _Usage) -> Usage:
     return Usage(given, written + unlisted, cached, inputs.cache_write_tokens or 0, reasoning, 1)
 
 
-class ChatReader(Reader):
-    event_decoder = whole_decoder = msgspec.json.Decoder(_Event, strict=False)
+class ChatReader(ReplyReader):
+    event_decoder = whole_decoder = msgspec.json.Decoder(_ChatEvent, strict=False)
 
     def __init__(self, origin: str, names: Mapping[str, str]) -> None:
         super().__init__(origin, names)
@@ -115,14 +115,14 @@ class ChatReader(Reader):
         self._braces = (-1, 0, 0)
         self._details: list[tuple[Fields, dict[str, list[str]]]] = []
 
-    def read_whole(self, body: _Event) -> None:
+    def read_whole(self, body: _ChatEvent) -> None:
         if not body.choices and not body.error:
             return
         self.read_events([body], [])
         if body.choices and body.choices[0].message:
             self.ending = self.ending or ("refusal" if self._refused else "stop")
 
-    def read_events(self, events: list[_Event], chunks: list[Chunk]) -> None:
+    def read_events(self, events: list[_ChatEvent], chunks: list[Chunk]) -> None:
         text, by_index, size = self._text, self.drafts.call_at, 0
         for event in events:
             for choice in event.choices or ():
@@ -179,14 +179,14 @@ class ChatReader(Reader):
         if not unclosed and not self.calls[at].has_no_arguments():  # "{}" may only hold their place
             self.release(chunks, at)
 
-    def _read_envelope(self, event: _Event) -> None:
+    def _read_envelope(self, event: _ChatEvent) -> None:
         self.id, self.model = event.id or self.id, event.model or self.model
         if usage := event.usage or (event.x_groq and event.x_groq.usage):
             self.usage = _to_usage(usage)
         if event.error or (event.message and not event.choices):
             self.fail({"error": event.error, "message": event.message, "code": event.code})
 
-    def _read_ending(self, choice: _Choice, event: _Event) -> None:
+    def _read_ending(self, choice: _ChatChoice, event: _ChatEvent) -> None:
         reason = choice.finish_reason or ""
         ending = chat_ending(reason)
         if choice.error or ending == "failed":
@@ -201,7 +201,7 @@ class ChatReader(Reader):
         calls_are_whole = all(call.has_whole_arguments() for call in self.calls)
         return self.closed and bool(self.drafts.parts) and calls_are_whole and not self._refused
 
-    def _read_message(self, message: _Delta, chunks: list[Chunk]) -> None:
+    def _read_message(self, message: _ChatDelta, chunks: list[Chunk]) -> None:
         if (
             message.reasoning_content
             or message.reasoning
@@ -244,7 +244,7 @@ class ChatReader(Reader):
         self.size += len(text)
         chunks.append(Chunk("", text))
 
-    def _read_reasoning(self, delta: _Delta, chunks: list[Chunk]) -> None:
+    def _read_reasoning(self, delta: _ChatDelta, chunks: list[Chunk]) -> None:
         if text := delta.reasoning_content or delta.reasoning:
             self._reasoning_field = "reasoning_content" if delta.reasoning_content else "reasoning"
             self._think(text, chunks)
@@ -265,7 +265,7 @@ class ChatReader(Reader):
                 elif value:
                     fields[key] = value
 
-    def _read_fragment(self, fragment: _Fragment, chunks: list[Chunk]) -> None:
+    def _read_fragment(self, fragment: _ChatFragment, chunks: list[Chunk]) -> None:
         function = fragment.function or _NO_FUNCTION
         arguments = arguments_text(function.arguments)
         draft = self.add_fragment(chunks, fragment.index, fragment.id, function.name, arguments)
@@ -302,7 +302,7 @@ class ChatReader(Reader):
         return super().native([(None, echo), *parts] if echo else parts)
 
 
-class ChatWriter(Writer):
+class ChatWriter(RequestWriter):
     reader_type = ChatReader
     setting_fields: ClassVar = {
         name: name
@@ -348,17 +348,17 @@ class ChatWriter(Writer):
                 message.setdefault(self.provider.reasoning_field, "")
         return message
 
-    def write_body(self, request: Request, memory: Memory, items: list[Raw], stream: bool) -> Fields:
-        system = [{"role": "system", "content": memory.system}] if memory.system else []
+    def write_body(self, request: Request, cache: RequestCache, items: list[Raw], stream: bool) -> Fields:
+        system = [{"role": "system", "content": cache.system}] if cache.system else []
         body: Fields = {"model": self.model, "messages": [*system, *items]}
         if request.tools:
-            body["tools"] = memory.encoded_tools
+            body["tools"] = cache.encoded_tools
             if (choice := request.tool_choice) and not choice.name:
                 body["tool_choice"] = choice.type
             elif choice and choice.name and self.provider.forcing == "named":
                 body["tool_choice"] = {"type": "function", "function": {"name": wire_name(choice.name)}}
             elif choice and choice.name:
-                only = [Raw(d.encoded) for d in memory.definitions if d.name == wire_name(choice.name)]
+                only = [Raw(d.encoded) for d in cache.definitions if d.name == wire_name(choice.name)]
                 body |= {"tools": only, "tool_choice": "required"}
             if request.parallel_tool_calls is not None or not self.provider.parallel_by_default:
                 body["parallel_tool_calls"] = request.parallel_tool_calls is not False

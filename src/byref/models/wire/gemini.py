@@ -11,8 +11,8 @@ from byref.models.history import Exchange
 from byref.models.providers import Provider
 from byref.models.request import Request
 from byref.models.wire.native import UNSIGNED, Part
-from byref.models.wire.reader import Reader
-from byref.models.wire.writer import Memory, Writer
+from byref.models.wire.reader import ReplyReader
+from byref.models.wire.writer import RequestCache, RequestWriter
 from byref.protocols.content import gemini_content
 from byref.protocols.endings import gemini_ending
 from byref.protocols.fields import Fields, arguments_text
@@ -24,18 +24,18 @@ _BUDGETS = {"none": 0, "minimal": 512, "low": 2048, "medium": 8192}
 _LEVELS = {"none": "MINIMAL", "minimal": "MINIMAL", "low": "LOW", "medium": "MEDIUM"}
 
 
-class _Content(Struct, gc=False):
+class _GeminiContent(Struct, gc=False):
     parts: list[Fields] | None = None
 
 
 class _Candidate(Struct, gc=False, rename="camel"):
-    content: _Content | None = None
+    content: _GeminiContent | None = None
     finish_reason: str | None = None
     finish_message: str | None = None
     index: int | None = None
 
 
-class _Usage(Struct, gc=False, rename="camel"):
+class _GeminiUsage(Struct, gc=False, rename="camel"):
     prompt_token_count: int | None = None
     tool_use_prompt_token_count: int | None = None
     cached_content_token_count: int | None = None
@@ -43,28 +43,28 @@ class _Usage(Struct, gc=False, rename="camel"):
     thoughts_token_count: int | None = None
 
 
-class _Event(Struct, gc=False, rename="camel"):
+class _GeminiEvent(Struct, gc=False, rename="camel"):
     candidates: list[_Candidate] | None = None
-    usage_metadata: _Usage | None = None
+    usage_metadata: _GeminiUsage | None = None
     response_id: str | None = None
     model_version: str | None = None
     prompt_feedback: Fields | None = None
     error: Any = None
 
 
-class GeminiReader(Reader):
-    event_decoder = msgspec.json.Decoder(_Event)
-    whole_decoder = msgspec.json.Decoder(_Event | list[_Event])
+class GeminiReader(ReplyReader):
+    event_decoder = msgspec.json.Decoder(_GeminiEvent)
+    whole_decoder = msgspec.json.Decoder(_GeminiEvent | list[_GeminiEvent])
 
     _text: list[str] | None = None  # the pieces of the last part, if that is plain text
-    _counts: _Usage | None = None
+    _counts: _GeminiUsage | None = None
 
-    def read_whole(self, body: _Event | list[_Event]) -> None:
+    def read_whole(self, body: _GeminiEvent | list[_GeminiEvent]) -> None:
         self.read_events(body if isinstance(body, list) else [body], [])
-        if isinstance(body, _Event) and self.drafts.parts:
+        if isinstance(body, _GeminiEvent) and self.drafts.parts:
             self.ending = self.ending or "stop"
 
-    def read_events(self, events: list[_Event], chunks: list[Chunk]) -> None:
+    def read_events(self, events: list[_GeminiEvent], chunks: list[Chunk]) -> None:
         size = 0
         for event in events:
             for candidate in event.candidates or ():
@@ -84,7 +84,7 @@ class GeminiReader(Reader):
                 self._read_envelope(event)
         self.size += size
 
-    def _read_envelope(self, event: _Event) -> None:
+    def _read_envelope(self, event: _GeminiEvent) -> None:
         self.id, self.model = event.response_id or self.id, event.model_version or self.model
         if event.error:
             self.fail(event.error)
@@ -136,7 +136,7 @@ class GeminiReader(Reader):
         return super().parts()
 
 
-class GeminiWriter(Writer):
+class GeminiWriter(RequestWriter):
     reader_type = GeminiReader
     key_header = "x-goog-api-key"
     setting_fields: ClassVar = {
@@ -181,15 +181,15 @@ class GeminiWriter(Writer):
         turns = (("user", opening), ("model", said), ("user", answers), ("user", asked))
         return [{"role": role, "parts": content} for role, content in turns if content]
 
-    def write_body(self, request: Request, memory: Memory, items: list[Raw], stream: bool) -> Fields:
+    def write_body(self, request: Request, cache: RequestCache, items: list[Raw], stream: bool) -> Fields:
         body: Fields = {"contents": items}
-        if memory.system:
-            body["systemInstruction"] = {"parts": [{"text": memory.system}]}
+        if cache.system:
+            body["systemInstruction"] = {"parts": [{"text": cache.system}]}
         if request.tools:
-            body["tools"] = [{"functionDeclarations": memory.encoded_tools}]
+            body["tools"] = [{"functionDeclarations": cache.encoded_tools}]
             choice = request.tool_choice
             config: Fields = {"mode": _MODES[choice.type]} if choice else {}
-            if memory.strict and config.get("mode", "AUTO") == "AUTO":
+            if cache.strict and config.get("mode", "AUTO") == "AUTO":
                 config["mode"] = "VALIDATED"
             if choice and choice.name:
                 config["allowedFunctionNames"] = [wire_name(choice.name)]

@@ -19,11 +19,12 @@ MAX_REPLY_SIZE = 2 * MAX_ARGUMENTS_SIZE
 MAX_EVENTS = 3_000_000
 
 _NO_USAGE = Usage()
-_MISSHAPEN = (TypeError, AttributeError, ValueError)  # from open-ended fields, which have no declared type
+# What reading raises if a field without a declared type holds something unexpected.
+_WRONG_SHAPE = (TypeError, AttributeError, ValueError)
 
 
-class Reader:
-    """Takes a response read by read, and sees for itself whether it is a stream or one document."""
+class ReplyReader:
+    """Turns a response's bytes into a reply, as they arrive. It detects whether they are a stream."""
 
     event_decoder: ClassVar[msgspec.json.Decoder[Any]]
     whole_decoder: ClassVar[msgspec.json.Decoder[Any]]
@@ -42,10 +43,11 @@ class Reader:
         self._released = 0  # how many calls the listener has
         self._released_marks: set[object] = set()  # their ids, and their names with their indexes
         self._events = 0
-        self._idle = 0  # bytes since the last event: an endless line, or endless comments
+        self._bytes_since_event = 0  # limited too, since a line or a run of comments may never end
         self._body = bytearray()
         self._splitter: EventSplitter | None = None
-        self._half_pair: str | None = None  # None until the reply turns out to need mending
+        # The first half of a character that was split across events. None until the reply splits one.
+        self._half_pair: str | None = None
 
     def read_events(self, events: list[Any], chunks: list[Chunk]) -> None:
         """Take in decoded events, and add to `chunks` what a listener should get."""
@@ -72,6 +74,7 @@ class Reader:
         return self._splitter is not None
 
     def feed(self, data: bytes) -> list[Chunk]:
+        """Take in the next bytes, and return what a listener should get of them."""
         if self._splitter is None:
             self._body += data
             self._check_size(len(self._body))
@@ -84,21 +87,21 @@ class Reader:
             data = bytes(self._body.removeprefix(b"\xef\xbb\xbf"))
         chunks: list[Chunk] = []
         if lines := self._splitter.feed(data):
-            self._idle = 0
+            self._bytes_since_event = 0
             try:
                 self._read_lines(lines, chunks)
-            except _MISSHAPEN as error:
+            except _WRONG_SHAPE as error:
                 raise self._not_a_reply(b"\n".join(lines)) from error
         else:
-            self._idle += len(data)
-        self._check_size(self.size + self._idle)
+            self._bytes_since_event += len(data)
+        self._check_size(self.size + self._bytes_since_event)
         return chunks
 
     def finish(self) -> Reply:
         """The reply, once the response has ended."""
         try:
             return self._finish()
-        except _MISSHAPEN as error:
+        except _WRONG_SHAPE as error:
             raise self._not_a_reply(self._body) from error
 
     def _finish(self) -> Reply:

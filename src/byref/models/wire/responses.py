@@ -13,8 +13,8 @@ from byref.models.history import Exchange
 from byref.models.request import Request
 from byref.models.wire.drafts import Draft, PartKind
 from byref.models.wire.native import Part
-from byref.models.wire.reader import Reader
-from byref.models.wire.writer import Memory, Writer
+from byref.models.wire.reader import ReplyReader
+from byref.models.wire.writer import RequestCache, RequestWriter
 from byref.protocols.content import responses_content
 from byref.protocols.endings import responses_ending
 from byref.protocols.fields import Fields, arguments_text
@@ -27,17 +27,17 @@ _LAST_EVENTS = frozenset({"response.completed", "response.incomplete", "response
 _WITHOUT_REASONING = ("gpt-3", "gpt-4", "chatgpt-", "ft:gpt-3", "ft:gpt-4")
 
 
-class _Details(Struct, gc=False):
+class _ResponsesDetails(Struct, gc=False):
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
 
 
-class _Usage(Struct, gc=False):
+class _ResponsesUsage(Struct, gc=False):
     input_tokens: int | None = None
     output_tokens: int | None = None
-    input_tokens_details: _Details | None = None
-    output_tokens_details: _Details | None = None
+    input_tokens_details: _ResponsesDetails | None = None
+    output_tokens_details: _ResponsesDetails | None = None
 
 
 class _Response(Struct):
@@ -45,12 +45,12 @@ class _Response(Struct):
     model: str | None = None
     status: str | None = None
     output: list[Fields] | None = None
-    usage: _Usage | None = None
+    usage: _ResponsesUsage | None = None
     incomplete_details: Fields | None = None
     error: Any = None
 
 
-class _Event(Struct, gc=False):
+class _ResponsesEvent(Struct, gc=False):
     type: str = ""
     delta: Any = None
     output_index: int | None = None
@@ -73,8 +73,8 @@ def _kind_of(item: Fields) -> PartKind:
     return "text" if item.get("type") == "message" and item.get("phase") != "commentary" else "raw"
 
 
-class ResponsesReader(Reader):
-    event_decoder = msgspec.json.Decoder(_Event)
+class ResponsesReader(ReplyReader):
+    event_decoder = msgspec.json.Decoder(_ResponsesEvent)
     whole_decoder = msgspec.json.Decoder(_Response)
 
     def __init__(self, origin: str, names: Mapping[str, str]) -> None:
@@ -82,9 +82,9 @@ class ResponsesReader(Reader):
         self._items: dict[int | str | None, Draft] = {}
         self._open_calls: dict[str, Draft] = {}  # by call id
         self._done: set[Draft] = set()
-        self._veto: Literal["", "length", "refusal"] = ""
+        self._bad_ending: Literal["", "length", "refusal"] = ""  # as one of the items has shown
 
-    def read_events(self, events: list[_Event], chunks: list[Chunk]) -> None:
+    def read_events(self, events: list[_ResponsesEvent], chunks: list[Chunk]) -> None:
         items, size = self._items, 0
         for event in events:
             if type(piece := event.delta) is not str:
@@ -102,7 +102,7 @@ class ResponsesReader(Reader):
                 chunks.append(Chunk("", piece))
         self.size += size
 
-    def _read_structure(self, event: _Event, chunks: list[Chunk]) -> None:
+    def _read_structure(self, event: _ResponsesEvent, chunks: list[Chunk]) -> None:
         if item := event.item:
             key = (
                 (item.get("id") or item.get("call_id")) if event.output_index is None else event.output_index
@@ -115,7 +115,7 @@ class ResponsesReader(Reader):
                     draft = self._open_calls.get(item.get("call_id", ""), draft)
                 draft = self._unfinished(key, item) if draft is None or draft in self._done else draft
                 self._close(draft, item, chunks)
-                if draft.kind == "call" and not self._veto and draft is self.calls[-1]:
+                if draft.kind == "call" and not self._bad_ending and draft is self.calls[-1]:
                     self.release(chunks, len(self.calls) - 1)
         elif event.type in _LAST_EVENTS and event.response:
             self._read_response(event.response, chunks)
@@ -155,7 +155,7 @@ class ResponsesReader(Reader):
     def _close(self, draft: Draft, item: Fields, chunks: list[Chunk]) -> None:
         self._done.add(draft)
         if item.get("status") == "incomplete":
-            self._veto = self._veto or "length"
+            self._bad_ending = self._bad_ending or "length"
         if draft.kind == "raw":
             draft.fields = {key: value for key, value in item.items() if value is not None}
             if item.get("type") in ("reasoning", "message"):
@@ -170,7 +170,7 @@ class ResponsesReader(Reader):
         else:
             text = _text_in(item.get("content"))
             if any(part.get("type") == "refusal" for part in item.get("content") or ()):
-                self._veto = "refusal"
+                self._bad_ending = "refusal"
             if text and not draft.pieces:
                 chunks.append(Chunk(text))
         streamed = draft.arguments() if draft.kind == "call" else "".join(draft.pieces)
@@ -193,12 +193,12 @@ class ResponsesReader(Reader):
         self.id, self.model = response.id or "", response.model or ""
         if usage := response.usage:
             inputs, outputs = (
-                usage.input_tokens_details or _Details(),
-                usage.output_tokens_details or _Details(),
+                usage.input_tokens_details or _ResponsesDetails(),
+                usage.output_tokens_details or _ResponsesDetails(),
             )
             counts = usage.input_tokens, usage.output_tokens, inputs.cached_tokens, inputs.cache_write_tokens
             self.usage = Usage(*[count or 0 for count in (*counts, outputs.reasoning_tokens, 1)])
-        self.ending = self._veto or "stop"
+        self.ending = self._bad_ending or "stop"
         if response.status == "incomplete":
             self.ending = responses_ending((response.incomplete_details or {}).get("reason"))
 
@@ -226,10 +226,10 @@ def _replayable(parts: list[Part]) -> list[Part]:
     readable = all(item.get("encrypted_content") or item.get("content") for item in reasoning)
     if reasoning and readable and parts[-1][1] is not reasoning[-1]:
         return parts
-    return [_unlinked(*part) for part in parts if part[1].get("type") != "reasoning"]
+    return [_without_item_id(*part) for part in parts if part[1].get("type") != "reasoning"]
 
 
-def _unlinked(value: str | ToolCall | None, fields: Fields) -> Part:
+def _without_item_id(value: str | ToolCall | None, fields: Fields) -> Part:
     if value is not None:
         return value, {key: item for key, item in fields.items() if key != "id"}
     if fields.get("type") == "message" and "id" in fields:
@@ -242,7 +242,7 @@ def _plain_message(text: str, fields: Fields) -> Fields:
     return message | {"phase": fields["phase"]} if "phase" in fields else message
 
 
-class ResponsesWriter(Writer):
+class ResponsesWriter(RequestWriter):
     reader_type = ResponsesReader
     setting_fields: ClassVar = {
         "max_tokens": "max_output_tokens",
@@ -278,14 +278,14 @@ class ResponsesWriter(Writer):
             for message in exchange.others
         ]
 
-    def write_body(self, request: Request, memory: Memory, items: list[Raw], stream: bool) -> Fields:
+    def write_body(self, request: Request, cache: RequestCache, items: list[Raw], stream: bool) -> Fields:
         # The newest models cache a leading message, but never `instructions`.
-        system = [{"role": "system", "content": memory.system}] if memory.system else []
+        system = [{"role": "system", "content": cache.system}] if cache.system else []
         body: Fields = {"model": self.model, "input": [*system, *items], "store": False}
-        if not self.model.startswith(_WITHOUT_REASONING) and "include" not in memory.refusals:
+        if not self.model.startswith(_WITHOUT_REASONING) and "include" not in cache.refusals:
             body["include"] = ["reasoning.encrypted_content"]
         if request.tools:
-            body["tools"] = memory.encoded_tools
+            body["tools"] = cache.encoded_tools
             if choice := request.tool_choice:
                 body["tool_choice"] = (
                     {"type": "function", "name": wire_name(choice.name)} if choice.name else choice.type
@@ -298,7 +298,7 @@ class ResponsesWriter(Writer):
 
     def adapt(self, request: Request, error: ModelError) -> bool:
         # The name of a deployment on Azure does not say whether its model reasons.
-        if "encrypted content is not supported" in str(error).lower() and self.memory(request).learn(
+        if "encrypted content is not supported" in str(error).lower() and self.cache_of(request).note_refusal(
             "include"
         ):
             return True

@@ -19,7 +19,7 @@ from byref.models.providers import Provider
 from byref.models.request import Request
 from byref.models.settings import merged
 from byref.models.wire.native import PORTABLE_ID, Part, native_of, to_parts
-from byref.models.wire.reader import Reader
+from byref.models.wire.reader import ReplyReader
 from byref.protocols.fields import Fields, encode
 from byref.protocols.names import digest, wire_name
 from byref.protocols.tool_definitions import NO_LIMITS, NO_STRICT_TOOLS, EncodedTool, encode_tools
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 _SYSTEM_ROLES = ("system", "developer")
 
-# What a provider says when it refuses a request that has another form.
+# What a provider says when it refuses a request that we can write in another way.
 _NO_FORCING = re.compile(r"tool_choice.*(support|thinking)|(support|thinking).*tool_choice", re.IGNORECASE)
 _TOO_STRICT = re.compile(r"grammar|too complex|too many states", re.IGNORECASE)
 _BAD_SIGNATURE = re.compile(
@@ -38,7 +38,7 @@ _BAD_SIGNATURE = re.compile(
 
 
 def _snapshot(value: Any) -> Any:
-    """A copy that shares only what cannot change, so that comparing it later takes no time to speak of."""
+    """A copy for noticing later edits. It shares the strings, so comparing it with the original is quick."""
     if isinstance(value, dict):
         return {key: item if type(item) is str else _snapshot(item) for key, item in value.items()}
     return [_snapshot(item) for item in value] if isinstance(value, list) else value
@@ -48,7 +48,7 @@ def _is_forced(choice: ToolChoice | None) -> bool:
     return choice is not None and choice.type in ("required", "function")
 
 
-class Prepared(Struct):
+class PreparedRequest(Struct):
     """A request, ready to send."""
 
     body: bytes
@@ -57,7 +57,7 @@ class Prepared(Struct):
     asked_to_call: bool  # the choice is only an instruction, so the reply has to be checked for a call
 
 
-class Memory:
+class RequestCache:
     """What has been encoded for one chat, and what the provider has told us about it."""
 
     def __init__(self) -> None:
@@ -72,7 +72,7 @@ class Memory:
         self.signed_from = 0  # native turns before this message are not sent
         self.forget_messages()
 
-    def learn(self, refusal: str) -> bool:
+    def note_refusal(self, refusal: str) -> bool:
         """Note a refusal. False if it was known, so that there is nothing new to try."""
         known = refusal in self.refusals
         self.refusals.add(refusal)
@@ -88,10 +88,10 @@ class Memory:
         self.signed = False  # a native turn is among the items
 
 
-class Writer:
+class RequestWriter:
     """Writes requests for one model of one provider."""
 
-    reader_type: ClassVar[type[Reader]]
+    reader_type: ClassVar[type[ReplyReader]]
     key_header: ClassVar[str] = "authorization"
     setting_fields: ClassVar[Mapping[str, str]]  # a dot nests
     legal_id = PORTABLE_ID
@@ -113,73 +113,73 @@ class Writer:
         """The items for an exchange. `parts` and `calls` bear the wire's ids and names; `after` is a role."""
         raise NotImplementedError
 
-    def write_body(self, request: Request, memory: Memory, items: list[Raw], stream: bool) -> Fields:
+    def write_body(self, request: Request, cache: RequestCache, items: list[Raw], stream: bool) -> Fields:
         """The body, but for the settings that `setting_fields` places."""
         raise NotImplementedError
 
-    def headers(self, request: Request, memory: Memory) -> Mapping[str, str]:
+    def headers(self, request: Request, cache: RequestCache) -> Mapping[str, str]:
         return {}
 
     def can_force(self, request: Request) -> bool:
         return self.provider.forcing != "ask"
 
-    def reader(self, prepared: Prepared) -> Reader:
+    def reader(self, prepared: PreparedRequest) -> ReplyReader:
         return self.reader_type(self.origin, prepared.names)
 
     def adapt(self, request: Request, error: ModelError) -> bool:
         """Learn from a refusal that another form of the request avoids. True if there is one to try."""
-        memory, text = self.memory(request), str(error)
+        cache, text = self.cache_of(request), str(error)
         if _is_forced(request.tool_choice) and _NO_FORCING.search(text):
-            return memory.learn("forcing")
-        if memory.strict and _TOO_STRICT.search(text):
-            memory.tools = None
-            return memory.learn("strict")
-        if memory.signed and _BAD_SIGNATURE.search(text):  # from another account or model, say
-            memory.signed_from = len(request.messages)
-            memory.forget_messages()
+            return cache.note_refusal("forcing")
+        if cache.strict and _TOO_STRICT.search(text):
+            cache.tools = None
+            return cache.note_refusal("strict")
+        if cache.signed and _BAD_SIGNATURE.search(text):  # from another account or model, say
+            cache.signed_from = len(request.messages)
+            cache.forget_messages()
             return True
         return False
 
-    def memory(self, request: Request) -> Memory:
+    def cache_of(self, request: Request) -> RequestCache:
         memo = {} if request.memo is None else request.memo
-        if (memory := memo.get(self)) is None:
-            memory = memo[self] = Memory()
-        return memory
+        if (cache := memo.get(self)) is None:
+            cache = memo[self] = RequestCache()
+        return cache
 
-    def prepare(self, request: Request, stream: bool) -> Prepared:
-        memory = self.memory(request)
-        if memory.tools != request.tools or memory.references != (request.references is not None):
-            self._encode_tools(request, memory)
+    def prepare(self, request: Request, stream: bool) -> PreparedRequest:
+        cache = self.cache_of(request)
+        if cache.tools != request.tools or cache.references != (request.references is not None):
+            self._encode_tools(request, cache)
         try:
-            self._encode_messages(request.messages, memory)
+            self._encode_messages(request.messages, cache)
         except BaseException as error:
-            memory.forget_messages()
+            cache.forget_messages()
             if isinstance(error, KeyError | TypeError | AttributeError):
                 raise UsageError(f"A message is not in the Chat Completions shape ({error!r}).") from error
             raise
-        if not memory.items:
+        if not cache.items:
             raise UsageError(
                 "A request needs at least one message that is not empty, beside the system text."
             )
-        items, choice = memory.items, request.tool_choice
-        ask = _is_forced(choice) and ("forcing" in memory.refusals or not self.can_force(request))
+        items, choice = cache.items, request.tool_choice
+        ask = _is_forced(choice) and ("forcing" in cache.refusals or not self.can_force(request))
         if ask:
-            items, request = [*items, self._instruction(choice, memory)], request.replace(tool_choice=None)
+            items, request = [*items, self._instruction(choice, cache)], request.replace(tool_choice=None)
         if ask or request.compacted:  # the next request will lack the instruction
-            memory.rewritten = True
-        body = self.write_body(request, memory, items, stream)
+            cache.rewritten = True
+        body = self.write_body(request, cache, items, stream)
         if request.settings:
             body = self._with_settings(body, request.settings)
         checked = ask and not request.settings.get("text_calls")  # those are read from the text later
         try:
-            return Prepared(encode(body), self.headers(request, memory), memory.names, checked)
+            return PreparedRequest(encode(body), self.headers(request, cache), cache.names, checked)
         except TypeError as error:
             raise UsageError(f"extra_body must be JSON: {error}") from None
 
-    def _instruction(self, choice: ToolChoice | None, memory: Memory) -> Raw:
+    def _instruction(self, choice: ToolChoice | None, cache: RequestCache) -> Raw:
         what = f"the tool {wire_name(choice.name)}" if choice and choice.name else "one of the tools"
         exchange = Exchange(None, [], [], [{"role": "user", "content": f"Answer by calling {what} now."}])
-        return Raw(encode(self.write_exchange([], [], exchange, memory.role))[1:-1])
+        return Raw(encode(self.write_exchange([], [], exchange, cache.role))[1:-1])
 
     def _with_settings(self, body: Fields, settings: Mapping[str, Any]) -> Fields:
         for name, value in settings.items():
@@ -199,9 +199,9 @@ class Writer:
             return merged(body, extra, removes=True)
         return body
 
-    def _encode_tools(self, request: Request, memory: Memory) -> None:
+    def _encode_tools(self, request: Request, cache: RequestCache) -> None:
         tools, references = request.tools, request.references is not None
-        may_be_strict = self.provider.strict and "strict" not in memory.refusals
+        may_be_strict = self.provider.strict and "strict" not in cache.refusals
         definitions = encode_tools(
             tools,
             self.provider.protocol,
@@ -209,48 +209,48 @@ class Writer:
             all_enforced=self.provider.enforces_schemas,
             limits=self.strict_limits if may_be_strict else NO_STRICT_TOOLS,
         )
-        memory.rewritten |= memory.tools is not None
-        memory.strict = any(definition.strict for definition in definitions)
-        memory.tools, memory.references, memory.definitions = tools, references, definitions
-        memory.encoded_tools = [Raw(b",".join([definition.encoded for definition in definitions]))]
-        memory.names = {d.name: tool.name for d, tool in zip(definitions, tools, strict=True)}
+        cache.rewritten |= cache.tools is not None
+        cache.strict = any(definition.strict for definition in definitions)
+        cache.tools, cache.references, cache.definitions = tools, references, definitions
+        cache.encoded_tools = [Raw(b",".join([definition.encoded for definition in definitions]))]
+        cache.names = {d.name: tool.name for d, tool in zip(definitions, tools, strict=True)}
 
-    def _encode_messages(self, messages: list[Message], memory: Memory) -> None:
-        start = len(memory.snapshot)
-        if messages[:start] != memory.snapshot or not memory.items:
-            memory.rewritten |= bool(memory.items)
-            memory.signed_from = min(memory.signed_from, len(messages))
-            memory.forget_messages()
+    def _encode_messages(self, messages: list[Message], cache: RequestCache) -> None:
+        start = len(cache.snapshot)
+        if messages[:start] != cache.snapshot or not cache.items:
+            cache.rewritten |= bool(cache.items)
+            cache.signed_from = min(cache.signed_from, len(messages))
+            cache.forget_messages()
             start = next(
                 (at for at, m in enumerate(messages) if m.get("role") not in _SYSTEM_ROLES), len(messages)
             )
-            memory.system = "\n\n".join(filter(None, [text_of(m.get("content")) for m in messages[:start]]))
+            cache.system = "\n\n".join(filter(None, [text_of(m.get("content")) for m in messages[:start]]))
         elif (
             start < len(messages) and messages[start].get("role") != "assistant"
         ):  # the last exchange goes on
-            start, count, memory.role = memory.last_exchange
-            del memory.items[count:]
+            start, count, cache.role = cache.last_exchange
+            del cache.items[count:]
         for begin, end in spans(messages, start):
-            memory.last_exchange = (begin, len(memory.items), memory.role)
-            self._encode_exchange(to_exchange(messages[begin:end]), begin, memory)
-        memory.snapshot += _snapshot(messages[len(memory.snapshot) :])
+            cache.last_exchange = (begin, len(cache.items), cache.role)
+            self._encode_exchange(to_exchange(messages[begin:end]), begin, cache)
+        cache.snapshot += _snapshot(messages[len(cache.snapshot) :])
 
-    def _encode_exchange(self, exchange: Exchange, at: int, memory: Memory) -> None:
+    def _encode_exchange(self, exchange: Exchange, at: int, cache: RequestCache) -> None:
         parts: list[Part] = []
         calls = []
         if exchange.assistant:
-            native = native_of(exchange.assistant, self.origin) if at >= memory.signed_from else None
-            memory.signed |= native is not None
+            native = native_of(exchange.assistant, self.origin) if at >= cache.signed_from else None
+            cache.signed |= native is not None
             for position, call in enumerate(exchange.calls):
                 id = call.id
                 # A provider takes back the ids that it made, whatever they look like.
                 legal = self.legal_id.fullmatch(id) or (native and id and self.legal_id is PORTABLE_ID)
-                if memory.ids.setdefault(id, (at, position)) != (at, position):
+                if cache.ids.setdefault(id, (at, position)) != (at, position):
                     id = digest(f"{id} {at} {position}", 9)
                 elif not legal:
                     id = digest(id, 9)
                 calls.append(ToolCall(id, wire_name(call.name), call.arguments))
             parts = to_parts(exchange.assistant, calls, native)
-        if items := self.write_exchange(parts, calls, exchange, memory.role):
-            memory.items.append(Raw(encode(items)[1:-1]))
-            memory.role = "user" if exchange.others else "tool" if calls else "assistant"
+        if items := self.write_exchange(parts, calls, exchange, cache.role):
+            cache.items.append(Raw(encode(items)[1:-1]))
+            cache.role = "user" if exchange.others else "tool" if calls else "assistant"
