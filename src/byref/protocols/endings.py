@@ -13,11 +13,10 @@ CUT_OFF = (
 )
 
 # Servers pass their upstream's reasons on, such as "function_call_filter: MALFORMED_FUNCTION_CALL".
-_CHAT_ENDINGS = re.compile(
+_CHAT_ENDINGS = (  # compiled at first use, since ordinary replies never need it
     r"(?P<aborted>malformed|unexpected_tool|function_call_filter)|(?P<failed>error|abort|cancel|insufficient)"
     r"|(?P<length>length|max_\w*tokens|context_window)"
-    r"|(?P<refusal>content_filter|refusal|safety|sensitive|recitation|guardrail|prohibited)",
-    re.IGNORECASE,
+    r"|(?P<refusal>content_filter|refusal|safety|sensitive|recitation|guardrail|prohibited)"
 )
 _ANTHROPIC_ENDINGS: dict[str, ModelEnding] = {
     "max_tokens": "length",
@@ -31,7 +30,7 @@ _GEMINI_FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "S
 
 
 def chat_ending(finish_reason: str) -> Ending:
-    found = finish_reason not in ("stop", "tool_calls") and _CHAT_ENDINGS.search(finish_reason)
+    found = finish_reason not in ("stop", "tool_calls") and re.search(_CHAT_ENDINGS, finish_reason, re.I)
     return cast(Ending, found.lastgroup) if found else "stop"
 
 

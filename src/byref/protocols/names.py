@@ -2,7 +2,6 @@
 
 import json
 import re
-from hashlib import sha256
 from typing import Literal, get_args
 
 from byref.errors import UsageError
@@ -21,6 +20,8 @@ def check_protocol(protocol: str) -> None:
 
 def digest(text: str, length: int) -> str:
     """Hexadecimal digits that stand for the text, and are the same in every process."""
+    from hashlib import sha256
+
     return sha256(json.dumps(text).encode()).hexdigest()[:length]
 
 
