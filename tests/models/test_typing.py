@@ -25,10 +25,11 @@ print(model("Hi").finish_reason == "tool_call")  # wrong
 """
 
 
-def test_misspelt_options_are_caught():
-    report, *_ = api.run(["--strict", "-c", PROGRAM])
+def test_misspelt_options_are_caught(tmp_path):
+    (program := tmp_path / "program.py").write_text(PROGRAM)
+    report, *_ = api.run(["--strict", str(program)])
     wrong = {number for number, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# wrong")}
-    assert set(map(int, re.findall(r"<string>:(\d+): error", report))) == wrong, report
+    assert set(map(int, re.findall(r"program\.py:(\d+): error", report))) == wrong, report
 
 
 def test_the_declared_settings_are_those_that_are_checked():

@@ -1,4 +1,4 @@
-"""Loops on the vendors' own SDKs, against the scripted server."""
+"""`byref.protocols` in loops on the vendors' own SDKs, against the scripted server."""
 
 import json
 import subprocess
@@ -9,7 +9,7 @@ import pytest
 
 from byref import Reply, ToolCall, ToolMessage, ToolResponse, UsageError, tool
 from byref.protocols import VendorReply, definitions, read_response, result_messages, results_in
-from support.server import PROTOCOLS, Answer, ModelServer, call
+from support.server import PROTOCOLS, Answer, call
 from support.vendors import check_request
 
 PNG = b"\x89PNG\r\n\x1a\n\xfb\xff\xfe"
@@ -83,17 +83,6 @@ class GeminiSdk:
 
 
 SDKS = dict(zip(PROTOCOLS, (ChatSdk, ResponsesSdk, AnthropicSdk, GeminiSdk), strict=True))
-
-
-@pytest.fixture
-def server():
-    with ModelServer() as running:
-        yield running
-
-
-@pytest.fixture(params=PROTOCOLS)
-def protocol(request):
-    return request.param
 
 
 @pytest.fixture
