@@ -25,7 +25,7 @@ def import_circles() -> Iterator[str]:
     for contract in tomllib.loads(Path("pyproject.toml").read_text("utf-8"))["tool"]["importlinter"][
         "contracts"
     ]:
-        for exception in contract.get("ignore_imports", ()):
+        for exception in contract.get("ignored_imports", ()):
             importer, imported = exception.split(" -> ")
             graph.remove_import(importer=importer, imported=imported)
     reported = set()

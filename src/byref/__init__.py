@@ -19,8 +19,9 @@ _EXPORTS = {
     "RateLimitError ReplyError RequestError UsageError",
     "events": "Event",
     "workspace.hooks": "Call Deny Stop",
-    "loop.manual": "ToolCallHelper aexecute_tool_calls create_conversation_history execute_tool_calls",
+    "chat.manual": "ToolCallHelper aexecute_tool_calls create_conversation_history execute_tool_calls",
     "workspace.ray_executor": "RayExecutor",
+    "workspace.workspace": "Workspace",
     "values.forms": "register_type",
     "messages": "Chunk HumanMessage Reply SystemMessage ToolCall ToolChoice ToolMessage ToolResponse Usage",
     "models.model": "Model",
@@ -38,6 +39,12 @@ __all__ = list(_MODULE_OF)
 
 if TYPE_CHECKING:
     from byref.chat import AsyncChat as AsyncChat, Chat as Chat
+    from byref.chat.manual import (
+        ToolCallHelper as ToolCallHelper,
+        aexecute_tool_calls as aexecute_tool_calls,
+        create_conversation_history as create_conversation_history,
+        execute_tool_calls as execute_tool_calls,
+    )
     from byref.chatfile.context import make_context as make_context
     from byref.chatfile.session import run_chat as run_chat
     from byref.errors import (
@@ -54,12 +61,6 @@ if TYPE_CHECKING:
         UsageError as UsageError,
     )
     from byref.events import Event as Event
-    from byref.loop.manual import (
-        ToolCallHelper as ToolCallHelper,
-        aexecute_tool_calls as aexecute_tool_calls,
-        create_conversation_history as create_conversation_history,
-        execute_tool_calls as execute_tool_calls,
-    )
     from byref.messages import (
         Chunk as Chunk,
         HumanMessage as HumanMessage,
@@ -93,6 +94,7 @@ if TYPE_CHECKING:
     from byref.values.forms import register_type as register_type
     from byref.workspace.hooks import Call as Call, Deny as Deny, Stop as Stop
     from byref.workspace.ray_executor import RayExecutor as RayExecutor
+    from byref.workspace.workspace import Workspace as Workspace
 else:
 
     def __getattr__(name: str) -> Any:

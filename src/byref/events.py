@@ -5,12 +5,14 @@ Python values, provider-native data, exceptions and tracebacks. Times are second
 """
 
 from contextvars import ContextVar
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
-from byref.messages import Content, Message, Reply, ToolCall, Usage, text_of
+from byref.messages import Content, FinishReason, Message, Reply, ToolCall, Usage, text_of
 from byref.values.jsonform import NoJsonForm, to_plain
+
+Failure = Literal["invalid", "error", "timeout", "denied", "skipped", "unknown"]
 
 current_call: ContextVar[str | None] = ContextVar("current_call", default=None)
 """The id of the call whose tool is running in this context."""
@@ -21,6 +23,7 @@ class _Event(Struct, frozen=True):
     _public: ClassVar[tuple[str, ...]] = ()
 
     def to_dict(self) -> dict[str, Any]:
+        """The `type` and the public fields as JSON values, fit to send to a browser."""
         return {"type": self.type} | {name: _for_browser(getattr(self, name)) for name in self._public}
 
 
@@ -45,7 +48,7 @@ def _for_browser(value: Any) -> Any:
 class TurnStarted(_Event, frozen=True):
     """The chat took a message, or goes on without one (`prompt` is None)."""
 
-    type = "turn_started"
+    type: ClassVar[Literal["turn_started"]] = "turn_started"
     _public = ("prompt",)
     prompt: Content | None
     system: str | None
@@ -54,7 +57,7 @@ class TurnStarted(_Event, frozen=True):
 class RequestStarted(_Event, frozen=True):
     """A request goes to the model. `step` counts the turn's requests from 1."""
 
-    type = "request_started"
+    type: ClassVar[Literal["request_started"]] = "request_started"
     _public = ("step", "model", "at")
     step: int
     model: str
@@ -63,13 +66,17 @@ class RequestStarted(_Event, frozen=True):
 
 
 class TextDelta(_Event, frozen=True, gc=False):
-    type = "text_delta"
+    """The next piece of the model's text."""
+
+    type: ClassVar[Literal["text_delta"]] = "text_delta"
     _public = ("text",)
     text: str
 
 
 class ReasoningDelta(_Event, frozen=True, gc=False):
-    type = "reasoning_delta"
+    """The next piece of the model's reasoning."""
+
+    type: ClassVar[Literal["reasoning_delta"]] = "reasoning_delta"
     _public = ("text",)
     text: str
 
@@ -82,7 +89,7 @@ class _ReplyEvent(_Event, frozen=True):
         return self.reply.text
 
     @property
-    def finish_reason(self) -> str:
+    def finish_reason(self) -> FinishReason:
         return self.reply.finish_reason
 
     @property
@@ -93,7 +100,7 @@ class _ReplyEvent(_Event, frozen=True):
 class ReplyFinished(_ReplyEvent, frozen=True):
     """The model's reply is complete. `first_token_at` is None unless it was streamed."""
 
-    type = "reply_finished"
+    type: ClassVar[Literal["reply_finished"]] = "reply_finished"
     _public = ("step", "text", "finish_reason", "usage", "first_token_at", "at")
     step: int
     first_token_at: float | None
@@ -116,7 +123,7 @@ class _CallEvent(_Event, frozen=True):
 class CallStarted(_CallEvent, frozen=True):
     """A tool starts. For an early start the event waits for the reply, and `at` is the true time."""
 
-    type = "call_started"
+    type: ClassVar[Literal["call_started"]] = "call_started"
     _public = ("id", "name", "ref", "arguments", "at")
     at: float
 
@@ -126,9 +133,12 @@ class CallStarted(_CallEvent, frozen=True):
 
 
 class ApprovalNeeded(_CallEvent, frozen=True):
-    """A call is held until someone decides. `arguments` are resolved: exactly those that will run."""
+    """A call is held until someone decides. `arguments` are resolved: exactly those that will run.
 
-    type = "approval_needed"
+    It comes again for the same call if an object among them has changed since.
+    """
+
+    type: ClassVar[Literal["approval_needed"]] = "approval_needed"
     _public = ("id", "name", "ref", "arguments")
     arguments: dict[str, Any]
 
@@ -149,10 +159,10 @@ class CallFinished(_CallEvent, frozen=True):
     "skipped" (not run) or "unknown" (interrupted while it ran).
     """
 
-    type = "call_finished"
+    type: ClassVar[Literal["call_finished"]] = "call_finished"
     _public = ("id", "name", "ref", "text", "failure", "sources", "started_at", "at")
     content: Content  # what the model is shown, less the label
-    failure: str | None
+    failure: Failure | None
     started_at: float | None  # None if the tool never ran
     at: float
     value: Any = None
@@ -173,14 +183,14 @@ class CallFinished(_CallEvent, frozen=True):
 class RoundFinished(_Event, frozen=True):
     """A reply and the results of its calls, if it had any, have entered the history."""
 
-    type = "round_finished"
+    type: ClassVar[Literal["round_finished"]] = "round_finished"
     messages: list[Message]
 
 
 class Compacted(_Event, frozen=True):
     """From now on, requests show old results as stubs. The sizes are estimates, in tokens."""
 
-    type = "compacted"
+    type: ClassVar[Literal["compacted"]] = "compacted"
     _public = ("before", "after")
     before: int
     after: int
@@ -189,7 +199,7 @@ class Compacted(_Event, frozen=True):
 class TurnFinished(_ReplyEvent, frozen=True):
     """The last event of a turn that raised nothing."""
 
-    type = "turn_finished"
+    type: ClassVar[Literal["turn_finished"]] = "turn_finished"
     _public = ("text", "finish_reason", "usage")
 
 
@@ -206,3 +216,4 @@ Event = (
     | Compacted
     | TurnFinished
 )
+"""Any event of a chat. Comparing `event.type` with a string tells a type checker which."""

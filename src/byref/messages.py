@@ -16,9 +16,10 @@ import math
 import sys
 from collections.abc import Iterable, Mapping
 from decimal import Decimal, InvalidOperation
-from typing import Any, Literal, NoReturn, Self
+from typing import Any, Generic, Literal, NoReturn, Self
 
 from msgspec import Struct, field, structs
+from typing_extensions import TypeVar
 
 from byref.errors import CallError, UsageError
 from byref.values.jsonform import NoJsonForm, to_json, to_text
@@ -27,6 +28,8 @@ Message = dict[str, Any]
 Block = dict[str, Any]  # {"type": "text", "text": ...} or {"type": "image_url", "image_url": {"url": ...}}
 Content = str | list[Block]
 FinishReason = Literal["stop", "tool_calls", "length", "refusal", "max_steps", "budget", "paused", "stopped"]
+Exact = Literal["text", "json"]  # how a value can be read back from content that shows all of it
+Output = TypeVar("Output", default=Any)
 
 EXTRA = "byref"
 MAX_ARGUMENTS_SIZE = 16_000_000
@@ -151,7 +154,7 @@ def parse_json(text: str) -> Any:
     raise ValueError(f"it nests deeper than the limit of {MAX_ARGUMENTS_DEPTH} levels")
 
 
-class Reply(Struct, kw_only=True, repr_omit_defaults=True):
+class Reply(Struct, Generic[Output], kw_only=True, repr_omit_defaults=True):
     """What a model answered.
 
     `finish_reason` is "stop", "tool_calls", "length" or "refusal". A chat adds "max_steps", "budget",
@@ -166,7 +169,7 @@ class Reply(Struct, kw_only=True, repr_omit_defaults=True):
     model: str = ""
     reasoning: str = ""
     native: dict[str, Any] | None = None  # JSON; only the wire module that made it reads it
-    output: Any = None
+    output: Output | Any = None  # `Any` stands for None, so that a type checker asks for no check of that
 
     @property
     def content(self) -> str:

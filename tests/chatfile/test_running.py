@@ -192,10 +192,10 @@ def test_every_state_of_the_disk_that_a_kill_can_leave_goes_on_without_repeating
     """A copy is taken around each write and each effect, and each append is also cut short."""
     done, copies = [], []
 
-    def snapshot(torn=b""):
+    def snapshot(path=FILE, torn=b""):
         copies.append((target := Path(f"../copy{len(copies)}"), done.copy()))
         shutil.copytree(".", target)
-        with open(target / FILE, "ab") as file:  # noqa: PTH123
+        with open(target / path.resolve().relative_to(Path.cwd()), "ab") as file:  # noqa: PTH123
             file.write(torn)
 
     def effect(n: int):
@@ -219,7 +219,9 @@ def test_every_state_of_the_disk_that_a_kill_can_leave_goes_on_without_repeating
         file = original(path, mode, *arguments, **options)
         if mode == "ab":
             write = file.write
-            file.write = lambda data: [snapshot(data[:cut]) for cut in (30, -20, -19, None)] and write(data)
+            file.write = lambda data: (
+                [snapshot(path, data[:cut]) for cut in (30, -20, -19, None)] and write(data)
+            )
         return file
 
     put(FILE, start)

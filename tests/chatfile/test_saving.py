@@ -85,7 +85,7 @@ def test_the_file_alone_loads_and_a_lost_value_fails():
     assert "folder is gone" in shown(chat)[-2] and shown(chat)[-1] == "2"
 
 
-@pytest.mark.parametrize(("journal", "cause"), [("{", "damaged"), ('{"version": 2}', "Upgrade byref")])
+@pytest.mark.parametrize(("journal", "cause"), [("{", "damaged"), ('{"version": 3}', "Upgrade byref")])
 def test_a_bad_journal_is_named(journal, cause):
     put("my.chat.d/state.json", journal)
     with pytest.raises(UsageError, match=f"state.json .*{cause}"):

@@ -45,11 +45,9 @@ async def test_a_run_that_the_provider_failed_is_finished_by_byref_run(download)
     path = await download()
     with ModelServer(["It is sent."]) as model:
         assert byref("run", path, "--tools", shop.__file__, server=model).stdout.strip() == "It is sent."
-    assert [message["role"] for message in model.requests[0]["messages"]][-3:] == [
-        "user",
-        "assistant",
-        "tool",
-    ]
+    sent = model.requests[0]["messages"]
+    assert [message["role"] for message in sent[-4:-1]] == ["user", "assistant", "tool"]
+    assert sent[-1]["content"].startswith("[Your next call is r")  # The recorded chat had no references.
     assert results(path) == [(None, "Sent to a, with 0 rows attached.")]
 
 

@@ -329,7 +329,7 @@ def test_names_survive_edits():
     chat.results.clear()
     chat("two")
     assert dict(chat.results) == {"r2": 10}
-    assert "dropped" in shown(chat)[1]
+    assert "no longer part of this conversation" in shown(chat)[1]
 
 
 def test_a_history_alone_brings_back_names_and_small_values():

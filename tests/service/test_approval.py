@@ -109,8 +109,9 @@ def test_a_shared_object_runs_as_it_was_approved(changed):
     elsewhere = restored(chat, [publish], "Done.")
     if changed:
         frame.loc[0, "n"] = 2
+        assert chat.resume({"call_1": True}).finish_reason == "paused"
     chat.resume({"call_1": True})
-    assert chat.results["r1"] == (not changed, [1])
+    assert chat.results["r1"] == (True, [2 if changed else 1])
     elsewhere.resume({"call_1": True})
     assert elsewhere.results["r1"] == (False, [1])
 
@@ -133,11 +134,13 @@ def test_a_restore_does_not_change_what_was_shown(function):
     assert other.results["r1"] == chat.pending[0].arguments
 
 
-def test_a_pending_call_needs_its_tool(refund):
+def test_a_pending_call_whose_tool_is_gone_fails_and_the_chat_goes_on(refund):
     chat = Chat(ScriptedModel([call("refund", amount=500)]), [refund])
     chat("go")
-    with pytest.raises(UsageError, match="pending call to refund"):
-        restored(chat, [add])
+    later = restored(chat, [add], "Sorry.")
+    assert later.pending == []
+    assert later.resume({"call_1": True}).text == "Sorry."
+    assert "There is no such tool" in shown(later)[0]
 
 
 async def test_streamed_pause_and_resume_keeps_the_options(refund, paid):
@@ -187,7 +190,7 @@ def test_a_predicate_sees_the_defaults():
     assert [held.arguments for held in chat.pending] == [{"path": "b"}]
 
 
-def test_an_object_in_an_untyped_parameter_runs_as_it_was_approved():
+def test_an_object_in_an_untyped_parameter_is_held_again_if_it_changes():
     @tool(approve=True)
     def send(data):
         return data["table"]["amount"].tolist()
@@ -196,8 +199,9 @@ def test_an_object_in_an_untyped_parameter_runs_as_it_was_approved():
     chat = Chat(ScriptedModel([call("send", data={"table": ref("table")}), "done"]), [send])
     chat("go", values={"table": table})
     table["amount"] = 1000
-    chat.resume({chat.pending[0].id: True})
-    assert chat.results["r1"] == [1]
+    assert chat.resume({chat.pending[0].id: True}).finish_reason == "paused"
+    assert "r1" not in chat.results
+    assert chat.pending[0].arguments["data"]["table"]["amount"].tolist() == [1000]
 
 
 def test_a_callback_that_stops_leaves_the_round_in_the_history(refund, paid):

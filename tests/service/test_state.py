@@ -155,7 +155,7 @@ def test_a_state_holds_system_usage_and_names_but_not_deps():
     [
         (lambda state: json.dumps(state)[:-9], "damaged"),
         (lambda state: [], "damaged"),
-        (lambda state: state | {"version": 2}, "version 2.*Upgrade"),
+        (lambda state: state | {"version": 3}, "version 3.*Upgrade"),
         (lambda state: state | {"hist": "none"}, r"\$.hist"),
         (lambda state: state | {"hist": [{"role": "assistant", "tool_calls": [{}]}]}, r"hist\[0\]"),
         (lambda state: state | {"hist": [{"role": "user", "content": "a", "byref": 3}]}, r"hist\[0\]"),

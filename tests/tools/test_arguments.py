@@ -61,7 +61,7 @@ def test_arguments_that_were_encoded_twice():
 def test_a_quote_in_a_result_cannot_add_an_item():
     names = f'["{ref("name")}"]'
     chat = play([taking(list[str])], call("take", value=names), values={"name": 'ann", "eve'})
-    assert chat.results.get("r1") != [["ann", "eve"]]
+    assert chat.results["r1"] == [['ann", "eve']]
 
 
 @pytest.mark.parametrize("note", ["plain", ref("note")])

@@ -1,130 +1,125 @@
-"""A chat's options and what it remembers, wired to the loop and the recorder."""
+"""What `Chat` and `AsyncChat` share: their options, what they remember, and the start of a turn."""
 
 import asyncio
 import contextlib
 import copy
-import dataclasses
 import os
 import threading
-import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, Unpack
 
 from byref import bridge
-from byref.chat.prompts import user_message
+from byref.chat import state as states
+from byref.chat.conversation import Conversation
+from byref.chat.history import ChatHistory, copied
+from byref.chat.options import ChatOptions, Progress, lasting_options
+from byref.chat.plan import Plan, Saver, make_plan
+from byref.chat.prompts import user_message, with_notes
+from byref.chat.turn import Turn
 from byref.errors import UsageError
 from byref.events import Event
-from byref.loop import state as states
-from byref.loop.conversation import Conversation
-from byref.loop.output import Output
-from byref.loop.setup import MAX_CONCURRENCY, Executor, Setup
-from byref.loop.turn import MAX_STEPS, Plan, Turn
-from byref.messages import EXTRA, Message, Reply, ToolChoice, Usage, to_messages
+from byref.messages import EXTRA, Message, Reply, Usage, to_messages
 from byref.models.model import Model
-from byref.models.settings import check_settings
+from byref.models.settings import SETTINGS, check_settings
 from byref.record.scope import active_run
-from byref.refs.labels import NOTE
-from byref.refs.results import MAX_RESULT_BYTES, Results
-from byref.tools import read_result
-from byref.tools.rendering import INLINE_LIMIT
-from byref.tools.tool import Tool, as_tools
-from byref.workspace.hooks import Call, Deny, call_back
+from byref.refs.results import Results
+from byref.tools.tool import Tool, ToolLike, as_tools
+from byref.workspace.base import BaseWorkspace, need_references
+from byref.workspace.hooks import Call, Deps, call_back
+from byref.workspace.options import OPTION_NAMES, Config, check_count, check_function, check_names
+from byref.workspace.round import Decisions
+from byref.workspace.stored_results import Blobs
 
-_FOR_ONE_STEP = ("values", "tool_choice")  # a message's other options hold after a pause too
-_MAY_BE_NONE = ("compact_at", "max_result_bytes", "token_budget")
+if TYPE_CHECKING:
+    from byref.record.chats import ChatRecorder
+
+CHAT_OPTION_NAMES = ChatOptions.__optional_keys__ | {"deps"}
 
 
-class BaseChat:
-    _sync: ClassVar[bool]
+class BaseChat(Generic[Deps]):
+    _run_plain: ClassVar[bridge.ThreadRunner]
 
     def __init__(
         self,
         model: Model | str,
-        tools: Iterable[Any] | None = None,
+        tools: Iterable[ToolLike[Deps]] | None = None,
         *,
-        system: str | None = None,
-        tc_refs: bool | None = None,
-        hist: Iterable[Any] | None = None,
-        state: Mapping[str, Any] | str | bytes | None = None,
-        deps: Any = None,
-        record: bool | None = None,
-        concurrent: bool = False,
-        max_concurrency: int = MAX_CONCURRENCY,
-        inline_limit: int = INLINE_LIMIT,
-        max_result_bytes: int | None = MAX_RESULT_BYTES,
-        compact_at: int | None = None,
-        approve: Callable[[Call], Any] | None = None,
-        checkpoint: Callable[[dict[str, Any]], Any] | None = None,
-        around_call: Callable[[Call, Any], Any] | None = None,
-        around_request: Callable[[Any, Any], Any] | None = None,
-        executor: Executor | None = None,
+        deps: Deps | None = None,
+        **options: Unpack[ChatOptions[Deps]],
     ) -> None:
+        """A conversation with a model that can call tools. It is cheap to make, and needs no closing.
+
+        Args:
+            model: A name such as "local" or "ollama/qwen3", or a `Model`.
+            tools: Functions, `Tool` objects, or lists of those. They are fixed for the chat.
+            deps: Your own object, for a tool's `CallContext` and for hooks. It is never sent or saved.
+            system: The system text. It is fixed for the chat.
+            tc_refs: Whether results get names that the model can pass on. By default, only if needed.
+            hist: Messages to start from: dicts, replies, or `(role, text)` pairs.
+            state: What `state()` returned, as a dict or as its JSON text.
+            record: Whether turns are recorded. By default, inside a `run` or with BYREF_RECORD=1.
+            compact_at: A request of more tokens than this shows old results as stubs.
+            around_request: `around_request(request, next)` wraps every request.
+            concurrent: Whether tools that do not say so themselves may run beside each other. Default: False.
+            max_concurrency: The most calls that run at once. Default: 16.
+            inline_limit: A result of more characters than this is shown as a preview. Default: 8,000.
+            max_result_bytes: Past this, the least recently used results are dropped. Default: 2 GB.
+            approve: `approve(call)` decides on a call that needs approval, in place of a pause.
+            around_call: `around_call(call, next)` wraps every tool, after validation and approval.
+            checkpoint: `checkpoint(state)` is called before and after each call that is not read-only.
+            blobs: A mapping that takes the large values of states, each once and under its hash.
+            executor: Runs tools elsewhere, as `RayExecutor` does.
+            **options: Model settings, such as `temperature` or `max_tokens`, for every message.
+        """
+        check_names(options, CHAT_OPTION_NAMES, "A chat")
+        given: dict[str, Any] = dict(options)
         self.model = model
-        _check_counts(1, max_concurrency=max_concurrency, inline_limit=inline_limit, compact_at=compact_at)
-        _check_counts(0, max_result_bytes=max_result_bytes)
-        if not isinstance(system, str | None):
-            raise UsageError(f"system must be a string, not {system!r:.80}.")
-        _check_callables(
-            approve=approve, checkpoint=checkpoint, around_call=around_call, around_request=around_request
-        )
-        if hist is not None and state is not None:
-            raise UsageError("Give hist or state, not both: a state has its own history.")
-        stored = None if state is None else states.parse(state)
+        self._settings = check_settings({name: given[name] for name in SETTINGS.keys() & given})
+        self._record, self._tc_refs = options.get("record"), options.get("tc_refs")
+        self._compact_at, self._around_request = options.get("compact_at"), options.get("around_request")
+        if self._compact_at is not None:
+            check_count("compact_at", self._compact_at, 1)
+        check_function("around_request", self._around_request)
         self._tools = as_tools(self.model.tools if tools is None else tools)
         if idle := [tool.name for tool in self._tools if tool.function is None]:
             raise UsageError(f"A chat runs its tools, and {idle[0]} is only a schema. Give it function=.")
-        self._system = stored.system if system is None and stored else system
-        self._record = record
-        self._compact_at = compact_at
-        self._checkpoint = checkpoint
-        self._tc_refs = tc_refs
-        self._setup = Setup(
-            tools={tool.name: tool for tool in self._tools},
-            place=bridge.in_caller if self._sync else bridge.in_worker,
-            deps=deps,
-            concurrent=concurrent,
-            max_concurrency=max_concurrency,
-            inline_limit=inline_limit,
-            approve=approve,
-            around_call=around_call,
-            around_request=around_request,
-            executor=executor,
+        for_tools = {name: given[name] for name in OPTION_NAMES & given.keys()}
+        config = Config(tools={tool.name: tool for tool in self._tools}, deps=deps, **for_tools)
+        self.conversation = self._first_conversation(
+            config, given.get("system"), given.get("hist"), given.get("state")
         )
-        self._conversation = conversation = Conversation(Results(max_result_bytes))
-        conversation.hist = [] if hist is None else copy.deepcopy(to_messages(hist))
         self._start_fresh()
-        needy = next((tool for tool in self._tools if tool.reference_only), None)
-        if tc_refs is False and needy is not None:
-            raise UsageError(
-                f"Parameter {next(iter(needy.reference_only))!r} of tool {needy.name} takes only references, "
-                "since its type has no JSON form. Leave out tc_refs=False."
-            )
-        had_them = stored.references if stored else any("ref" in m.get(EXTRA, ()) for m in conversation.hist)
-        if tc_refs or (tc_refs is None and (needy or had_them or compact_at)):
-            self._switch_references_on()
-        if stored is not None:
-            states.load(stored, conversation, self._setup)
-        conversation.adopt_edits()
+
+    def _first_conversation(self, config: Config, system: Any, hist: Any, state: Any) -> Conversation:
+        if not isinstance(system, str | None):
+            raise UsageError(f"system must be a string, not {system!r:.80}.")
+        if hist is not None and state is not None:
+            raise UsageError("Give hist or state, not both: a state has its own history.")
+        stored = None if state is None else states.parse(state)
+        messages = [] if hist is None else copied(to_messages(hist))
+        needed = need_references(self._tools, allowed=self._tc_refs is not False)
+        references = self._tc_refs
+        if references is None:
+            had_them = stored.references if stored else any("ref" in m.get(EXTRA, ()) for m in messages)
+            references = needed or had_them or self._compact_at is not None
+        system = stored.system if system is None and stored else system
+        conversation = Conversation(BaseWorkspace(config, references), ChatHistory(messages), system)
+        if stored is None:
+            conversation.adopt_edits()
+        else:
+            states.load(stored, conversation)
+        return conversation
 
     def _start_fresh(self) -> None:
         """Set up all that a fork must not share."""
+        self.savers: list[Saver] = []
         self._busy = threading.Lock()
         self._task: asyncio.Task[Any] | None = None
-        self._paused_options: dict[str, Any] = {}
-        self._observers: list[Callable[[Event], None]] = []
-        self._recorder: Any = None  # a ChatRecorder, once a turn is recorded
-        if (checkpoint := self._checkpoint) is not None:
-            chat, place = weakref.proxy(self), self._setup.place
-            self._setup.checkpoint = lambda: call_back(checkpoint, place, chat.state())
-
-    def _switch_references_on(self) -> None:
-        if read_result.NAME in self._setup.tools:
-            raise UsageError(f"With references on, {read_result.NAME} is a built-in tool. Rename yours.")
-        self._conversation.references = True
-        self._setup.tools = {**self._setup.tools, read_result.NAME: read_result.read_result_tool()}
+        self._recorder: ChatRecorder | None = None
 
     @property
     def model(self) -> Model:
+        """The model. You can set it between messages, to a name or a `Model`."""
         return self._model
 
     @model.setter
@@ -136,29 +131,31 @@ class BaseChat:
     @property
     def hist(self) -> list[Message]:
         """The messages so far, without the system text. Edits count from the next message on."""
-        return self._conversation.hist
+        return self.conversation.history.editable
 
     @hist.setter
     def hist(self, messages: Iterable[Any]) -> None:
-        self._conversation.hist = messages if isinstance(messages, list) else list(messages)
+        self.conversation.history.editable = messages if isinstance(messages, list) else list(messages)
 
     @property
     def system(self) -> str | None:
-        return self._system
+        """The system text that you gave."""
+        return self.conversation.system
 
     @property
     def tools(self) -> tuple[Tool, ...]:
+        """The tools that you gave."""
         return self._tools
 
     @property
     def results(self) -> Results:
         """The Python values by name. Delete one to free it."""
-        return self._conversation.results
+        return self.conversation.workspace.results
 
     @property
     def tc_res(self) -> dict[str, Any] | None:
         """The Python values by call id, or None with references off."""
-        if not self._conversation.references:
+        if not self.conversation.workspace.references:
             return None
         results = self.results
         return {call_id: results[name] for call_id, name in results.names.items() if name in results}
@@ -166,56 +163,76 @@ class BaseChat:
     @property
     def usage(self) -> Usage:
         """The sum over all turns so far."""
-        return self._conversation.usage
+        return self.conversation.usage
 
     @property
-    def pending(self) -> list[Call]:
+    def pending(self) -> list[Call[Deps]]:
         """The calls that wait for approval, with exactly the arguments that will run."""
-        round_ = self._conversation.round
-        return [] if round_ is None else [round_.view(job) for job in round_.jobs if job.pending]
+        return self.conversation.workspace.pending_calls()
 
-    def state(self) -> dict[str, Any]:
-        """Versioned JSON from which `Chat(model, tools=..., state=...)` goes on, also in another process."""
+    def state(self, *, blobs: Blobs | None = None) -> dict[str, Any]:
+        """Versioned JSON from which `Chat(model, tools=..., state=...)` goes on, also in another process.
+
+        Args:
+            blobs: Takes this state's large values, in place of the chat's own `blobs`.
+        """
         if not self._busy.locked():
-            self._conversation.adopt_edits()
+            self.conversation.adopt_edits()
         elif (
             (task := self._task) and (loop := task.get_loop()).is_running() and not bridge.on_thread_of(loop)
         ):
-            return bridge.run(self._dump(), loop)  # from here, the turn could go on halfway through it
-        return states.dump(self._conversation, self._system)
+            return bridge.run(self._state_on_the_loop(blobs), loop)
+        return states.dump(self.conversation, blobs)
 
-    async def _dump(self) -> dict[str, Any]:
-        return states.dump(self._conversation, self._system)
+    async def _state_on_the_loop(self, blobs: Blobs | None) -> dict[str, Any]:
+        """On any other thread, the turn could go on while its state is half written."""
+        await self.conversation.workspace.prepare_checkpoint(bridge.in_caller)
+        return states.dump(self.conversation, blobs)
 
     def fork(self) -> Self:
         """A chat that goes its own way from here. The values of results are shared, not copied."""
         if self._busy.locked():
             raise UsageError("A chat cannot be forked while it is working on a message.")
-        self._conversation.adopt_edits()
+        self.conversation.adopt_edits()
         other = copy.copy(self)
-        other._setup = dataclasses.replace(self._setup)
-        other._conversation = self._conversation.fork(other._setup)
+        other.conversation = self.conversation.fork()
         other._start_fresh()
-        other._paused_options = self._paused_options
         return other
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a `.chat` file that holds all that `state()` does."""
+        """Write a `.chat` file, and a folder beside it, which hold all that `state()` does."""
         from byref.chatfile import saving
 
         saving.save(self, path)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], **options: Any) -> Self:
-        """A chat from a `.chat` file. The options are those of the constructor."""
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        model: Model | str | None = None,
+        tools: Iterable[ToolLike[Deps]] | None = None,
+        context: Any = None,
+        deps: Deps | None = None,
+        **options: Unpack[ChatOptions[Deps]],
+    ) -> Self:
+        """A chat from a `.chat` file, with its history, results, mentioned tools and pending calls.
+
+        Args:
+            path: The file.
+            model: Takes the place of the one that the file mentions.
+            tools: They join those that the file mentions.
+            context: What mentions mean, from `make_context`.
+            deps: As for the constructor, like the other options.
+        """
         from byref.chatfile import saving
 
-        return saving.load(cls, path, **options)
+        return saving.load(cls, path, model, tools, context, {"deps": deps, **options})
 
     async def _turn(
         self,
         prompt: Any,
-        decisions: Mapping[str, bool | Deny] | None,
+        decisions: Decisions | None,
         options: dict[str, Any],
         sender: bridge.StreamSender | None,
     ) -> Reply:
@@ -229,98 +246,95 @@ class BaseChat:
             await asyncio.sleep(0.001)
         try:
             self._task = asyncio.current_task()
-            conversation = self._conversation
+            conversation = self.conversation
             conversation.adopt_edits()
-            decided = {}
-            if not isinstance(decisions, Mapping | None):
-                raise UsageError("resume takes a dict by call id, such as {chat.pending[0].id: True}.")
-            if conversation.round is not None and prompt is None:
-                decided = conversation.round.check_decisions(decisions or {})
-                options = self._paused_options | options
-            elif decisions:
-                raise UsageError(f"No call with the id {next(iter(decisions))!r} is pending: nothing is.")
-            elif prompt is None and (
-                not conversation.hist or (decisions is not None and self._has_answered())
-            ):
-                raise UsageError("There is nothing to go on from. Send a message.")
-            plan, message = self._plan(prompt, **options)
-            self._paused_options = {n: v for n, v in options.items() if n not in _FOR_ONE_STEP}
-            with self._recording() as observe:
-                observers = self._observers if observe is None else [*self._observers, observe]
-                return await Turn(conversation, self._setup, plan, observers, sender).run(message, decided)
+            self._check_that_it_can_go_on(prompt, decisions)
+            progress = Progress()
+            if prompt is None and conversation.progress is not None:
+                progress, options = conversation.progress, conversation.options | options
+            plan, message = await self._plan(prompt, options, progress)
+            conversation.options = lasting_options(options)
+            conversation.progress = progress.with_options(conversation.options)
+            with self._recording() as record:
+                observers = [saver.observe for saver in self.savers]
+                turn = Turn(
+                    conversation, progress, plan, [*observers, record] if record else observers, sender
+                )
+                return await turn.run(message, decisions or {})
         finally:
             self._task = None
             self._busy.release()
 
-    def _has_answered(self) -> bool:
-        return self.hist[-1]["role"] == "assistant" and not self.hist[-1].get("tool_calls")
+    def _check_that_it_can_go_on(self, prompt: Any, decisions: Decisions | None) -> None:
+        round_, hist = self.conversation.workspace.round, self.hist
+        if not isinstance(decisions, Mapping | None):
+            raise UsageError("resume takes a dict by call id, such as {chat.pending[0].id: True}.")
+        if prompt is not None:
+            return
+        if round_ is not None:
+            round_.check_decisions(decisions or {})
+        elif decisions:
+            raise UsageError(f"No call with the id {next(iter(decisions))!r} is pending: nothing is.")
+        elif not hist or (
+            decisions is not None and hist[-1]["role"] == "assistant" and not hist[-1].get("tool_calls")
+        ):
+            raise UsageError("There is nothing to go on from. Send a message.")
 
-    def _plan(
-        self,
-        prompt: Any,
-        /,
-        max_steps: int = MAX_STEPS,
-        token_budget: int | None = None,
-        tool_choice: Any = None,
-        parallel_tool_calls: bool | None = None,
-        values: Mapping[str, Any] | None = None,
-        output: Any = None,
-        **settings: Any,
+    async def _plan(
+        self, prompt: Any, options: dict[str, Any], progress: Progress
     ) -> tuple[Plan, Message | None]:
-        conversation = self._conversation
-        for name in settings.keys() & {"tools", "system", "tc_refs"}:
-            raise UsageError(
-                f"{name} cannot change within a chat, since prompt caches and signed reasoning depend on it. "
-                f"Make another: Chat(model, {name}=..., state=chat.state())."
-            )
-        _check_counts(0, max_steps=max_steps, token_budget=token_budget)
+        """Check a message's options. The plan and the message to send, if there is one."""
+        conversation, workspace = self.conversation, self.conversation.workspace
+        values = options.get("values")
         if not isinstance(values, Mapping | None):
             raise UsageError('values takes a dict by name, such as values={"sales": table}.')
-        if values and not conversation.references:
-            if self._tc_refs is False or conversation.hist:
-                raise UsageError("values= needs references. Make the chat with tc_refs=True.")
-            self._switch_references_on()
-        choice = None if tool_choice is None else ToolChoice.of(tool_choice)
-        if choice and choice.name and choice.name not in self._setup.tools:
-            known = ", ".join(self._setup.tools) or "none"
-            raise UsageError(f"tool_choice names {choice.name!r}, and the chat's tools are: {known}.")
-        wanted = None if output is None else Output(output, self.results if conversation.references else None)
-        system = "\n\n".join(filter(None, (self._system, NOTE if conversation.references else None)))
-        plan = Plan(
-            model=self.model,
-            system={"role": "system", "content": system} if system else None,
-            compact_at=self._compact_at,
-            max_steps=max_steps,
-            token_budget=token_budget,
-            tool_choice=choice,
-            parallel_tool_calls=parallel_tool_calls,
-            output=wanted,
-            settings=check_settings(settings),
-        )
-        if prompt is None and values:
+        if values and prompt is None:
             raise UsageError("values= goes with a message.")
-        return plan, None if prompt is None else user_message(prompt, values or {}, wanted, self.results)
+        if values and not workspace.references:
+            if self._tc_refs is False or self.hist:
+                raise UsageError("values= needs references. Make the chat with tc_refs=True.")
+            workspace.switch_references_on()
+        if progress.wants_output and options.get("output") is None:
+            raise UsageError(
+                "This message asked for a typed answer, and a state cannot hold a type. "
+                "Give output= again, or send a new message."
+            )
+        wants_checkpoints = self.savers or workspace.config.checkpoint is not None
+        plan = make_plan(
+            conversation,
+            self._settings | options,
+            model=self.model,
+            compact_at=self._compact_at,
+            around_request=self._around_request,
+            run_plain=type(self)._run_plain,
+            checkpoint=self._save if wants_checkpoints else None,
+            savers=self.savers,
+        )
+        if prompt is None:
+            return plan, None
+        message = user_message(prompt, may_be_empty=bool(values))
+        notes = await workspace.add_values(values) if values else []
+        return plan, with_notes(message, [*notes, plan.answer.instruction()] if plan.answer else notes)
+
+    async def _save(self) -> None:
+        for saver in self.savers:
+            await saver.save()
+        if (checkpoint := self.conversation.workspace.config.checkpoint) is not None:
+            run_plain = type(self)._run_plain
+            await call_back(checkpoint, run_plain, await states.checkpoint(self.conversation, run_plain))
 
     def _recording(self) -> contextlib.AbstractContextManager[Callable[[Event], None] | None]:
         explicit = os.environ.get("BYREF_RECORD") == "1" if self._record is None else self._record
         if self._record is False or not (explicit or active_run.get() is not None):
             return contextlib.nullcontext()
-        from byref.record.chats import ChatRecorder
+        conversation = self.conversation
+        if self._recorder is None:
+            from byref.record.api import new_id
+            from byref.record.chats import ChatRecorder
 
-        recorder = self._recorder = self._recorder or ChatRecorder(os.urandom(16).hex())
-        return recorder.turn(self.hist, explicit=explicit)
+            conversation.session_id = conversation.session_id or new_id()
+            self._recorder = ChatRecorder(conversation.session_id)
+        return self._recorder.turn(conversation.history.messages, explicit=explicit)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} with {self.model.name}: {len(self.hist)} messages>"
-
-
-def _check_counts(least: int, **counts: Any) -> None:
-    for name, count in counts.items():
-        if not (count >= least if isinstance(count, int) else count is None and name in _MAY_BE_NONE):
-            raise UsageError(f"{name} must be a whole number from {least} up, not {count!r}.")
-
-
-def _check_callables(**callbacks: Any) -> None:
-    for name, callback in callbacks.items():
-        if callback is not None and not callable(callback):
-            raise UsageError(f"{name} must be a function, not {callback!r:.80}.")

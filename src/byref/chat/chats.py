@@ -1,60 +1,150 @@
 """The two ways to talk to a chat. All that they share is in `BaseChat`."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from byref import bridge
 from byref.chat.base import BaseChat
+from byref.chat.options import MessageOptions
 from byref.events import Event
-from byref.messages import Reply
-from byref.workspace.hooks import Deny
+from byref.messages import Output, Reply
+from byref.workspace.hooks import Deps
+from byref.workspace.round import Decisions
 
-Decisions = Mapping[str, bool | Deny]
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
 
 
-class Chat(BaseChat):
-    """A conversation with a model that can call `tools`. Calling it sends a message and returns the reply."""
+class Chat(BaseChat[Deps]):
+    """A conversation with a model that can call `tools`. Calling it sends a message and returns the reply.
 
-    _sync = True
+    It works in notebooks, inside a running event loop, from many threads, and after a fork.
+    """
 
-    def __call__(self, message: Any = None, **options: Any) -> Reply:
-        """Send a message, or with none go on from the history, and run tools until the model answers.
+    _run_plain = bridge.in_caller
 
-        The options are `max_steps`, `tool_choice`, `parallel_tool_calls`, `values`, `output`,
-        `token_budget`, and model settings such as `max_tokens`.
+    def __call__(
+        self,
+        message: Any = None,
+        *,
+        output: TypeForm[Output] | None = None,
+        **options: Unpack[MessageOptions],
+    ) -> Reply[Output]:
+        """Send a message, and run tools until the model answers.
+
+        Args:
+            message: A string, or a list of strings, image bytes and content blocks. With none, the chat
+                goes on from its history.
+            output: The type of the answer, which `reply.output` then has.
+            max_steps: The most rounds of calls, pauses included. Default: 10.
+            token_budget: No request is sent that would take the message past this many tokens.
+            tool_choice: "required" or a tool's name holds for one step, and "none" for the message.
+            parallel_tool_calls: Goes to the provider, and never changes how tools run.
+            values: Your own objects by name, for the model to refer to.
+            **options: Model settings, such as `temperature` or `max_tokens`.
         """
-        return bridge.run(self._turn(message, None, options, None))
+        return bridge.run(self._turn(message, None, _joined(output, options), None))
 
-    def stream(self, message: Any = None, **options: Any) -> bridge.Stream[Event, Reply]:
-        """The same as events. The stream's `result` is the reply."""
-        return bridge.Stream(partial(self._turn, message, None, options))
+    def stream(
+        self,
+        message: Any = None,
+        *,
+        output: TypeForm[Output] | None = None,
+        **options: Unpack[MessageOptions],
+    ) -> bridge.Stream[Event, Reply[Output]]:
+        """Send a message as calling the chat does, and get its events. The stream's `result` is the reply."""
+        return bridge.Stream(partial(self._turn, message, None, _joined(output, options)))
 
-    def resume(self, decisions: Decisions | None = None, **options: Any) -> Reply:
-        """Go on after a pause, with True, False or `Deny(reason)` for the id of each pending call."""
-        return bridge.run(self._turn(None, decisions or {}, options, None))
+    def resume(
+        self,
+        decisions: Decisions | None = None,
+        *,
+        output: TypeForm[Output] | None = None,
+        **options: Unpack[MessageOptions],
+    ) -> Reply[Output]:
+        """Go on after a pause. The message's options still hold, unless you give others.
+
+        Args:
+            decisions: True, False or `Deny(reason)` for the ids of some or all of the `pending` calls.
+            output: The type that the message asked for. A chat that was restored needs it again.
+        """
+        return bridge.run(self._turn(None, decisions or {}, _joined(output, options), None))
 
     def stream_resume(
-        self, decisions: Decisions | None = None, **options: Any
-    ) -> bridge.Stream[Event, Reply]:
-        return bridge.Stream(partial(self._turn, None, decisions or {}, options))
+        self,
+        decisions: Decisions | None = None,
+        *,
+        output: TypeForm[Output] | None = None,
+        **options: Unpack[MessageOptions],
+    ) -> bridge.Stream[Event, Reply[Output]]:
+        """`resume` as events. The stream's `result` is the reply."""
+        return bridge.Stream(partial(self._turn, None, decisions or {}, _joined(output, options)))
 
 
-class AsyncChat(BaseChat):
+class AsyncChat(BaseChat[Deps]):
     """`Chat` under `await`. Plain functions run on worker threads."""
 
-    _sync = False
+    _run_plain = bridge.in_worker
 
-    async def __call__(self, message: Any = None, **options: Any) -> Reply:
-        return await self._turn(message, None, options, None)
+    async def __call__(
+        self,
+        message: Any = None,
+        *,
+        output: TypeForm[Output] | None = None,
+        **options: Unpack[MessageOptions],
+    ) -> Reply[Output]:
+        """Send a message, and run tools until the model answers.
 
-    def stream(self, message: Any = None, **options: Any) -> bridge.AsyncStream[Event, Reply]:
-        return bridge.AsyncStream(partial(self._turn, message, None, options))
+        Args:
+            message: A string, or a list of strings, image bytes and content blocks. With none, the chat
+                goes on from its history.
+            output: The type of the answer, which `reply.output` then has.
+            max_steps: The most rounds of calls, pauses included. Default: 10.
+            token_budget: No request is sent that would take the message past this many tokens.
+            tool_choice: "required" or a tool's name holds for one step, and "none" for the message.
+            parallel_tool_calls: Goes to the provider, and never changes how tools run.
+            values: Your own objects by name, for the model to refer to.
+            **options: Model settings, such as `temperature` or `max_tokens`.
+        """
+        return await self._turn(message, None, _joined(output, options), None)
 
-    async def resume(self, decisions: Decisions | None = None, **options: Any) -> Reply:
-        return await self._turn(None, decisions or {}, options, None)
+    def stream(
+        self,
+        message: Any = None,
+        *,
+        output: TypeForm[Output] | None = None,
+        **options: Unpack[MessageOptions],
+    ) -> bridge.AsyncStream[Event, Reply[Output]]:
+        """Send a message, and get its events with `async for`. The stream's `result` is the reply."""
+        return bridge.AsyncStream(partial(self._turn, message, None, _joined(output, options)))
+
+    async def resume(
+        self,
+        decisions: Decisions | None = None,
+        *,
+        output: TypeForm[Output] | None = None,
+        **options: Unpack[MessageOptions],
+    ) -> Reply[Output]:
+        """Go on after a pause. The message's options still hold, unless you give others.
+
+        Args:
+            decisions: True, False or `Deny(reason)` for the ids of some or all of the `pending` calls.
+            output: The type that the message asked for. A chat that was restored needs it again.
+        """
+        return await self._turn(None, decisions or {}, _joined(output, options), None)
 
     def stream_resume(
-        self, decisions: Decisions | None = None, **options: Any
-    ) -> bridge.AsyncStream[Event, Reply]:
-        return bridge.AsyncStream(partial(self._turn, None, decisions or {}, options))
+        self,
+        decisions: Decisions | None = None,
+        *,
+        output: TypeForm[Output] | None = None,
+        **options: Unpack[MessageOptions],
+    ) -> bridge.AsyncStream[Event, Reply[Output]]:
+        """`resume` as events, for `async for`. The stream's `result` is the reply."""
+        return bridge.AsyncStream(partial(self._turn, None, decisions or {}, _joined(output, options)))
+
+
+def _joined(output: Any, options: MessageOptions) -> dict[str, Any]:
+    return dict(options) if output is None else {"output": output, **options}

@@ -5,7 +5,8 @@ import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from byref.chatfile.folder import BLOB_NAME, VERSION, Fingerprint, Folder, Journal, replace_file, writing
+from byref.chatfile.folder import JSON_FILE, Folder, replace_file, writing
+from byref.chatfile.journal import VERSION, Fingerprint, Journal, JournalChange
 from byref.chatfile.reader import Transcript
 from byref.chatfile.syntax import has_role_line, uses_short_names
 from byref.chatfile.writer import BlockWriter, rounds, write
@@ -68,7 +69,7 @@ class Document:
 
     def start(self, text: str) -> None:
         """Begin a new file. What an earlier chat of its name has left in the folder goes."""
-        self.folder.keep_only(set(BLOB_NAME.findall(text)))
+        self.folder.keep_only(set(JSON_FILE.findall(text)))
         self._seen = self._status()
         self._append(text)
 
@@ -87,7 +88,7 @@ class Document:
         self.journal.saved = len(kept), self.fingerprint
         self.write_journal()
         replace_file(self.path, data, durable=True)
-        self.folder.keep_only({*BLOB_NAME.findall(data.decode()), *self.journal.values.values()})
+        self.folder.keep_only({*JSON_FILE.findall(data.decode()), *self.journal.values.values()})
 
     def _encoded(self, text: str) -> bytes:
         return text.replace("\n", self._newline).encode()
@@ -119,6 +120,12 @@ class Document:
         self.repair()
         self.journal.file = self.fingerprint
         self.folder.write_journal(self.journal)
+
+    def add_to_journal(self, change: JournalChange) -> None:
+        """Note a change to the round that `write_journal` wrote."""
+        if change != JournalChange():
+            self.journal.apply(change)
+            self.folder.add_to_journal(change)
 
     def repair(self) -> None:
         if self._unwritten:

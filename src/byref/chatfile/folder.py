@@ -6,38 +6,17 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import msgspec
-from msgspec import Struct, field
-
+from byref.chatfile.journal import VERSION, Journal, JournalChange, NewerJournal, parse_journal, to_line
 from byref.errors import UsageError
-from byref.messages import Usage
 from byref.sources.files import shown
+from byref.values.storage import blob_names
 
-VERSION = 1
-BLOB_NAME = re.compile(r"[0-9a-f]{16}\.json")
-
-Fingerprint = tuple[int, int]  # a file's size and CRC
-
-
-class Journal(Struct, kw_only=True, omit_defaults=True):
-    """`state.json`: all of a chat's state that is not in its messages. It does not grow with them."""
-
-    version: int
-    references: bool = True
-    next_number: Annotated[int, msgspec.Meta(ge=1)] = 1
-    usage: Usage = Usage()
-    compaction: dict[str, int] = field(default_factory=dict)
-    values: dict[str, str] = field(default_factory=dict)  # by name, the blobs that no message points to
-    names: dict[str, str] = field(default_factory=dict)  # by call id, for calls that have left the history
-    missing: dict[str, str] = field(default_factory=dict)
-    round: dict[str, Any] | None = None  # the round under way, as in `Chat.state()`
-    appending: str | None = None  # text that is on its way into the file
-    file: Fingerprint = (0, 0)  # of the text that `round` and `appending` follow
-    saved: tuple[int, Fingerprint] | None = None  # where `chat.save` began to write, and the file it left
+JSON_FILE = re.compile(r"[0-9a-f]{16}\.json")
+_BLOB_KEY = re.compile(r"[\w-]{1,200}", re.ASCII)
 
 
 @contextlib.contextmanager
@@ -66,10 +45,43 @@ def replace_file(path: Path, data: bytes, *, durable: bool = False) -> None:
             raise
 
 
+class BlobFiles(MutableMapping[str, bytes]):
+    """The large pieces of stored values, such as tables in Arrow's format. Each is a file `HASH.blob`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def _file(self, key: object) -> Path:
+        if not isinstance(key, str) or not _BLOB_KEY.fullmatch(key):  # A damaged key could name any file.
+            raise KeyError(key)
+        return self._folder / f"{key}.blob"
+
+    def __contains__(self, key: object) -> bool:
+        return self._file(key).is_file()
+
+    def __getitem__(self, key: str) -> bytes:
+        if key not in self:
+            raise KeyError(key)
+        return self._file(key).read_bytes()
+
+    def __setitem__(self, key: str, data: bytes) -> None:
+        replace_file(self._file(key), data)
+
+    def __delitem__(self, key: str) -> None:
+        self._file(key).unlink()
+
+    def __iter__(self) -> Iterator[str]:
+        return (file.stem for file in self._folder.glob("*.blob") if _BLOB_KEY.fullmatch(file.stem))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
 class Folder:
     def __init__(self, chat_file: Path) -> None:
         self._chat_file = chat_file
         self.path = chat_file.with_name(f"{chat_file.name}.d")
+        self.blobs = BlobFiles(self.path)
         self._journal_file = self.path / "state.json"
         self._written = b""
 
@@ -99,7 +111,7 @@ class Folder:
     def put(self, value: Any) -> str:
         """Store JSON under a name made from its content, so that a name never comes to mean another value."""
         data = json.dumps(value).encode()
-        name = _blob_name(data)
+        name = _name_for(data)
         if not (self.path / name).exists():
             replace_file(self.path / name, data)
         return name
@@ -108,7 +120,7 @@ class Folder:
         """Raises `LookupError` if the value is gone, or is not the one that was stored."""
         file = self.path / name
         with contextlib.suppress(OSError, ValueError, RecursionError):
-            if BLOB_NAME.fullmatch(name) and file.is_file() and _blob_name(data := file.read_bytes()) == name:
+            if JSON_FILE.fullmatch(name) and file.is_file() and _name_for(data := file.read_bytes()) == name:
                 return json.loads(data)
         raise LookupError(name)
 
@@ -120,8 +132,11 @@ class Folder:
 
     def keep_only(self, names: set[str]) -> None:
         for file in self.path.iterdir():
-            if BLOB_NAME.fullmatch(file.name) and file.name not in names:
+            if JSON_FILE.fullmatch(file.name) and file.name not in names:
                 file.unlink(missing_ok=True)
+        if present := set(self.blobs):
+            for key in present.difference(*(blob_names(self.fetch(name)) for name in names)):
+                del self.blobs[key]
 
     def drop_journal(self) -> None:
         with writing(self._journal_file):
@@ -129,18 +144,15 @@ class Folder:
 
     def read_journal(self) -> Journal | None:
         try:
-            plain = json.loads(self._journal_file.read_bytes())
-            if isinstance(plain, dict) and plain.get("version", VERSION) != VERSION:
-                raise UsageError(
-                    f"{shown(self._journal_file)} has version {plain['version']!r:.20}, and this byref reads "
-                    f"{VERSION}. Upgrade byref."
-                )
-            return msgspec.convert(plain, Journal)
+            return parse_journal(self._journal_file.read_bytes())
         except (FileNotFoundError, NotADirectoryError):
             return None
-        except UsageError:
-            raise
-        except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
+        except NewerJournal as newer:
+            raise UsageError(
+                f"{shown(self._journal_file)} has version {newer.args[0]!r:.20}, and this byref reads up to "
+                f"{VERSION}. Upgrade byref."
+            ) from None
+        except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
             raise self.damaged(error) from None
 
     def damaged(self, cause: object) -> UsageError:
@@ -150,11 +162,16 @@ class Folder:
         )
 
     def write_journal(self, journal: Journal) -> None:
-        data = json.dumps(msgspec.to_builtins(journal)).encode() + b"\n"
+        data = to_line(journal)
         if data != self._written:
             replace_file(self._journal_file, data)
             self._written = data
 
+    def add_to_journal(self, change: JournalChange) -> None:
+        self._written = b""
+        with writing(self._journal_file), self._journal_file.open("ab") as file:
+            file.write(to_line(change))
 
-def _blob_name(data: bytes) -> str:
+
+def _name_for(data: bytes) -> str:
     return f"{hashlib.sha256(data).hexdigest()[:16]}.json"

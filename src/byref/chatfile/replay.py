@@ -15,18 +15,21 @@ from byref.chatfile.script import Script
 from byref.chatfile.syntax import Block
 from byref.chatfile.writer import rounds
 from byref.errors import suggestion
-from byref.loop.conversation import ignore, value_in
-from byref.loop.job import Job
-from byref.loop.round import Round
-from byref.loop.setup import Setup
+from byref.events import CallFinished, Event
 from byref.messages import EXTRA, Content, Message, Reply, ToolCall, text_of
-from byref.refs.results import FAILED, Results
+from byref.refs.labels import exact_value
+from byref.refs.results import FAILED, Entry
 from byref.tools import read_result
 from byref.tools.rendering import show
 from byref.tools.tool import Tool
 from byref.values.credentials import MASK, Masker
 from byref.values.jsonform import to_json
 from byref.values.storage import NotStorable, comparable_text, restore, store
+from byref.workspace.base import BaseWorkspace
+from byref.workspace.calls import CallRecord
+from byref.workspace.options import Config
+from byref.workspace.scheduler import Caller, Scheduler
+from byref.workspace.state import OpenRound
 
 _NUMBERED = re.compile(r"(?<!\$)\$`(r\d+)\b")
 _NEVER_RAN = {
@@ -71,7 +74,8 @@ class Outcome:
     skipped: str | None = None  # the reason
     expected: str = ""
     actual: str = ""
-    job: Job | None = None  # if it ran
+    ran: CallRecord | None = None
+    value: Any = None  # what it returned
 
     @property
     def differs(self) -> bool:
@@ -115,10 +119,12 @@ class _Checker:
         self._transcript, self._folder = script.transcript, script.document.folder
         self._allow, self._varying = allow, varying
         # Approval has been given by naming the tool in `allow`.
-        offered = {tool.name: tool.with_options(approve=False) for tool in tools}
+        offered = {
+            tool.name: tool.with_options(approve=False) for tool in tools if tool.name != read_result.NAME
+        }
         self._needs_leave = {tool.name for tool in tools if tool.approve or not tool.read_only}
-        self._setup = Setup(tools=offered, place=bridge.in_caller)
-        self._results = Results()
+        self._workspace = BaseWorkspace(Config(tools=offered), references=True)
+        self._results = self._workspace.results
         self._results.next_number = script.transcript.last_number + 1
         self._unavailable: set[str] = set()
         for name, blob in script.document.journal.values.items():
@@ -130,24 +136,32 @@ class _Checker:
         # In a file that was written by hand, calls are named by their order.
         ref = self._transcript.names.get(call.id) or self._results.name_at()
         reason = self._reason_to_skip(call, stored, masked)
-        if reason is None and call.name not in self._setup.tools:
+        if reason is None and call.name not in self._workspace.tools:
             hint = (
-                suggestion(call.name, self._setup.tools)
+                suggestion(call.name, self._workspace.tools)
                 or " Mention it in the file, or give it with --tools."
             )
             return Outcome(entry, block, expected="a result", actual=f"There is no tool {call.name}.{hint}")
         if reason is None and stored is not None:
-            round_ = Round(self._setup, self._results, ignore)
-            round_.accept()
-            job = round_.add(call, ref)
-            bridge.run(round_.run())
-            lacking = [source.name for source in job.sources if source.name in self._unavailable]
-            if not (lacking and job.started_at is None):
-                return Outcome(entry, block, None, *self._compared(stored, job), job)
+            ran = CallRecord(call.id, call.name, call.arguments, ref=ref)
+            value = bridge.run(self._run(ran))
+            lacking = [source.name for source in ran.sources if source.name in self._unavailable]
+            if not (lacking and ran.started_at is None):
+                return Outcome(entry, block, None, *self._compared(stored, ran, value), ran, value)
             reason = f"it needs {lacking[0]}, whose value is not stored"
         self._results.claim(ref, call.id)
         self._keep_stored(ref, stored)
         return Outcome(entry, block, reason)
+
+    async def _run(self, call: CallRecord) -> Any:
+        events: list[Event] = []
+        round_ = self._workspace.reopen(OpenRound([call]))
+        round_.listen(events.append)
+        await Scheduler(round_, Caller(bridge.in_caller)).run()
+        self._workspace.close(round_)
+        return next(
+            event.value for event in events if isinstance(event, CallFinished) and event.id == call.id
+        )
 
     def _reason_to_skip(self, call: ToolCall, stored: Message | None, masked: bool) -> str | None:
         if stored is None:
@@ -173,37 +187,34 @@ class _Checker:
                 raise LookupError(name)
             extra = stored.setdefault(EXTRA, {})
             if "stored" in extra:
-                value = restore(self._folder.get(extra["stored"]))
+                value = restore(self._folder.get(extra["stored"]), self._folder.blobs)
             else:
                 by_hand = not self._transcript.names
-                value = value_in(
-                    {"content": stored["content"], EXTRA: {"form": "json" if by_hand else extra.get("form")}}
-                )
+                value = exact_value(stored["content"], "json" if by_hand else extra.get("form"))
         except (LookupError, NotStorable):
             self._unavailable.add(name)
         else:
-            self._results.keep(name, value, 0)
+            self._results.keep(name, Entry(value), 0)
 
-    def _compared(self, stored: Message, job: Job) -> tuple[str, str]:
+    def _compared(self, stored: Message, ran: CallRecord, value: Any) -> tuple[str, str]:
         """The two texts to compare, in a layout that suits a diff."""
-        extra, shown = stored.get(EXTRA, {}), job.content or ""
-        if "stored" in extra and not job.failure:
+        extra, shown = stored.get(EXTRA, {}), ran.content
+        if "stored" in extra and not ran.failure:
             try:
-                forms = self._folder.get(extra["stored"]), store(job.value)
-                return self._texts(*map(comparable_text, forms))
+                blobs: dict[str, bytes] = {}
+                expected = comparable_text(self._folder.get(extra["stored"]), self._folder.blobs)
+                return self._texts(expected, comparable_text(store(value, blobs), blobs))
             except (LookupError, NotStorable):
                 pass  # then the previews are all that can be compared
-        if "ref" not in extra and not job.failure and isinstance(shown, str):
-            shown = show(job.value, None).content  # without references, the model saw the whole of it
+        if "ref" not in extra and not ran.failure and isinstance(shown, str):
+            shown = show(value, None).content  # without references, the model saw the whole of it
         expected, actual = _flat(stored["content"]), _flat(shown)
         form = extra.get("form")
         if form is None:
             expected, actual = expected.strip(), actual.strip()
-        if form != "text" and (form is None or not isinstance(job.value, str)):
+        if form != "text" and (form is None or not isinstance(value, str)):
             return self._texts(_as_json(expected), _as_json(actual))
-        if (form == "text") != isinstance(
-            job.value, str
-        ) and not job.failure:  # "5" has become 5, or the reverse
+        if (form == "text") != isinstance(value, str) and not ran.failure:  # "5" has become 5, or the reverse
             expected, actual = (to_json(expected), actual) if form == "text" else (expected, to_json(actual))
         return self._texts(expected, actual)
 

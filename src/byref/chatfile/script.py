@@ -8,14 +8,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from msgspec import structs
+
 from byref import bridge
 from byref.chat.chats import AsyncChat
+from byref.chat.state import ChatState
 from byref.chatfile.chat_tools import definition_from_mentions
 from byref.chatfile.context import Context
 from byref.chatfile.document import Document
 from byref.chatfile.mentions import expand
 from byref.chatfile.reader import conversation, read
-from byref.chatfile.states import state_of
+from byref.chatfile.states import chat_from, state_of
 from byref.chatfile.syntax import Block, escape_roles, split_blocks
 from byref.errors import UsageError
 from byref.messages import Content
@@ -133,7 +136,7 @@ class Script:
         mentioned = [tool for item in self._expanded.tools for tool in item.load(self.host())]
         return list({tool.name: tool for tool in (*mentioned, *as_tools(more))}.values())
 
-    def state(self, *, to_run: bool) -> dict[str, Any]:
+    def state(self, *, to_run: bool) -> ChatState:
         """The state for a `Chat`. Call this only once, since the state shares the transcript's messages."""
         state = state_of(self.transcript, self.document, to_run=to_run)
         wanted = self._expanded.model.settings.get("response_format")
@@ -142,7 +145,7 @@ class Script:
             rule = "Answer with JSON alone." + (
                 f" It must fit this schema: {to_json(schema)}" if schema else ""
             )
-            state["system"] = "\n\n".join(filter(None, (state["system"], rule)))
+            state.system = "\n\n".join(filter(None, (state.system, rule)))
         return state
 
     def _load_chat_tool(self, file: Path) -> Tool:
@@ -170,7 +173,7 @@ class Script:
                 document, context, lambda own: pick(own or self.mentioned_model), notify=self._notify
             )
             state, tools = with_user_turn(script.state(to_run=True)), script.tools()
-            return AsyncChat(script.model(), tools, state=state, tc_refs=bool(tools) or None)
+            return chat_from(AsyncChat, script.model(), tools, state, document, tc_refs=bool(tools) or None)
 
         token = _depth.set(_depth.get() + 1)
         try:
@@ -182,11 +185,11 @@ class Script:
         return reply.text
 
 
-def with_user_turn(state: dict[str, Any]) -> dict[str, Any]:
+def with_user_turn(state: ChatState) -> ChatState:
     """Providers need a user's message, so a chat that has only system text sends that text as one."""
-    if state["hist"] or state["round"] or not state["system"]:
+    if state.hist or state.round or not state.system:
         return state
-    return state | {"system": None, "hist": [{"role": "user", "content": state["system"]}]}
+    return structs.replace(state, system=None, hist=[{"role": "user", "content": state.system}])
 
 
 def _named_schema(wanted: dict[str, Any]) -> dict[str, Any]:

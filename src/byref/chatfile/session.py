@@ -1,24 +1,31 @@
 """Running a chat file: what `run_chat` and `byref run` share."""
 
+from __future__ import annotations
+
 import contextlib
-import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
-from byref.chat.base import BaseChat
+from msgspec import structs
+
+from byref.chat.base import CHAT_OPTION_NAMES
 from byref.chat.chats import Chat
+from byref.chat.options import ChatOptions, MessageOptions
 from byref.chatfile.context import Context
 from byref.chatfile.document import Document, is_chat_name
 from byref.chatfile.folder import writing
-from byref.chatfile.keeper import Keeper
+from byref.chatfile.saver import FileSaver
 from byref.chatfile.script import Script, picker, with_user_turn
+from byref.chatfile.states import chat_from
 from byref.errors import UsageError
-from byref.events import Event, RoundFinished
-from byref.messages import EXTRA, Reply, text_of
+from byref.messages import EXTRA, Output, Reply, text_of
 from byref.models.model import Model
 from byref.models.request import Request
 from byref.workspace.hooks import Stop
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
 
 
 @contextlib.contextmanager
@@ -55,7 +62,7 @@ def opened(
                 document.catch_up(more_follows=False)
 
 
-class Session:
+class ChatFileRun:
     """A script's chat, ready to go on. `user` is the message as it was given to the script."""
 
     def __init__(
@@ -71,7 +78,7 @@ class Session:
         state = script.state(to_run=True)
         if script.prompt is None and not save:
             state = with_user_turn(state)
-        hist, round_ = state["hist"], state["round"]
+        hist, round_ = state.hist, state.round
         if script.prompt is None and not hist and not round_:
             raise UsageError(f"{script.name} has no message to answer. Add a line such as 'user: Hello'.")
         self.prompt = script.prompt
@@ -79,10 +86,10 @@ class Session:
         if self.prompt is None and not round_ and hist[-1]["role"] == "assistant":
             self.answer = Reply(text=text_of(hist[-1]["content"]))
             return
-        calls = zip(round_["message"]["tool_calls"], round_["calls"], strict=True) if round_ else ()
-        self.interrupted: list[str] = [call["function"]["name"] for call, job in calls if job.get("started")]
+        started = [call for call in round_.calls if call.status in ("starting", "running")] if round_ else []
+        self.interrupted = [call.name for call in started if not call.read_only]
         self.proposed: Reply | None = None  # a step's reply, whose calls have not run
-        self._stepped = False
+        self._stepped = round_ is not None and self.prompt is None  # Then its calls are the step.
         if step:
             if options.get("around_request"):
                 raise UsageError("step=True cannot go with around_request.")
@@ -90,14 +97,10 @@ class Session:
         offered = script.tools(tools)
         if offered or round_:
             options.setdefault("tc_refs", True)
-        self.chat = Chat(
-            script.model(), offered, state=state | {"references": bool(script.transcript.names)}, **options
-        )
-        self._keeper = Keeper(self.chat, script.document, user) if save and script.document else None
-        self.chat._observers.append(self._observe)
-
-    def _observe(self, event: Event) -> None:
-        self._stepped |= type(event) is RoundFinished and self.prompt is None
+        state = structs.replace(state, references=bool(script.transcript.names))
+        self.chat = chat_from(Chat, script.model(), offered, state, script.document, **options)
+        self._saver = FileSaver(self.chat, script.document, user) if save and script.document else None
+        self.chat.savers += filter(None, [self._saver])
 
     async def _one_step(self, request: Request, send: Callable[[Request], Awaitable[Reply]]) -> Reply:
         if self._stepped:
@@ -107,13 +110,17 @@ class Session:
         if not reply.tool_calls or any(call.problem for call in reply.tool_calls):
             return reply  # calls that were cut off must fail now, since the file cannot mark them
         self.proposed = reply
-        if self._keeper is not None:
+        if self._saver is not None:
             message = reply.to_message()
-            if self.chat._conversation.references:  # the calls refer to each other by these names
+            if self.chat.conversation.workspace.references:  # The calls refer to each other by these names.
                 names = {call.id: self.chat.results.name_at(at) for at, call in enumerate(reply.tool_calls)}
                 message[EXTRA] = message.get(EXTRA, {}) | {"names": names}
-            self._keeper.append([message])
+            self._saver.append([message])
         raise Stop
+
+
+class RunChatOptions(ChatOptions[Any], MessageOptions, total=False):
+    """The options of a chat and of a message together."""
 
 
 def run_chat(
@@ -125,24 +132,36 @@ def run_chat(
     user: str | None = None,
     save: bool = False,
     step: bool = False,
-    **options: Any,
-) -> Reply:
+    output: TypeForm[Output] | None = None,
+    deps: Any = None,
+    **options: Unpack[RunChatOptions],
+) -> Reply[Output]:
     """Go on with a chat until the model answers. A string of one line that ends in `.chat` is a path.
 
-    `user` adds a message, and `save` appends to the file. `step` makes one request, or runs the calls at
-    the end. Other options are those of `Chat` and of its call, such as `approve` or `max_steps`.
+    Args:
+        text_or_path: The chat's text, or its file.
+        context: What mentions mean, from `make_context`.
+        model: Takes the place of the one that the chat mentions.
+        tools: They join those that the chat mentions.
+        user: A message to add first.
+        save: Whether to append to the file.
+        step: Make one request only, or only run the calls at the end.
+        output: The type of the answer.
+        deps: Your own object, for a tool's `CallContext` and for hooks.
+        **options: Those of `Chat` and of its call, such as `approve` or `max_steps`.
     """
     text = text_or_path if isinstance(text_or_path, str) and not _is_path(text_or_path) else None
     if save and text is not None:
         raise UsageError("save=True needs the path of a chat file, not its text.")
-    own = {name: options.pop(name) for name in inspect.signature(BaseChat).parameters if name in options}
+    of_message: dict[str, Any] = dict(options)
+    of_chat = {name: of_message.pop(name) for name in CHAT_OPTION_NAMES & options.keys()}
     file = opened(text_or_path, save=save, create=bool(user))
     with file if text is None else contextlib.nullcontext(text) as source:
         script = Script(source, context, picker(model), user=user)
-        session = Session(script, tools, user=user, save=save, step=step, **own)
+        session = ChatFileRun(script, tools, user=user, save=save, step=step, deps=deps, **of_chat)
         if session.answer is not None:
             return session.answer
-        reply = session.chat(session.prompt, **options)
+        reply = session.chat(session.prompt, output=output, **of_message)
         return session.proposed or reply
 
 

@@ -1,35 +1,40 @@
 """Between a chat's state and what its file and folder hold."""
 
-import contextlib
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
+from msgspec import structs
+
+from byref.chat.base import BaseChat
+from byref.chat.state import ChatState
 from byref.chatfile.document import Document
 from byref.chatfile.reader import Transcript
 from byref.chatfile.writer import rounds, unanswered
-from byref.loop.conversation import value_in
-from byref.loop.state import VERSION
-from byref.messages import EXTRA, Message, text_of
+from byref.messages import EXTRA, Message, ToolCall, text_of
+from byref.models.model import Model
 from byref.refs.labels import labelled, unlabelled
-from byref.refs.results import FAILED, NOT_STORED, Results
-from byref.values.storage import store
+from byref.refs.results import number_of
+from byref.tools.tool import Tool
+from byref.workspace.calls import CallRecord, move
+from byref.workspace.outcomes import failure_text
+from byref.workspace.state import VERSION, OpenRound
 
 FILE_EDITED = "Not run: the chat file was edited first."
 
-_number_of = Results().number_of
+Restored = TypeVar("Restored", bound=BaseChat[Any])
 
 
 def ref_of(message: Message) -> str | None:
     return message.get(EXTRA, {}).get("ref") if message["role"] == "tool" else None
 
 
-def for_file(messages: Iterable[Message], blobs: Mapping[str, str]) -> list[Message]:
-    """The messages without their labels. A result whose value is in the folder says where."""
+def for_file(messages: Iterable[Message], files: Mapping[str, str]) -> list[Message]:
+    """The messages without their labels. A result whose value is in the folder names its file there."""
     return [
         message
         | {
             "content": unlabelled(message),
-            EXTRA: message[EXTRA] | ({"stored": blobs[ref]} if ref in blobs else {}),
+            EXTRA: message[EXTRA] | ({"stored": files[ref]} if ref in files else {}),
         }
         if (ref := ref_of(message))
         else message
@@ -37,146 +42,135 @@ def for_file(messages: Iterable[Message], blobs: Mapping[str, str]) -> list[Mess
     ]
 
 
-def state_of(transcript: Transcript, document: Document | None, *, to_run: bool) -> dict[str, Any]:
-    """A state for `Chat(state=)`. With `to_run`, calls at the end become the round under way."""
-    return _Restoration(transcript, document).state(to_run)
+def state_of(transcript: Transcript, document: Document | None, *, to_run: bool) -> ChatState:
+    """With `to_run`, calls at the end that have no result become the open round."""
+    return _StateFromFile(transcript, document).build(to_run)
 
 
-class _Restoration:
+def chat_from(
+    cls: type[Restored],
+    model: Model,
+    tools: list[Tool],
+    state: Any,
+    document: Document | None,
+    **options: Any,
+) -> Restored:
+    """A chat that takes its large values from the file's folder, though its own states do not need that."""
+    own_blobs = options.pop("blobs", None)
+    chat = cls(model, tools, state=state, blobs=document.folder.blobs if document else None, **options)
+    chat.conversation.workspace.config.blobs = own_blobs
+    return chat
+
+
+class _StateFromFile:
     def __init__(self, transcript: Transcript, document: Document | None) -> None:
         self._transcript = transcript
         self._document = document
-        self._results: dict[str, Any] = {}
-        self._missing: dict[str, str] = {}
-        self._names: dict[str, str] = {}
-        self._next_number = transcript.last_number + 1
-        self._begun: dict[str, dict[str, Any]] = {}  # by id, what became of the last calls before an edit
-
-    def state(self, to_run: bool) -> dict[str, Any]:
-        groups = list(rounds(self._transcript.messages))
-        system = text_of(groups.pop(0)[0]["content"]) if groups and groups[0][0]["role"] == "system" else None
-        state: dict[str, Any] = {
-            "version": VERSION,
-            "system": system,
-            "references": bool(self._transcript.names),
-        }
-        last_calls = groups[-1][0].get("tool_calls", ()) if groups else ()
-        open_ids = (
-            [call["id"] for call in last_calls] if groups and len(groups[-1][1]) < len(last_calls) else []
+        self._state = ChatState(
+            version=VERSION,
+            hist=[],
+            references=bool(transcript.names),
+            next_number=transcript.last_number + 1,
         )
+        self._begun: dict[str, CallRecord] = {}  # by id, what became of the last calls before an edit
 
-        round_ = None
+    def build(self, to_run: bool) -> ChatState:
+        state, groups = self._state, list(rounds(self._transcript.messages))
+        if groups and groups[0][0]["role"] == "system":
+            state.system = text_of(groups.pop(0)[0]["content"])
+        last_calls = groups[-1][0].get("tool_calls", ()) if groups else ()
+        is_open = bool(groups) and len(groups[-1][1]) < len(last_calls)
+        open_ids = [call["id"] for call in last_calls] if is_open else []
+
         if self._document is not None and self._document.has_journal:
-            state |= self._from_journal(self._document)
-            round_ = self._round_from_journal(self._document, open_ids)
+            self._take_journal(self._document)
+            self._take_round_of_journal(self._document, open_ids)
         for message in self._transcript.messages:
-            if (ref := ref_of(message)) and (blob := message[EXTRA].pop("stored", None)):
-                self._fetch(ref, blob)
-        if round_ is not None and _ids(round_) == open_ids:
+            if (ref := ref_of(message)) and (file := message[EXTRA].pop("stored", None)):
+                self._fetch(ref, file)
+        if state.round is not None and [call.id for call in state.round.calls] == open_ids:
             groups.pop()
-        elif round_ is None and open_ids and (to_run or self._begun):
-            round_ = self._round_from_file(*groups.pop())
+        elif state.round is None and open_ids and (to_run or self._begun):
+            self._take_round_of_file(*groups.pop())
 
-        coming = [call["ref"] for call in round_["calls"] if call.get("ref")] if round_ else []
-        hist = self._history(groups, coming[0] if coming else f"r{self._next_number}", fill_last=bool(round_))
-        return state | {
-            "hist": hist,
-            "results": self._results,
-            "missing": self._missing,
-            "names": self._names,
-            "next_number": self._next_number,
-            "round": round_,
-        }
+        coming = [call.ref for call in state.round.calls if call.ref] if state.round else []
+        next_name = coming[0] if coming else f"r{state.next_number}"
+        state.hist = self._history(groups, next_name, fill_last=state.round is not None)
+        return state
 
-    def _from_journal(self, document: Document) -> dict[str, Any]:
-        journal, transcript = document.journal, self._transcript
+    def _take_journal(self, document: Document) -> None:
+        state, journal, transcript = self._state, document.journal, self._transcript
         untouched = journal.file == document.fingerprint
         mentions_names = any("$`" in text_of(message["content"]) for message in transcript.messages)
         if untouched or transcript.calls or journal.round or mentions_names:
-            self._next_number = max(self._next_number, journal.next_number)
-        else:  # the conversation starts over, and so the model counts from r1 again
+            state.next_number = max(state.next_number, journal.next_number)
+        else:  # The conversation starts over, and so the model counts from r1 again.
             journal.names, journal.missing, journal.next_number = {}, {}, 1
-            journal.values = {name: blob for name, blob in journal.values.items() if _number_of(name) is None}
+            journal.values = {name: file for name, file in journal.values.items() if number_of(name) is None}
         # Where the file gives a name to another call than the folder does, the file is right.
         owners = {name: call_id for call_id, name in transcript.names.items()}
         stale = {name for call_id, name in journal.names.items() if owners.get(name, call_id) != call_id}
-        self._names = {call_id: name for call_id, name in journal.names.items() if name not in stale}
-        self._missing = {name: why for name, why in journal.missing.items() if name not in stale}
-        for name, blob in journal.values.items():
+        state.names = {call_id: name for call_id, name in journal.names.items() if name not in stale}
+        state.missing = {name: why for name, why in journal.missing.items() if name not in stale}
+        for name, file in journal.values.items():
             if name not in stale:
-                self._fetch(name, blob)
-        return {
-            "references": journal.references,
-            "usage": journal.usage.to_dict(),
-            "compaction": journal.compaction if untouched else {},
-        }
+                self._fetch(name, file)
+        state.references, state.usage, state.session_id = (
+            journal.references,
+            journal.usage,
+            journal.session_id,
+        )
+        if untouched:
+            state.compaction, state.progress = journal.compaction, journal.progress
+            state.same_objects = journal.same_objects
 
-    def _fetch(self, name: str, blob: str) -> None:
-        if name not in self._results and name not in self._missing:
+    def _fetch(self, name: str, file: str) -> None:
+        state = self._state
+        if name not in state.results and name not in state.missing:
             try:
                 if self._document is None:
-                    raise LookupError(blob)
-                self._results[name] = self._document.folder.get(blob)
+                    raise LookupError(file)
+                state.results[name] = self._document.folder.get(file)
             except LookupError:
-                self._missing[name] = "its file in the chat's folder is gone. Call the tool again"
+                state.missing[name] = "its file in the chat's folder is gone"
 
-    def _round_from_journal(self, document: Document, open_ids: list[str]) -> dict[str, Any] | None:
-        round_ = document.journal.round
-        if round_ is None:
-            return None
-        try:
-            calls = list(zip(round_["message"]["tool_calls"], round_["calls"], strict=True))
-            if document.journal.file != document.fingerprint and _ids(round_) != open_ids:
-                # What has happened has to be told. What has not was meant for another text.
-                begun = {call["id"]: job for call, job in calls if "content" in job or job.get("started")}
-                if begun.keys() <= set(open_ids):  # the file's own calls can tell it
-                    self._begun = begun
-                    return None
-                waiting = [(call, job) for call, job in calls if call["id"] not in begun]
-                for call, job in waiting:
-                    content = f"Error executing {call['function']['name']}: {FILE_EDITED}"
-                    job |= {"content": content, "failure": "skipped", "held": False}
-            for _, job in calls:
-                self._recall(job)
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            raise document.folder.damaged(repr(error)) from None
-        return round_
-
-    def _round_from_file(self, reply: Message, results: list[Message]) -> dict[str, Any]:
-        answers = {result["tool_call_id"]: result for result in results}
-        jobs: list[dict[str, Any]] = []
-        if not self._transcript.names:  # written by hand, where r1 means the file's first call
-            self._next_number = max(
-                self._next_number, len(self._transcript.calls) - len(reply["tool_calls"]) + len(results) + 1
-            )
-        for call in reply["tool_calls"]:
-            ref = self._transcript.names.get(call["id"])
-            if answer := answers.get(call["id"]):
-                extra = answer.get(EXTRA, {})
-                failure = extra.get("failure", "error") if extra.get("error") else None
-                jobs.append(
-                    {"ref": ref, "content": answer["content"], "form": extra.get("form"), "failure": failure}
-                )
-                self._recall(jobs[-1])
-            elif job := self._begun.get(call["id"]):
-                jobs.append(job)
-                self._recall(job)
-            else:
-                jobs.append({"ref": ref or f"r{self._next_number}"})
-                self._next_number += ref is None
-                self._results.pop(ref or "", None)
-        return {"message": reply, "calls": jobs}
-
-    def _recall(self, job: dict[str, Any]) -> None:
-        """Give a finished call of the open round its value, which no message of the history shows yet."""
-        ref = job.get("ref")
-        if ref and "content" in job and ref not in self._results and ref not in self._missing:
-            with contextlib.suppress(LookupError):
-                self._results[ref] = store(
-                    value_in({"content": job["content"], EXTRA: {"form": job.get("form")}})
-                )
+    def _take_round_of_journal(self, document: Document, open_ids: list[str]) -> None:
+        state, journal = self._state, document.journal
+        if journal.round is None:
+            return
+        calls = [structs.replace(call) for call in journal.round.calls]
+        if journal.file != document.fingerprint and [call.id for call in calls] != open_ids:
+            # The model has to be told what has happened. What has not happened was meant for another text.
+            begun = {call.id: call for call in calls if call.status not in ("waiting", "held", "approved")}
+            if begun.keys() <= set(open_ids):  # The file's own calls can tell it.
+                self._begun = begun
                 return
-            self._missing[ref] = FAILED if job.get("failure") else NOT_STORED
+            for call in calls:
+                if call.id not in begun:
+                    move(call, "skipped")
+                    call.content = failure_text(call.name, FILE_EDITED)
+        else:
+            state.progress = journal.progress
+        state.reply, state.round = journal.reply, OpenRound(calls, journal.round.withheld)
+
+    def _take_round_of_file(self, reply: Message, results: list[Message]) -> None:
+        state, transcript = self._state, self._transcript
+        answers = {result["tool_call_id"]: result for result in results}
+        if not transcript.names:  # It was written by hand, and there r1 means the file's first call.
+            earlier = len(transcript.calls) - len(reply["tool_calls"]) + len(results)
+            state.next_number = max(state.next_number, earlier + 1)
+        calls = []
+        for written in map(ToolCall.from_dict, reply["tool_calls"]):
+            if written.id in self._begun and written.id not in answers:
+                calls.append(self._begun[written.id])
+                continue
+            call = CallRecord.from_messages(written, answers.get(written.id))
+            call.ref = transcript.names.get(call.id)
+            if call.ref is None and not call.finished:
+                call.ref = f"r{state.next_number}"
+                state.next_number += 1
+            calls.append(call)
+        state.reply, state.round = reply, OpenRound(calls)
 
     def _history(
         self, groups: list[tuple[Message, list[Message]]], next_ref: str, fill_last: bool
@@ -193,7 +187,7 @@ class _Restoration:
         for message, results in groups:
             for result in results:
                 if ref := ref_of(result):
-                    after = next_ref if result is newest else f"r{(_number_of(ref) or 0) + 1}"
+                    after = next_ref if result is newest else f"r{(number_of(ref) or 0) + 1}"
                     last = result is results[-1]
                     result["content"] = labelled(
                         result["content"], ref, result["tool_call_id"], after if last else None
@@ -208,7 +202,3 @@ class _Restoration:
             return results
         answers, names = {result["tool_call_id"]: result for result in results}, self._transcript.names
         return [answers.get(call["id"]) or unanswered(call, names.get(call["id"])) for call in calls]
-
-
-def _ids(round_: dict[str, Any]) -> list[str]:
-    return [call["id"] for call in round_["message"]["tool_calls"]]

@@ -60,15 +60,15 @@ def update(script: Script, outcomes: Iterable[Outcome]) -> None:
 
 
 def _result(outcome: Outcome, document: Document, ref: str | None) -> Message:
-    job = outcome.job
-    assert job is not None
-    result = job.to_message(None)
+    ran = outcome.ran
+    assert ran is not None
+    result = ran.to_message()
     result["content"], extra = unlabelled(result), result[EXTRA]
     if ref is None:  # without a name there is no reference, so the file holds the whole result
         result[EXTRA] = {key: value for key, value in extra.items() if key not in ("ref", "form")}
-        if not job.failure and isinstance(job.content, str):
-            result["content"] = show(job.value, None).content
-    elif not job.form and not job.failure:
+        if not ran.failure and isinstance(ran.content, str):
+            result["content"] = show(outcome.value, None).content
+    elif not ran.exact and not ran.failure:
         with contextlib.suppress(NotStorable):
-            extra["stored"] = document.folder.put(store(job.value))
+            extra["stored"] = document.folder.put(store(outcome.value, document.folder.blobs))
     return result

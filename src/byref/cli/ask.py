@@ -39,7 +39,7 @@ def command(
     """
     from byref.chat import Chat
     from byref.chatfile.document import Document
-    from byref.chatfile.keeper import Keeper
+    from byref.chatfile.saver import FileSaver
     from byref.chatfile.script import Script
     from byref.cli.turns import PAUSED, exit_status, take_turn
     from byref.values.jsonform import encodable
@@ -60,7 +60,7 @@ def command(
         if document:
             _refuse_existing(document)
             _start_file(document, chat, tools or [], mention_model=not base_url)
-            Keeper(chat, document)
+            chat.savers.append(FileSaver(chat, document))
         try:
             if not question:
                 return _converse(chat, max_steps)

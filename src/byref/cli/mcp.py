@@ -49,7 +49,7 @@ def command(
     host = Script("", options.context_from(None, None), pick, notify=note).host()
     gateway = Gateway(options.tools_at(paths, host), inline_limit=inline_limit, record=not no_record)
     if requests.isatty():
-        note(f"Serving {len(gateway.setup.tools)} tools on stdio, for an MCP client. Ctrl-C ends it.")
+        note(f"Serving {len(gateway.tools)} tools on stdio, for an MCP client. Ctrl-C ends it.")
 
     async def serve_and_leave() -> None:
         try:

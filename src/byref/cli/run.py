@@ -32,7 +32,7 @@ def command(
 ) -> None:
     """Continue a chat file in place. Each finished round is appended, and no text is ever rewritten."""
     from byref.chatfile.script import Script
-    from byref.chatfile.session import Session, opened
+    from byref.chatfile.session import ChatFileRun, opened
     from byref.cli.turns import PAUSED, exit_status, show_call, take_turn
     from byref.values.jsonform import encodable
 
@@ -43,7 +43,7 @@ def command(
         if dry_run:
             return _describe(script, tools, model)
         offered = options.tools_at(tools, script.host())
-        session = Session(script, offered, user=user, save=save, step=step, record=not no_record)
+        session = ChatFileRun(script, offered, user=user, save=save, step=step, record=not no_record)
         if session.answer is not None:
             return note(f"{document.name} ends with an answer. Add a 'user:' block, or pass --user.")
         for name in session.interrupted:
@@ -63,21 +63,18 @@ def _describe(script: "Script", tools: list[Path] | None, model: str | None) -> 
 
     from byref.chat import Chat
     from byref.chatfile.script import picker
+    from byref.chatfile.states import chat_from
     from byref.messages import EXTRA
 
     offered = script.tools(options.tools_at(tools, script.host()))
     state = script.state(to_run=True)
-    chat = Chat(picker(model)(script.mentioned_model), offered, state=state, tc_refs=bool(offered) or None)
-    system = chat._plan(None)[0].system
-    messages = [
-        *filter(None, [system]),
-        *chat.hist,
-        *filter(None, [state["round"] and state["round"]["message"]]),
-    ]
+    chosen = picker(model)(script.mentioned_model)
+    chat = chat_from(Chat, chosen, offered, state, script.document, tc_refs=bool(offered) or None)
+    messages = list(filter(None, [chat.conversation.system_message(), *chat.hist, state.reply]))
     messages += [] if script.prompt is None else [{"role": "user", "content": script.prompt}]
     request = {
         "model": chat.model.name,
         "messages": [{key: value for key, value in each.items() if key != EXTRA} for each in messages],
-        "tools": [tool.to_dict() for tool in chat._setup.tools.values()],
+        "tools": [tool.to_dict() for tool in chat.conversation.workspace.tools.values()],
     }
     say(json.dumps(request, indent=2))

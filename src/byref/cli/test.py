@@ -56,7 +56,7 @@ def command(
                 offered = script.tools(options.tools_at(tools, script.host()))
                 known |= {tool.name for tool in offered}
                 outcomes = list(replay(script, offered, allow or (), varying + varying_in(script)))
-                if changed := [each for each in outcomes if update and each.differs and each.job]:
+                if changed := [each for each in outcomes if update and each.differs and each.ran]:
                     write_results(script, changed)
         except UsageError as error:
             note(f"byref: {error}", "red")
@@ -85,7 +85,7 @@ def _report(name: str, outcomes: list["Outcome"], *, updated: bool) -> int:
         if outcome.skipped:
             kind = "skipped"
             say(f"{place} skipped: {outcome.skipped}", "yellow")
-        elif outcome.job is None:
+        elif outcome.ran is None:
             kind = "failed"
             say(f"{place} failed: {outcome.actual}", "red")
         elif outcome.differs:

@@ -41,7 +41,7 @@ def take_turn(chat: Chat, prompt: Content | None, max_steps: int) -> Reply:
                 decisions[call.id] = decision
             if not decisions:
                 return stream.result
-            stream = chat.stream_resume(decisions, max_steps=max(max_steps - screen.rounds, 0))
+            stream = chat.stream_resume(decisions)
         screen.answer(stream.result)
     return stream.result
 
@@ -69,7 +69,6 @@ class _Screen:
     """On a terminal, text shows as it is written. A pipe gets the final answer alone."""
 
     def __init__(self, out: TextIO) -> None:
-        self.rounds = 0
         self._out = out
         self._live = self._out.isatty()
         self._line_is_open = False
@@ -87,7 +86,6 @@ class _Screen:
                 self._write(event.text)
             case events.ReplyFinished():
                 self._end_line()
-                self.rounds += event.reply.has_tool_calls
                 if event.reply.has_tool_calls and event.text.strip() and not self._live:
                     note(event.text.strip())
             case events.CallStarted():

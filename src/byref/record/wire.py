@@ -118,7 +118,7 @@ class StepRecord(_TimedRecord, kw_only=True):
     tools_from: StepLink | None = None  # the step that holds the same `tool_definitions`
 
 
-class CallRecord(_TimedRecord, kw_only=True):
+class ToolCallRecord(_TimedRecord, kw_only=True):
     tool_call_id: Id
     tool_name: str
     args: str | None = None  # as the model wrote them, references included
@@ -143,7 +143,7 @@ class FeedbackRecord(Struct, kw_only=True):
     text: Annotated[str, Meta(max_length=MAX_FEEDBACK)] | None = None
 
 
-_SHAPES = {"run": RunRecord, "step": StepRecord, "tool_call": CallRecord, "feedback": FeedbackRecord}
+_SHAPES = {"run": RunRecord, "step": StepRecord, "tool_call": ToolCallRecord, "feedback": FeedbackRecord}
 ID_FIELDS = {"run": "run_id", "step": "step_id", "tool_call": "tool_call_id", "feedback": "feedback_id"}
 
 

@@ -1,8 +1,14 @@
-"""The words that tell a model about references: the note in the system text, and each result's label."""
+"""The words that tell a model about references: the note in the system text, and each result's label.
 
+No other module reads or writes a label.
+"""
+
+import json
 import re
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from byref.messages import EXTRA, Content, Message
+from byref.messages import EXTRA, Content, Exact, Message, text_of
 from byref.refs.syntax import reference_to
 
 NOTE = """\
@@ -14,13 +20,44 @@ refer to earlier calls of the same reply, so make a whole chain of calls at once
 results are shown as previews: references still pass all of it, and read_result shows more. The user \
 cannot see references, so state values in your answer."""
 
-_LABEL = re.compile(r"\[\$`[^`\n]+`, tool_call_id: [^\n]*\](?:\n|$)")
+# The model of an MCP client cannot foresee names, since the client may share us between conversations.
+NOTE_FOR_MCP = """\
+Each result of this server's tools starts with its reference, such as [$`ref_ab12cd34_1`]. To pass a result \
+to any of these tools, write its reference as the argument, whatever its type: \
+{"data": "$`ref_ab12cd34_1`"}. Do not retype results. A path selects a part: \
+"$`ref_ab12cd34_1.rows[0].name`", also with ["odd key"], [-1], [2:5] and [*]. Inside a longer string, a \
+reference becomes the full text. Long results are shown as previews: references still pass all of it, and \
+read_result shows more. Other servers' tools and the user cannot use references."""
+
+_LABEL = re.compile(
+    r"\[\$`(?P<name>[^`\n]+)`, tool_call_id: (?P<id>[^\n]*?)(?:; your next call is (?P<next>\w+))?\](?:\n|$)"
+)
+_NEXT_NAME_AT_END = re.compile(r"[Yy]our next call is (r\d+)\.\]?$")
 
 
-def labelled(content: Content, ref: str, call_id: str, next_ref: str | None = None) -> Content:
+class Label(NamedTuple):
+    name: str
+    call_id: str
+    next_name: str | None
+
+
+def read_label(text: str) -> Label | None:
+    """The label that a result's text starts with, if any."""
+    found = _LABEL.match(text)
+    return Label(found["name"], found["id"], found["next"]) if found else None
+
+
+def labelled(content: Content, name: str, call_id: str, next_name: str | None = None) -> Content:
     """The content under its label. A round's last result also says which name comes next."""
-    following = f"; your next call is {next_ref}" if next_ref else ""
-    label = f"[{reference_to(ref)}, tool_call_id: {' '.join(call_id.split())}{following}]"
+    following = f"; your next call is {next_name}" if next_name else ""
+    return _under(f"[{reference_to(name)}, tool_call_id: {' '.join(call_id.split())}{following}]", content)
+
+
+def labelled_for_mcp(content: Content, name: str) -> Content:
+    return _under(f"[{reference_to(name)}]", content)
+
+
+def _under(label: str, content: Content) -> Content:
     if isinstance(content, str):
         return f"{label}\n{content}"
     return [{"type": "text", "text": label}, *content]
@@ -35,3 +72,51 @@ def unlabelled(message: Message) -> Content:
         label = _LABEL.match(content)
         return content[label.end() :] if label else content
     return content[1:] if _LABEL.fullmatch(content[0].get("text", "")) else content
+
+
+def with_other_content(message: Message, text: str) -> Message:
+    """A tool message with the same label, and one line in place of its content."""
+    label = _LABEL.match(text_of(message.get("content"))) if "ref" in message.get(EXTRA, ()) else None
+    return message | {"content": f"{label[0].rstrip()} {text}" if label else text}
+
+
+def after_unnamed_calls(text: str, next_name: str) -> str:
+    """The last result of a reply whose calls got no names, because it was cut off."""
+    return f"{text}\nThe calls of that reply got no names, so your next call is {next_name}."
+
+
+def value_note(name: str, shown: str) -> str:
+    """What a user's message says of one of the caller's values."""
+    return f"{reference_to(name)} is: {shown}"
+
+
+def next_name_note(name: str) -> str:
+    """What ends a user's message if an edit has made the last stated next name untrue."""
+    return f"[Your next call is {name}.]"
+
+
+def stated_next_name(messages: Sequence[Message]) -> str | None:
+    """The name that these messages lead the model to expect for its next call. None if they leave doubt."""
+    for message in reversed(messages):
+        if message["role"] == "assistant":
+            if message.get("tool_calls"):
+                return None
+            continue
+        text = text_of(message.get("content"))
+        if message["role"] == "tool" and (label := read_label(text)):
+            return label.next_name
+        if found := _NEXT_NAME_AT_END.search(text[-50:]):
+            return found[1]
+        if message["role"] == "tool":
+            return None
+    return "r1"
+
+
+def exact_value(content: Content, exact: Exact | None) -> object:
+    """The value of a result that was shown whole, from its content. Raises `LookupError` for any other."""
+    if exact is None or not isinstance(content, str):
+        raise LookupError("the content is not the whole value")
+    try:
+        return json.loads(content) if exact == "json" else content
+    except (ValueError, RecursionError):  # It was edited, and is plain text now.
+        return content

@@ -24,7 +24,7 @@ class Reference(Struct, frozen=True):
         return self.name + self.path
 
 
-class Template(Struct, frozen=True):
+class TextWithReferences(Struct, frozen=True):
     """A string with references inside."""
 
     parts: list[str | Reference]
@@ -35,7 +35,7 @@ def may_hold_references(arguments: str) -> bool:
 
 
 class Marker:
-    """Replaces the references in a JSON value by `Reference` and `Template` objects, and lists them.
+    """Turns the references in a JSON value into `Reference` and `TextWithReferences`, and lists them.
 
     `in_reply` maps the names and ids of the current reply's calls to their names.
     """
@@ -54,7 +54,7 @@ class Marker:
             return [self.mark(item, f"{argument}[{n}]") for n, item in enumerate(value)]
         return value
 
-    def _mark_text(self, text: str, argument: str) -> str | Reference | Template:
+    def _mark_text(self, text: str, argument: str) -> str | Reference | TextWithReferences:
         if whole := REFERENCE.fullmatch(text):
             return text[1:] if whole[1] else self._reference(whole[2], argument, whole=True)
         parts: list[str | Reference] = []
@@ -66,7 +66,9 @@ class Marker:
             parts.append(text[taken : found.start()])
             parts.append(found[0][1:] if found[1] else self._reference(found[2], argument, whole=False))
             taken = position = found.end()
-        return Template([*parts, text[taken:]]) if parts else text
+        parts.append(text[taken:])
+        texts = [part for part in parts if isinstance(part, str)]
+        return "".join(texts) if len(texts) == len(parts) else TextWithReferences(parts)
 
     def _locate(self, target: str) -> tuple[str, str] | None:
         for name, path in splits(target.strip()):

@@ -1,78 +1,94 @@
-"""A chat's results: Python values under their names, within a bound on memory."""
+"""Python values under their names, within a bound on memory."""
 
 import copy
 import re
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Collection, Iterator, Mapping, MutableMapping
 from itertools import islice
 from typing import Any, Self
 
+from msgspec import Struct, structs
+
 from byref.errors import CallError, UsageError
+from byref.messages import Content, Exact
+from byref.values.jsonform import SCALARS
 from byref.values.remote import local
 
 MAX_RESULT_BYTES = 2_000_000_000
 NAMES_SHOWN = 20
 
+# Why a name has no value.
 FAILED = "its call failed"
-DROPPED = "it was dropped from memory. Call the tool again"
-NOT_STORED = "it could not be stored with the chat. Call the tool again"
+DROPPED = "it was dropped from memory"
+NOT_STORED = "it could not be stored with the chat"
+AMBIGUOUS = "the history gives this name to two calls"
+LEFT_HISTORY = "its call is no longer part of this conversation"
+
+_ID_PREFIX = re.compile(r"[A-Za-z]+[_\-.:]")
 
 
 def id_shape(call_id: str) -> str:
     """What a provider's call ids have in common: a prefix such as `call_`, or else their length."""
-    prefix = re.match(r"[A-Za-z]+[_\-.:]", call_id)
-    if prefix:
+    if prefix := _ID_PREFIX.match(call_id):
         return prefix[0]
     return f"{len(call_id)} letters" if re.fullmatch(r"(?=.*\d)[A-Za-z0-9]{6,}", call_id) else call_id
 
 
+class Entry(Struct):
+    """One kept value."""
+
+    value: Any
+    shown: tuple[Content, Exact] | None = None  # The content of a message that shows the whole value.
+    may_change: bool | None = None  # Whether code of the user's can reach into it. None until someone asks.
+
+
 class Results(MutableMapping[str, Any]):
-    """Maps names to values. Deleting one frees it, and references to it fail from then on."""
+    """Maps names to Python values. Deleting one frees it, and references to it fail from then on."""
 
     def __init__(self, max_bytes: int | None = MAX_RESULT_BYTES, prefix: str = "r") -> None:
         self.max_bytes = max_bytes
         self.prefix = prefix
         self.next_number = 1
-        self.names: dict[str, str] = {}  # of calls, by id
-        self.call_ids: dict[str, str] = {}  # of calls, by name
+        self.entries: dict[str, Entry] = {}
+        self.names: dict[str, str] = {}  # by call id
+        self.call_ids: dict[str, str] = {}  # by name
         self.missing: dict[str, str] = {}  # why a name has no value
+        self.left_history: set[str] = set()  # The model cannot refer to these, though the caller can.
         self.id_shapes: set[str] = set()
-        self.used_iterators: dict[int, Any] = {}  # held, since an id is unique only while its object lives
-        self._values: dict[str, Any] = {}
+        self.used_iterators: dict[int, Any] = {}  # They are held, as an id is unique only among live objects.
         self._sizes: dict[str, int] = {}  # of the values that may be dropped, least recently used first
         self._total = 0
-        self._numbered = re.compile(re.escape(prefix) + r"(\d{1,15})")
+        self._watchers: list[dict[str, bool]] = []
 
     def __getitem__(self, name: str) -> Any:
-        return local(self._values[name])
+        entry = self.entries[name]
+        if type(entry.value) is not str and type(entry.value) not in SCALARS:
+            entry.may_change = True
+            self.report_change(name, certain=False)
+        return local(entry.value)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._values
-
-    def peek(self, name: str) -> Any:
-        """The value as it is held, which may be a `Remote`."""
-        return self._values[name]
+        return name in self.entries
 
     def __setitem__(self, name: str, value: Any) -> None:
         self.check_name(name)
-        self._values[name] = value
-        self.missing.pop(name, None)
+        self.keep(name, Entry(value, may_change=True), None)
 
     def __delitem__(self, name: str) -> None:
-        del self._values[name]
-        self._total -= self._sizes.pop(name, 0)
-        self.missing[name] = DROPPED
+        if name not in self.entries:
+            raise KeyError(name)
+        self.forget(name, DROPPED)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
+        return iter(self.entries)
 
     def __len__(self) -> int:
-        return len(self._values)
+        return len(self.entries)
 
     def __repr__(self) -> str:
-        return repr(self._values)
+        return repr({name: entry.value for name, entry in self.entries.items()})
 
     def clear(self) -> None:
-        for name in list(self._values):
+        for name in list(self.entries):
             del self[name]
 
     def check_name(self, name: str) -> None:
@@ -85,8 +101,7 @@ class Results(MutableMapping[str, Any]):
             raise UsageError(f"{name!r} cannot name a value, since it is the id of a call.")
 
     def number_of(self, name: str) -> int | None:
-        numbered = self._numbered.fullmatch(name)
-        return int(numbered[1]) if numbered else None
+        return number_of(name, self.prefix)
 
     def name_at(self, offset: int = 0) -> str:
         """The name of the call that comes `offset` calls after the next."""
@@ -99,41 +114,95 @@ class Results(MutableMapping[str, Any]):
         self.id_shapes.add(id_shape(call_id))
         self.next_number = max(self.next_number, (self.number_of(name) or 0) + 1)
 
-    def keep(self, name: str, value: Any, size: int) -> None:
-        self._values[name] = value
-        self._total += size - self._sizes.pop(name, 0)
-        self._sizes[name] = size
+    def keep(self, name: str, entry: Entry, size: int | None) -> None:
+        """`size` is in bytes, or None for a value of the caller's, which is never dropped."""
+        self.entries[name] = entry
         self.missing.pop(name, None)
+        if size is not None:
+            self._total += size - self._sizes.pop(name, 0)
+            self._sizes[name] = size
+        self.report_change(name)
 
-    def trim(self, spare: int) -> None:
-        """Drop the least recently used results until the rest fit. Those of the last `spare` calls stay."""
+    def forget(self, name: str, cause: str) -> None:
+        """From now on the name has no value, and a reference to it fails with `cause`."""
+        self.entries.pop(name, None)
+        self._total -= self._sizes.pop(name, 0)
+        self.missing[name] = cause
+        self.report_change(name)
+
+    def trim(self, spare: Collection[str]) -> None:
+        """Drop the least recently used results, other than those in `spare`, until the rest fit."""
         if self.max_bytes is None or self._total <= self.max_bytes:
             return
-        spared = set(islice(reversed(self.call_ids), spare))
-        for name in [name for name in self._sizes if name not in spared]:
+        for name in [name for name in self._sizes if name not in spare]:
             del self[name]
             if self._total <= self.max_bytes:
                 break
 
+    def watch(self) -> dict[str, bool]:
+        """A dict that gains each name whose value changes (True), or was handed out and so might (False)."""
+        self._watchers.append({})
+        return self._watchers[-1]
+
+    def report_change(self, name: str, *, certain: bool = True) -> None:
+        for changes in self._watchers:
+            changes[name] = certain or changes.get(name, False)
+
     def knows(self, name: str) -> bool:
-        return name in self._values or name in self.names or name in self.missing
+        return name in self.entries or name in self.names or name in self.missing
 
     def use(self, name: str) -> Any:
         """The value for a reference. Raises `CallError` with what the model needs to know."""
-        if name in self._sizes:
-            self._sizes[name] = self._sizes.pop(name)
-        if name in self._values:
-            return self._values[name]
-        if name in self.missing:
-            raise CallError(f"Tool result '{name}' has no value: {self.missing[name]}.")
-        raise CallError(f"Tool result '{name}' not found!")
+        if name in self.entries and name not in self.left_history:
+            if name in self._sizes:
+                self._sizes[name] = self._sizes.pop(name)
+            return self.entries[name].value
+        cause = LEFT_HISTORY if name in self.left_history else self.missing.get(name)
+        if cause is None:
+            raise CallError(f"Tool result '{name}' not found!")
+        if cause == FAILED:
+            advice = ""
+        elif self.number_of(name) is None:
+            advice = " No tool made it, so tell the user that it has to be given again."
+        elif cause == LEFT_HISTORY:
+            advice = " Use a name that you can see, or call the tool again."
+        else:
+            advice = " Call the tool again."
+        raise CallError(f"Tool result '{name}' has no value: {cause}.{advice}")
 
     def latest_names(self) -> list[str]:
-        return list(islice(reversed(self._values), NAMES_SHOWN))[::-1]
+        usable = (name for name in reversed(self.entries) if name not in self.left_history)
+        return list(islice(usable, NAMES_SHOWN))[::-1]
 
     def fork(self) -> Self:
         """A copy that shares the values, and so the knowledge of which iterators are used up."""
         other = copy.copy(self)
-        for part in ("names", "call_ids", "missing", "id_shapes", "_values", "_sizes"):
+        for part in ("names", "call_ids", "missing", "left_history", "id_shapes", "_sizes"):
             setattr(other, part, getattr(self, part).copy())
+        other.entries = {name: structs.replace(entry) for name, entry in self.entries.items()}
+        other._watchers = []
         return other
+
+
+class UsableResults(Mapping[str, Any]):
+    """A read-only view of the values that the model can refer to."""
+
+    def __init__(self, results: Results) -> None:
+        self._results = results
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self._results.left_history:
+            raise KeyError(name)
+        return local(self._results.entries[name].value)
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in self._results.entries if name not in self._results.left_history)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def number_of(name: str, prefix: str = "r") -> int | None:
+    """The 3 of "r3", or None for a name that is not a result's."""
+    digits = name[len(prefix) :]
+    return int(digits) if name.startswith(prefix) and digits.isdecimal() and len(digits) < 16 else None

@@ -8,7 +8,7 @@ from typing import Any
 
 from byref import bridge
 from byref.errors import CallError
-from byref.refs.marking import Reference, Template
+from byref.refs.marking import Reference, TextWithReferences
 from byref.refs.paths import LabelledRows, select
 from byref.refs.syntax import reference_to
 from byref.schemas.slots import Slot
@@ -97,7 +97,7 @@ class Resolved:
     def _fill(self, value: Any, slot: Slot, duplicate: Callable[[Any, Reference], Any]) -> Any:
         if isinstance(value, Reference):
             return self._fitted(self.parts[str(value)], value, slot, duplicate)
-        if isinstance(value, Template):
+        if isinstance(value, TextWithReferences):
             texts = {str(p): _text(self.parts[str(p)], p) for p in value.parts if isinstance(p, Reference)}
             parts = [part if isinstance(part, str) else texts[str(part)] for part in value.parts]
             if sum(map(len, parts)) > MAX_FILLED_TEXT:

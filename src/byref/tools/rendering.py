@@ -2,12 +2,11 @@
 
 import contextlib
 import json
-from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 from msgspec import Struct
 
-from byref.messages import Content, ToolResponse
+from byref.messages import Content, Exact, ToolResponse
 from byref.values.excerpts import excerpt
 from byref.values.jsonform import SCALARS, NoJsonForm, encodable, to_json, to_loose_text, to_text
 from byref.values.parts import BINARY, as_table
@@ -19,14 +18,13 @@ CUT_LIMIT = 400_000  # with references off, since then the model is the only way
 CHARACTERS_PER_TOKEN = 4
 
 _WRITE_LIMIT = 40 * CUT_LIMIT  # of a longer value the start says too little, so it gets a preview
-_MORE = "[Cut: the tool was stopped here.]"
 
 
 class Shown(Struct, frozen=True):
     """What the model is shown of a result, and what that says about the result."""
 
     content: Content
-    exact: str | None = None  # "text" or "json" if the value can be read back from the content
+    exact: Exact | None = None  # set if the value can be read back from the content
     size: int = 0  # about the bytes that the value holds
     hidden: int = 0  # about the characters that the model was spared
 
@@ -123,34 +121,6 @@ def _in_words(part: Any) -> Any:
     return preview(part, CUT_LIMIT)
 
 
-def collect(start: Callable[[], Any]) -> Any:
-    """What a generator function yields, as a list. It is stopped once that is too long to show."""
-    items = start()
-    if not isinstance(items, Iterator | AsyncIterator):  # a decorator has already read it
-        return items
-    found: list[Any] = []
-    room = CUT_LIMIT
-
-    def is_full_with(item: Any) -> bool:
-        nonlocal room
-        found.append(item)
-        room -= text_size(item, room) + 2
-        return room < 0
-
-    async def collect_async(items: AsyncIterator[Any]) -> list[Any]:
-        async for item in items:
-            if is_full_with(item):
-                return [*found, _MORE]
-        return found
-
-    if isinstance(items, AsyncIterator):
-        return collect_async(items)
-    for item in items:
-        if is_full_with(item):
-            return [*found, _MORE]
-    return found
-
-
 def cut(text: str, limit: int) -> str:
     """The text, or its first `limit` characters with a note that says so."""
     if len(text) > limit:
@@ -158,7 +128,7 @@ def cut(text: str, limit: int) -> str:
     return encodable(text)
 
 
-def _how_exact(value: Any, content: str) -> str | None:
+def _how_exact(value: Any, content: str) -> Exact | None:
     if type(value) is str:
         return "text" if content == value else None
     if type(value) is float:

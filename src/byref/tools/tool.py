@@ -80,10 +80,6 @@ class Tool(Generic[P, R, Deps], HasQualifiedName):
         self.description = signature.description
         self.is_async = bridge.is_async(function)
         self._needs_own_task = any(map(bridge.is_async, layers(function)))
-        self.yields = any(
-            inspect.isgeneratorfunction(layer) or inspect.isasyncgenfunction(layer)
-            for layer in layers(function)
-        )
         self._set(options)
         # It stands in for its function, also for `help` and `typing.get_type_hints`.
         source = next(layer for layer in layers(function) if not isinstance(layer, functools.partial))

@@ -1,33 +1,57 @@
-"""What user code sees of a turn under way, and how that code is called."""
+"""What the user's hooks see of a call, what they can answer, and how they are called."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Generic, Self, TypedDict, Unpack
+
+from typing_extensions import TypeVar
 
 from byref import bridge
 from byref.tools.tool import Tool
 
+Deps = TypeVar("Deps", default=Any)
 Subject = TypeVar("Subject")
 
 
+class CallChanges(TypedDict, total=False):
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    tool: Tool
+    deps: Any
+
+
 @dataclass(frozen=True)
-class Call:
-    """A call that is ready to run: its references are resolved and its arguments validated."""
+class Call(Generic[Deps]):
+    """A call that is ready to run: its references are resolved and its arguments validated.
+
+    Attributes:
+        id: The call's id, which `resume` takes.
+        name: The tool's name.
+        arguments: The arguments by parameter, as the function will get them.
+        tool: The tool.
+        deps: The object that was given as `deps=`.
+    """
 
     id: str
     name: str
     arguments: dict[str, Any]
     tool: Tool = field(repr=False, compare=False)
-    deps: Any = field(default=None, repr=False, compare=False)
+    deps: Deps = field(default=None, repr=False, compare=False)  # type: ignore[assignment]
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: Unpack[CallChanges]) -> Self:
+        """A copy with other fields, for a hook to pass to `next`."""
         return replace(self, **changes)
 
 
 @dataclass(frozen=True)
 class Deny:
-    """A refusal of a call, with the reason that the model is told."""
+    """A refusal of a call. Give it to `resume`, or return it from `approve` or `around_call`.
+
+    Attributes:
+        reason: What the model is told.
+    """
 
     reason: str = ""
 
@@ -43,16 +67,16 @@ class Stop(Exception):
         self.value = value
 
 
-def call_back(function: Callable[..., Any], place: bridge.ThreadRunner, *args: Any) -> Awaitable[Any]:
-    """Call user code that may be async or plain. Plain code would block the loop, so it goes to `place`."""
-    return bridge.call(lambda: function(*args), None if bridge.is_async(function) else place)
+def call_back(function: Callable[..., Any], run_plain: bridge.ThreadRunner, *args: Any) -> Awaitable[Any]:
+    """Call a function of the user's. `run_plain` takes a plain one to a thread, to keep the loop free."""
+    return bridge.call(lambda: function(*args), None if bridge.is_async(function) else run_plain)
 
 
 async def around(
     hook: Callable[..., Any],
     subject: Subject,
     proceed: Callable[[Subject], Awaitable[Any]],
-    place: bridge.ThreadRunner,
+    run_plain: bridge.ThreadRunner,
 ) -> Any:
     """Run `hook(subject, next)`. For a plain hook `next` blocks, and for an async one it is awaited."""
     loop = asyncio.get_running_loop()
@@ -60,7 +84,7 @@ async def around(
     over = False
 
     async def proceed_for_thread(changed: Subject) -> Any:
-        if over:  # the hook's thread has outlived a cancelled turn
+        if over:  # The hook's thread has outlived a cancelled turn.
             raise asyncio.CancelledError
         if task := asyncio.current_task():
             under_way.append(task)
@@ -72,7 +96,7 @@ async def around(
         )
 
     try:
-        return await call_back(hook, place, subject, next_)
+        return await call_back(hook, run_plain, subject, next_)
     finally:
         over = True
         await bridge.cancel_and_wait(under_way)

@@ -13,12 +13,13 @@ from mcp.server.stdio import stdio_server
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from byref import bridge
-from byref.adapters.mcp.gateway import NOTE, Gateway, answer
-from byref.loop.round import Round
+from byref.adapters.mcp.gateway import Gateway, answer
+from byref.refs.labels import NOTE_FOR_MCP
 from byref.schemas.widening import widen
 from byref.sources.mcp.content import to_blocks
 from byref.tools.rendering import INLINE_LIMIT, show
 from byref.workspace.hooks import Deny
+from byref.workspace.round import Round
 
 MAX_QUESTIONS = 100  # that wait for an answer; a client need not ever give one
 
@@ -46,7 +47,7 @@ class _Handlers:
                     input_schema=widen(tool.parameters),  # clients hold their models to it
                     annotations=mcp_types.ToolAnnotations(read_only_hint=tool.read_only),
                 )
-                for tool in self._gateway.setup.tools.values()
+                for tool in self._gateway.tools
             ]
         )
 
@@ -71,7 +72,7 @@ class _Handlers:
             else:
                 decision = await _ask_by_request(context, round_)
         return mcp_types.CallToolResult(
-            content=to_blocks(answer(round_)), is_error=round_.jobs[0].failure is not None
+            content=to_blocks(answer(round_)), is_error=round_.calls[0].failure is not None
         )
 
     def _ask_by_result(self, round_: Round) -> mcp_types.InputRequiredResult:
@@ -94,7 +95,7 @@ async def _ask_by_request(context: ServerRequestContext[Any], round_: Round) -> 
 
 
 def _question(round_: Round) -> str:
-    call = round_.view(round_.jobs[0])
+    [call] = round_.pending
     # One by one, so that a long argument's preview cannot hide the others.
     lines = [str(show({name: value}, INLINE_LIMIT).content) for name, value in call.arguments.items()]
     return "\n".join([f"Allow this call to {call.name}?", *lines])
@@ -118,7 +119,7 @@ async def serve(gateway: Gateway, requests: TextIO, responses: TextIO) -> None:
     server = Server(
         "byref",
         version=version("byref"),
-        instructions=NOTE,
+        instructions=NOTE_FOR_MCP,
         on_list_tools=handlers.list_tools,
         on_call_tool=handlers.call_tool,
     )

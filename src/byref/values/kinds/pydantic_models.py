@@ -17,7 +17,7 @@ _USER_CODE = ("'function-", "'post_init': True", "'post_init': '", "'custom_init
 
 def adapter_for(cls: Any) -> Adapter | None:
     if issubclass(cls, BaseModel):
-        return _Model(cls)
+        return _ModelAdapter(cls)
     if not dataclasses.is_dataclass(cls):
         return None
     adapter = RecordAdapter([field.name for field in dataclasses.fields(cls)], plain=True)
@@ -34,7 +34,7 @@ def _spellings(cls: Any) -> dict[str, str]:
     return {name: alias for name, alias in aliases.items() if isinstance(alias, str)}
 
 
-class _Model(RecordAdapter):
+class _ModelAdapter(RecordAdapter):
     def __init__(self, cls: type[BaseModel]) -> None:
         fields, decorators = cls.model_fields, cls.__pydantic_decorators__
         super().__init__(fields, plain=True)

@@ -5,13 +5,14 @@ from typing import Any
 
 from byref import bridge
 from byref.errors import UsageError
-from byref.loop.conversation import ignore
-from byref.loop.round import Round
-from byref.loop.setup import Setup
 from byref.messages import EXTRA, Message, Reply, ToolCall, to_messages
 from byref.models.model import Model
 from byref.tools.tool import Tool, as_tools, tool
+from byref.workspace.base import BaseWorkspace
+from byref.workspace.calls import with_own_ids
 from byref.workspace.hooks import Call, Deny
+from byref.workspace.options import Config
+from byref.workspace.scheduler import Caller, Scheduler
 
 Functions = Mapping[str, Any] | Iterable[Any]
 
@@ -24,7 +25,7 @@ def _by_name(functions: Functions) -> dict[str, Tool]:
 
 
 async def _execute(
-    reply: Reply | Iterable[ToolCall], tools: dict[str, Tool], deps: Any, place: bridge.ThreadRunner
+    reply: Reply | Iterable[ToolCall], tools: dict[str, Tool], deps: Any, run_plain: bridge.ThreadRunner
 ) -> list[Message]:
     calls = list(reply.tool_calls if isinstance(reply, Reply) else reply)
     for call in calls:
@@ -36,26 +37,32 @@ async def _execute(
             )
         if tools[call.name].function is None:
             raise UsageError(f"Tool {call.name} is only a schema. To run it, give it function=.")
-    round_ = Round(Setup(tools=tools, place=place, deps=deps, approve=_nobody), None, ignore)
-    round_.accept(calls)
-    await round_.run()
-    messages = round_.messages()
-    for message, job in zip(messages, round_.jobs, strict=True):
-        if not job.failure:
-            del message[EXTRA]  # it says nothing that the call does not
+    space = BaseWorkspace(Config(tools=tools, deps=deps, approve=_nobody), references=False)
+    round_ = space.open(space.new_round(), with_own_ids(calls))
+    await Scheduler(round_, Caller(run_plain)).run()
+    messages = space.close(round_)
+    for call, message in zip(calls, messages, strict=True):
+        message["tool_call_id"] = call.id
+        if not message[EXTRA].get("error"):
+            del message[EXTRA]  # It says nothing that the call does not.
     return messages
 
 
 async def _nobody(call: Call) -> Deny:
-    return Deny("It needs approval, and only a Chat can ask for that.")
+    return Deny("It needs approval, and only a Chat or a Workspace can ask for that.")
 
 
 def execute_tool_calls(
     reply: Reply | Iterable[ToolCall], functions: Functions, *, deps: Any = None
 ) -> list[Message]:
-    """Run a reply's calls and return one tool message for each. `functions` is a dict by name, or a list.
+    """Run a reply's calls, and return one tool message for each. For references or approval, use `Workspace`.
 
     An unknown name raises `ValueError` before anything runs. Any other failure becomes that call's message.
+
+    Args:
+        reply: A `Reply`, or its `tool_calls`.
+        functions: A list of functions and tools, or a dict of them by name.
+        deps: Your own object, for a tool's `CallContext`.
     """
     return bridge.run(_execute(reply, _by_name(functions), deps, bridge.in_caller))
 
@@ -63,6 +70,7 @@ def execute_tool_calls(
 async def aexecute_tool_calls(
     reply: Reply | Iterable[ToolCall], functions: Functions, *, deps: Any = None
 ) -> list[Message]:
+    """`execute_tool_calls` under `await`. Plain functions run on worker threads."""
     return await _execute(reply, _by_name(functions), deps, bridge.in_worker)
 
 
@@ -81,6 +89,7 @@ class ToolCallHelper:
         self.history: list[Message] = []
 
     def execute_tool_calls(self, result: Reply) -> list[Message]:
+        """Run the reply's calls, and return one tool message for each."""
         return execute_tool_calls(result, self.functions)
 
     def continue_conversation(

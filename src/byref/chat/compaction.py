@@ -4,34 +4,21 @@ Old results become one-line stubs. If even the stubs are too many, the oldest ro
 Both happen in rare, large steps, since each step costs the provider's prompt cache.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-import msgspec
-
+from byref.chat.sizes import RequestSize, tokens_in
 from byref.events import Compacted
 from byref.messages import EXTRA, Message, text_of
-from byref.refs.labels import labelled, unlabelled
+from byref.refs.labels import next_name_note, stated_next_name, unlabelled, with_other_content
 from byref.refs.syntax import reference_to
 from byref.tools.tool import Tool
 
-BYTES_PER_TOKEN = 3.5  # prose has about 4, and JSON fewer
-IMAGE_TOKENS = 1_000
 STUB_CHARACTERS = 60
-RECENT_SHARE = 0.25  # of the budget: the newest results, which stay whole
-FOLD_ABOVE = 0.7  # of the budget: with stubs alone the next step would come too soon
+
+# These are shares of the limit.
+RECENT_SHARE = 0.25  # The newest results stay whole up to this.
+FOLD_ABOVE = 0.7  # Past this, stubs alone would leave too little room until the next compaction.
 FOLD_TO = 0.5
-
-
-def tokens_in(messages: Iterable[Message]) -> int:
-    """An estimate, which errs on the high side by counting the JSON around the text."""
-    total = 0
-    for message in messages:
-        content = message.get("content")
-        if isinstance(content, list):
-            total += IMAGE_TOKENS * sum(block.get("type") != "text" for block in content)
-        sent = {key: value for key, value in message.items() if key != EXTRA} | {"content": text_of(content)}
-        total += int(len(msgspec.json.encode(sent)) / BYTES_PER_TOKEN) + 1
-    return total
 
 
 class Compaction:
@@ -83,40 +70,38 @@ class Compaction:
         self.refresh(hist)
 
 
-class Gauge:
+class Compactor:
     """Watches the size of a turn's requests, and compacts when they pass the limit."""
 
-    def __init__(self, limit: int, system: Message | None, tools: Sequence[Tool]) -> None:
+    def __init__(
+        self, compaction: Compaction, limit: int, system: Message | None, tools: Sequence[Tool]
+    ) -> None:
+        self._compaction = compaction
         self._limit = limit
+        self._size = RequestSize()
         self._fixed = tokens_in([system or {}, *(tool.to_dict() for tool in tools)])
-        self._size = 0
-        self._counted = 0  # messages of the view
 
-    def _measure(self, view: list[Message]) -> int:
-        self._size += tokens_in(view[self._counted :])
-        self._counted = len(view)
-        return self._fixed + self._size
+    def _measure(self, hist: list[Message]) -> int:
+        return self._fixed + self._size.of(self._compaction.view(hist), ())
 
-    def learn(self, compaction: Compaction, input_tokens: int) -> None:
-        compaction.scale = max(1.0, input_tokens / (self._fixed + self._size))
+    def learn(self, input_tokens: int) -> None:
+        """Correct later estimates by the provider's count for the last request."""
+        self._compaction.scale = max(1.0, input_tokens / (self._fixed + self._size.messages))
 
-    def check(self, compaction: Compaction, hist: list[Message], *, overflowed: bool) -> Compacted | None:
-        before = self._measure(compaction.view(hist))
+    def compact_if_needed(self, hist: list[Message], *, overflowed: bool) -> Compacted | None:
+        compaction, before = self._compaction, self._measure(hist)
         limit = self._limit / compaction.scale
         if overflowed:
             limit = min(limit, before * FOLD_ABOVE)
-        elif before <= limit or (
-            compaction.floor > limit and before < compaction.floor + limit * RECENT_SHARE
-        ):
-            return None  # where the limit cannot be met, at least do not spoil the cache at every step
+        elif before <= limit:
+            return None
+        elif compaction.floor > limit and before < compaction.floor + limit * RECENT_SHARE:
+            return None  # The limit cannot be met, and trying at every step would only spoil the cache.
         compaction.shrink(hist, limit - self._fixed)
-        self._size = self._counted = 0
-        after = compaction.floor = self._measure(compaction.view(hist))
-        return (
-            Compacted(int(before * compaction.scale), int(after * compaction.scale))
-            if after < before
-            else None
-        )
+        after = compaction.floor = self._measure(hist)
+        if after >= before:
+            return None
+        return Compacted(int(before * compaction.scale), int(after * compaction.scale))
 
 
 def _in_round(message: Message) -> bool:
@@ -132,9 +117,7 @@ def _stub(message: Message) -> Message:
         return message
     start = " ".join(text[:STUB_CHARACTERS].split())
     stub = f"{start}... (shortened; {'still there by reference' if ref else 'call again for the rest'})"
-    if ref:
-        stub = text_of(labelled(stub, ref, message["tool_call_id"])).replace("\n", " ")
-    return message | {"content": stub}
+    return with_other_content(message, stub)
 
 
 def _folded(messages: Sequence[Message]) -> list[Message]:
@@ -144,6 +127,9 @@ def _folded(messages: Sequence[Message]) -> list[Message]:
     if not results:
         return kept
     note = f"[{len(results)} earlier tool calls are left out to save space."
+    ending = "]"
     if refs := [extra["ref"] for extra in results if "ref" in extra]:
         note += f" Their results, {reference_to(refs[0])} to {reference_to(refs[-1])}, can still be used."
-    return [*kept, {"role": "user", "content": note + "]"}]
+        if next_name := stated_next_name(messages):
+            ending += f" {next_name_note(next_name)}"
+    return [*kept, {"role": "user", "content": note + ending}]

@@ -102,7 +102,7 @@ def test_cut_replies_run_nothing_take_no_names_and_are_bounded():
 def test_a_token_budget_stops_before_the_next_request():
     costly = Reply(tool_calls=[call("add", a=1, b=1)], usage=Usage(400, 100))
     chat = Chat(ScriptedModel([costly] * 5), [add])
-    reply = chat("go", token_budget=900)
+    reply = chat("go", token_budget=1200)
     assert (reply.finish_reason, reply.usage.total_tokens, chat.usage.requests) == ("budget", 1000, 2)
     assert_valid(chat.hist)
 

@@ -1,0 +1,74 @@
+"""How one turn is to go: the chat's options and the message's, checked and put together."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from byref import bridge
+from byref.chat.conversation import Conversation
+from byref.chat.options import MAX_STEPS, MessageOptions
+from byref.chat.output import TypedAnswer
+from byref.errors import UsageError
+from byref.events import Event
+from byref.messages import Message, ToolChoice
+from byref.models.model import Model
+from byref.models.settings import SETTINGS, check_settings
+from byref.workspace.options import check_count
+
+_NOT_SETTINGS = MessageOptions.__optional_keys__ - SETTINGS.keys() | {"output"}
+
+
+class Saver(Protocol):
+    """Keeps a running chat somewhere, as a chat file does."""
+
+    def observe(self, event: Event) -> None: ...
+
+    async def save(self) -> None:
+        """Awaited before and after each effect, and before a round enters the history."""
+
+
+@dataclass(kw_only=True, slots=True)
+class Plan:
+    model: Model
+    system: Message | None
+    settings: Mapping[str, Any]
+    max_steps: int
+    token_budget: int | None
+    tool_choice: ToolChoice | None
+    parallel_tool_calls: bool | None
+    answer: TypedAnswer | None
+    compact_at: int | None
+    around_request: Callable[..., Any] | None
+    run_plain: bridge.ThreadRunner  # takes the user's plain functions to a thread
+    checkpoint: Callable[[], Awaitable[None]] | None
+    savers: Sequence[Saver]
+
+
+def make_plan(conversation: Conversation, options: Mapping[str, Any], **of_the_chat: Any) -> Plan:
+    """Raises `UsageError` for an option of the message that is unknown or has a wrong value."""
+    workspace = conversation.workspace
+    for name in options.keys() & {"tools", "system", "tc_refs"}:
+        raise UsageError(
+            f"{name} cannot change within a chat, since prompt caches and signed reasoning depend on it. "
+            f"Make another: Chat(model, {name}=..., state=chat.state())."
+        )
+    max_steps, token_budget = options.get("max_steps", MAX_STEPS), options.get("token_budget")
+    check_count("max_steps", max_steps, 0)
+    if token_budget is not None:
+        check_count("token_budget", token_budget, 0)
+    choice = None if options.get("tool_choice") is None else ToolChoice.of(options["tool_choice"])
+    if choice and choice.name and choice.name not in workspace.tools:
+        known = ", ".join(workspace.tools) or "none"
+        raise UsageError(f"tool_choice names {choice.name!r}, and the chat's tools are: {known}.")
+    return Plan(
+        system=conversation.system_message(),
+        settings=check_settings(
+            {name: value for name, value in options.items() if name not in _NOT_SETTINGS}
+        ),
+        max_steps=max_steps,
+        token_budget=token_budget,
+        tool_choice=choice,
+        parallel_tool_calls=options.get("parallel_tool_calls"),
+        answer=None if options.get("output") is None else TypedAnswer(options["output"], workspace),
+        **of_the_chat,
+    )

@@ -1,0 +1,272 @@
+"""The tool loop: from one message to the reply that ends the turn."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from byref import bridge
+from byref.chat.compaction import Compactor
+from byref.chat.conversation import Conversation
+from byref.chat.options import Progress
+from byref.chat.plan import Plan
+from byref.chat.prompts import with_notes
+from byref.chat.requests import OverBudget, Requester
+from byref.errors import CallError, ContextOverflowError, ReplyError
+from byref.events import CallFinished, Event, RoundFinished, TurnFinished, TurnStarted
+from byref.messages import EXTRA, Message, Reply, ToolChoice, Usage, text_of
+from byref.models.request import References, Request
+from byref.refs.labels import next_name_note, stated_next_name
+from byref.refs.results import UsableResults
+from byref.tools import read_result
+from byref.tools.rendering import show
+from byref.workspace.hooks import Deny, Stop
+from byref.workspace.round import Decisions, Round
+from byref.workspace.scheduler import Caller, Scheduler
+
+MAX_OUTPUT_RETRIES = 2
+MAX_CUT_REPLIES = 3  # in a row
+
+NO_TOOLS = ToolChoice("none")
+
+
+class Turn:
+    def __init__(
+        self,
+        conversation: Conversation,
+        progress: Progress,
+        plan: Plan,
+        observers: Sequence[Callable[[Event], None]],
+        sender: bridge.StreamSender | None,
+    ) -> None:
+        self._conversation = conversation
+        self._workspace = conversation.workspace
+        self._progress = progress
+        self._plan = plan
+        self._observers = observers
+        self._sender = sender
+        self._tools = tuple(self._workspace.tools.values())
+        self._caller = Caller(plan.run_plain, None if sender is None else sender.caught_up, plan.checkpoint)
+        self._requester = Requester(conversation, progress, plan, self._caller, self._emit, sender)
+        self._unanswered = 0  # the messages at the end of the history that no reply has followed yet
+        self._saved_tokens = 0
+        # Streaming costs a little, so it is worth it only if a tool could start early.
+        self._streams = sender is not None or any(
+            tool.read_only and not tool.approve and tool.name != read_result.NAME for tool in self._tools
+        )
+        self._compactor = None
+        if plan.compact_at is not None:
+            self._compactor = Compactor(conversation.compaction, plan.compact_at, plan.system, self._tools)
+
+    def _emit(self, event: Event) -> None:
+        """Every observer gets the event, even if one of them fails. The first error is then raised."""
+        if type(event) is CallFinished:
+            self._saved_tokens += event.saved_tokens
+        failure = None
+        for observe in self._observers:
+            try:
+                observe(event)
+            except Exception as error:
+                failure = failure or error
+        if self._sender is not None:
+            self._sender.send_soon(event)
+        if failure is not None:
+            raise failure
+
+    async def run(self, message: Message | None, decisions: Decisions) -> Reply:
+        conversation, system = self._conversation, self._plan.system
+        try:
+            self._emit(TurnStarted((message or {}).get("content"), (system or {}).get("content")))
+            reply = await self._go_on(message, decisions)
+        except Stop as stop:
+            self._leave_round()
+            reply = _stopped(stop)
+        except OverBudget:
+            self._take_back_unanswered()
+            reply = Reply(finish_reason="budget")
+        except BaseException as error:
+            self._leave_round()
+            if not isinstance(error, asyncio.CancelledError):
+                self._take_back_unanswered()
+            raise
+        finally:
+            saved = Usage(saved_tokens=self._saved_tokens)
+            conversation.usage += saved
+            usage = self._requester.usage + saved
+            del self._requester  # It points back at this turn, and the cycle would keep large results alive.
+            if self._workspace.round is not None:
+                self._workspace.round.listen(None)
+        if reply.finish_reason != "paused":
+            conversation.end_message()
+        reply = reply.replace(usage=usage)
+        self._emit(TurnFinished(reply))
+        return reply
+
+    async def _go_on(self, message: Message | None, decisions: Decisions) -> Reply:
+        conversation = self._conversation
+        if message is None and self._workspace.round is None:
+            conversation.reopen_last_round()
+        conversation.compaction.refresh(conversation.history.messages)
+        if (round_ := self._workspace.round) is not None:
+            round_.listen(self._emit)
+            if message is not None:
+                round_.decide(
+                    {call.id: Deny("The user sent a new message instead.") for call in round_.pending}
+                )
+                round_.abandon("Not run: the user sent a new message first.")
+            if ending := await self._run_round(Scheduler(round_, self._caller), decisions):
+                return ending
+        if self._workspace.references:
+            message = self._with_true_next_name(message)
+        if message is not None:
+            self._say(message)
+        return await self._loop()
+
+    def _with_true_next_name(self, message: Message | None) -> Message | None:
+        """After an edit, the history may lead the model to expect the wrong name for its next call."""
+        name = self._workspace.results.name_at()
+        if stated_next_name([*self._conversation.history.messages, *filter(None, [message])]) == name:
+            return message
+        if message is None:
+            return {"role": "user", "content": next_name_note(name), EXTRA: {"added": True}}
+        return with_notes(message, [next_name_note(name)])
+
+    def _say(self, message: Message) -> None:
+        self._conversation.history.extend([message])
+        self._unanswered += 1
+
+    def _take_back_unanswered(self) -> None:
+        """Otherwise a message that is sent again would be said twice."""
+        if self._unanswered:
+            self._conversation.history.take_back(self._unanswered)
+            if not self._progress.rounds:
+                self._conversation.end_message()
+
+    async def _loop(self) -> Reply:
+        plan, progress, conversation = self._plan, self._progress, self._conversation
+        choice = plan.tool_choice
+        while True:
+            closing = progress.rounds >= plan.max_steps
+            if closing:
+                choice = NO_TOOLS if self._tools else None
+            reply, scheduler = await self._ask(choice, may_start_early=self._streams and not closing)
+            if choice != NO_TOOLS:
+                choice = None
+            self._unanswered = 0
+            if closing:
+                native = None if reply.tool_calls else reply.native
+                reply = reply.replace(tool_calls=[], native=native, finish_reason="max_steps")
+            if scheduler is None or closing:
+                if (answer := await self._take_answer(reply)) is not None:
+                    return answer
+                continue
+            progress.rounds += 1
+            progress.cut_replies = progress.cut_replies + 1 if reply.finish_reason == "length" else 0
+            conversation.reply = reply.to_message()
+            conversation.history.used_ids.update(call.id for call in reply.tool_calls)
+            scheduler.round.listen(self._emit)
+            self._workspace.open(scheduler.round, reply.tool_calls, cut_off=progress.cut_replies > 0)
+            if ending := await self._run_round(scheduler):
+                return ending
+            if progress.cut_replies >= MAX_CUT_REPLIES:
+                return reply.replace(tool_calls=[])
+
+    async def _take_answer(self, reply: Reply) -> Reply | None:
+        """The reply that ends the turn, or None if the model has been asked to try again."""
+        wanted, progress, message = self._plan.answer, self._progress, reply.to_message()
+        self._conversation.history.extend([message])
+        self._emit(RoundFinished([message]))
+        if wanted is None or reply.finish_reason == "refusal":
+            return reply
+        try:
+            return reply.replace(output=await wanted.read(reply.text, self._plan.run_plain))
+        except CallError as error:
+            if reply.finish_reason in ("max_steps", "length"):
+                return reply
+            progress.output_retries += 1
+            if progress.output_retries > MAX_OUTPUT_RETRIES:
+                self._conversation.end_message()
+                raise ReplyError(
+                    f"The model gave no valid output in {progress.output_retries} tries. {error}"
+                ) from None
+            self._say({"role": "user", "content": f"{error}\n{wanted.instruction()}"})
+            return None
+
+    async def _run_round(self, scheduler: Scheduler, decisions: Decisions | None = None) -> Reply | None:
+        """Run the open round. Returns a reply if the turn ends with it."""
+        round_ = scheduler.round
+        finished = await scheduler.run(decisions)
+        for saver in self._plan.savers:
+            await saver.save()
+        if not finished:
+            text = text_of((self._conversation.reply or {}).get("content"))
+            return Reply(
+                text=text, tool_calls=[call.as_written() for call in round_.calls], finish_reason="paused"
+            )
+        self._close(round_)
+        return _stopped(round_.ending) if isinstance(round_.ending, Stop) else None
+
+    def _leave_round(self) -> None:
+        if (round_ := self._workspace.round) is not None:
+            round_.cancel()
+            if round_.finished:
+                self._close(round_)
+
+    def _close(self, round_: Round) -> None:
+        self._emit(RoundFinished(self._conversation.close_round(round_)))
+
+    async def _ask(
+        self, choice: ToolChoice | None, *, may_start_early: bool
+    ) -> tuple[Reply, Scheduler | None]:
+        if self._sender is not None:
+            await self._sender.caught_up()
+        compactor, messages = self._compactor, self._conversation.history.messages
+        overflow = None
+        while True:
+            if compacted := compactor and compactor.compact_if_needed(messages, overflowed=bool(overflow)):
+                self._emit(compacted)
+            elif overflow:
+                raise _with_advice(overflow, "compact_at shortens only tool results, and too few are left.")
+            try:
+                reply, scheduler = await self._requester.take(
+                    self._request(choice), may_start_early=may_start_early
+                )
+            except ContextOverflowError as error:
+                if compactor is None:
+                    advice = "To shorten old results in time, use Chat(compact_at=TOKENS)."
+                    raise _with_advice(error, advice) from None
+                if overflow:
+                    raise _with_advice(
+                        error, "Compacting once was not enough. Set compact_at lower."
+                    ) from None
+                overflow = error
+                continue
+            if compactor is not None:
+                compactor.learn(reply.usage.input_tokens)
+            return reply, scheduler
+
+    def _request(self, choice: ToolChoice | None) -> Request:
+        conversation, plan, results = self._conversation, self._plan, self._workspace.results
+        view = conversation.compaction.view(conversation.history.messages)
+        return Request(
+            model=plan.model,
+            messages=[plan.system, *view] if plan.system else view.copy(),
+            tools=self._tools,
+            tool_choice=choice,
+            parallel_tool_calls=plan.parallel_tool_calls,
+            settings=plan.settings,
+            references=References(UsableResults(results), results.next_number)
+            if self._workspace.references
+            else None,
+            compacted=conversation.compaction.stubbed > 0,
+            used_ids=conversation.history.used_ids,
+            memo=conversation.memo,
+        )
+
+
+def _stopped(stop: Stop) -> Reply:
+    text = "" if stop.value is None else text_of(show(stop.value, None).content)
+    return Reply(text=text, finish_reason="stopped", output=stop.value)
+
+
+def _with_advice(error: ContextOverflowError, advice: str) -> ContextOverflowError:
+    error.args = (f"{error}\n{advice}",)
+    return error

@@ -1,0 +1,100 @@
+"""What stays the same through a workspace's life: its tools, its hooks and its limits."""
+
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypedDict
+
+from byref.errors import UsageError
+from byref.refs.results import MAX_RESULT_BYTES
+from byref.tools import read_result
+from byref.tools.rendering import INLINE_LIMIT
+from byref.tools.tool import Tool
+from byref.workspace.hooks import Call, Deny, Deps
+from byref.workspace.order import CallKind
+
+MAX_CONCURRENCY = 16
+
+
+class Executor(Protocol):
+    """Runs tools somewhere else."""
+
+    def takes(self, tool: Tool) -> bool: ...
+
+    async def run(self, tool: Tool, call: Callable[[], Any], inline_limit: int | None) -> Any:
+        """The call's value, which may stay where it was made. `inline_limit` is None with references off."""
+
+
+class WorkspaceOptions(TypedDict, Generic[Deps], total=False):
+    """The options that concern tools. `Workspace` describes each."""
+
+    concurrent: bool
+    max_concurrency: int
+    inline_limit: int
+    max_result_bytes: int | None
+    approve: Callable[[Call[Deps]], bool | Deny | Awaitable[bool | Deny]] | None
+    around_call: Callable[[Call[Deps], Callable[[Call[Deps]], Any]], Any] | None
+    checkpoint: Callable[[dict[str, Any]], object] | None
+    blobs: MutableMapping[str, bytes] | None
+    executor: Executor | None
+
+
+OPTION_NAMES = WorkspaceOptions.__optional_keys__
+
+
+@dataclass(kw_only=True, slots=True)
+class Config:
+    """The tools, and the options with their defaults."""
+
+    tools: Mapping[str, Tool]
+    deps: Any = None
+    concurrent: bool = False
+    max_concurrency: int = MAX_CONCURRENCY
+    inline_limit: int = INLINE_LIMIT
+    max_result_bytes: int | None = MAX_RESULT_BYTES
+    approve: Callable[..., Any] | None = None
+    around_call: Callable[..., Any] | None = None
+    checkpoint: Callable[..., Any] | None = None
+    blobs: MutableMapping[str, bytes] | None = None
+    executor: Executor | None = None
+
+    def __post_init__(self) -> None:
+        check_count("max_concurrency", self.max_concurrency, 1)
+        check_count("inline_limit", self.inline_limit, 1)
+        if self.max_result_bytes is not None:
+            check_count("max_result_bytes", self.max_result_bytes, 0)
+        for name in ("approve", "around_call", "checkpoint"):
+            check_function(name, getattr(self, name))
+        if self.blobs is not None and not isinstance(self.blobs, MutableMapping):
+            raise UsageError(f"blobs must be a mutable mapping of names to bytes, not {self.blobs!r:.80}.")
+
+    def executor_for(self, tool: Tool) -> Executor | None:
+        if self.executor is None or tool.name == read_result.NAME:
+            return None
+        return self.executor if self.executor.takes(tool) else None
+
+    def kind_of(self, tool: Tool | None) -> CallKind:
+        if tool is not None and tool.read_only:
+            return "read_only"
+        concurrent = self.concurrent if tool is None or tool.concurrent is None else tool.concurrent
+        return "concurrent" if concurrent else "alone"
+
+
+def check_count(name: str, count: Any, least: int) -> None:
+    if not isinstance(count, int) or count < least:
+        raise UsageError(f"{name} must be a whole number from {least} up, not {count!r}.")
+
+
+def check_function(name: str, function: Any) -> None:
+    if function is not None and not callable(function):
+        raise UsageError(f"{name} must be a function, not {function!r:.80}.")
+
+
+def check_names(given: Mapping[str, Any], known: frozenset[str], owner: str) -> None:
+    """Refuse an option that does not exist, and offer the nearest that does."""
+    if unknown := given.keys() - known:
+        from difflib import get_close_matches
+
+        name = min(unknown)
+        nearest = get_close_matches(name, known, 1, 0.75)
+        advice = f"Did you mean {nearest[0]}?" if nearest else f"The options are: {', '.join(sorted(known))}."
+        raise UsageError(f"{owner} has no option {name!r}. {advice}")

@@ -1,0 +1,70 @@
+"""Writes a workspace's results and open round as the fields of a state."""
+
+from typing import Any
+
+import msgspec
+from msgspec import structs
+
+from byref import bridge
+from byref.refs.results import Results
+from byref.workspace.calls import CallRecord
+from byref.workspace.round import Round
+from byref.workspace.state import VERSION, OpenRound, escaped
+from byref.workspace.stored_results import Blobs, StoredResults
+
+
+class StateWriter:
+    """Remembers what it has encoded, so that a checkpoint pays only for what changed since the last."""
+
+    def __init__(self, results: Results, blobs: Blobs | None, *, follow: bool = True) -> None:
+        self._results = results
+        self._stored = StoredResults(results, blobs, follow=follow)
+        self._round: Round | None = None
+        self._calls: list[Any] = []  # the encoded records of that round
+        self._changes_seen = 0
+
+    def fresh(self, round_: Round | None) -> dict[str, Any]:
+        """Fields that share nothing with the workspace, or with any other state."""
+        self._stored.update()
+        return dict(msgspec.to_builtins(self._fields(round_ and escaped(stored_round(round_)))))
+
+    async def catch_up(self, run_plain: bridge.ThreadRunner) -> None:
+        await self._stored.update_off_the_loop(run_plain)
+
+    def shared(self, round_: Round | None) -> dict[str, Any]:
+        """Fields as of the last `catch_up`. Their unchanged parts are shared with earlier states."""
+        if round_ is None:
+            return self._fields(None)
+        if round_ is self._round:
+            for call in round_.changes[self._changes_seen :]:
+                self._calls[round_.positions[call.id]] = escaped(call)
+        else:
+            self._round, self._calls = round_, escaped(round_.calls)
+        self._changes_seen = len(round_.changes)
+        return self._fields({"calls": self._calls.copy(), "withheld": sorted(round_.withheld)})
+
+    def _fields(self, round_: Any) -> dict[str, Any]:
+        return {
+            "version": VERSION,
+            "next_number": self._results.next_number,
+            "results": self._stored.forms.copy(),
+            "same_objects": self._stored.same_objects(),
+            "missing": self._stored.missing.copy(),
+            "round": round_,
+        }
+
+
+def stored_round(round_: Round) -> OpenRound:
+    """A copy of the round's records, which says if an object has changed since its call was held."""
+    return OpenRound([_checked(round_, call) for call in round_.calls], sorted(round_.withheld))
+
+
+def _checked(round_: Round, call: CallRecord) -> CallRecord:
+    held, stored = round_.held.get(call.id), call.stored_arguments
+    if held and held.holds_objects and stored and round_.results is not None:
+        entries = round_.results.entries
+        replaced = any(
+            name in entries and entries[name].value is not was for name, was in held.source_values.items()
+        )
+        stored = structs.replace(stored, changed=replaced or held.has_changed())
+    return structs.replace(call, stored_arguments=stored)

@@ -1,0 +1,277 @@
+"""`Workspace`, for a loop that somebody else writes: a response goes in, and result messages come out."""
+
+import contextlib
+import copy
+import threading
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any, Generic, Self, Unpack
+
+from byref import bridge, protocols
+from byref.errors import CallError, UsageError
+from byref.messages import Content, Message
+from byref.protocols import ProtocolName, VendorReply
+from byref.tools.tool import ToolLike, as_tools
+from byref.values.remote import local
+from byref.workspace import outcomes, state as states
+from byref.workspace.base import BaseWorkspace, need_references
+from byref.workspace.calls import CallRecord, with_own_ids
+from byref.workspace.hooks import Call, Deps, Stop, call_back
+from byref.workspace.options import OPTION_NAMES, Config, WorkspaceOptions, check_names
+from byref.workspace.replies import OpenReply, Replies, WorkspaceState
+from byref.workspace.resolving import WrittenArguments
+from byref.workspace.round import Decisions, Round
+from byref.workspace.scheduler import Caller, Scheduler
+
+
+class Workspace(BaseWorkspace, Generic[Deps]):
+    """Runs the calls of a model's reply, and keeps their results for later calls to refer to.
+
+    It makes no request, so it fits into a loop on any vendor's SDK:
+
+        space = Workspace([load, total])
+        response = client.messages.create(
+            system=space.instructions, tools=space.definitions("anthropic"), messages=messages, ...
+        )
+        messages += [{"role": "assistant", "content": response.content}, *space.run(response)]
+
+    Use one workspace for each conversation.
+
+    Args:
+        tools: Functions, `Tool` objects, or lists of those.
+        tc_refs: With False, results get no names and are shown whole.
+        deps: Your own object, for a tool's `CallContext` and for hooks. It is never sent or saved.
+        state: What `state()` returned, as a dict or as its JSON text.
+        concurrent: Whether tools that do not say so themselves may run beside each other. Default: False.
+        max_concurrency: The most calls that run at once. Default: 16.
+        inline_limit: A result of more characters than this is shown as a preview. Default: 8,000.
+        max_result_bytes: Past this, the least recently used results are dropped. Default: 2 GB.
+        approve: `approve(call)` decides on a call that needs approval, in place of a pause.
+        around_call: `around_call(call, next)` wraps every tool, after validation and approval.
+        checkpoint: `checkpoint(state)` is called before and after each call that is not read-only.
+        blobs: A mapping that takes the large values of states, each once and under its hash.
+        executor: Runs tools elsewhere, as `RayExecutor` does.
+    """
+
+    def __init__(
+        self,
+        tools: Iterable[ToolLike[Deps]] | None = None,
+        *,
+        tc_refs: bool = True,
+        deps: Deps | None = None,
+        state: states.GivenState | None = None,
+        **options: Unpack[WorkspaceOptions[Deps]],
+    ) -> None:
+        check_names(options, OPTION_NAMES, "A workspace")
+        by_name = {tool.name: tool for tool in as_tools(tools)}
+        need_references(by_name.values(), allowed=tc_refs)
+        super().__init__(Config(tools=by_name, deps=deps, **options), tc_refs)
+        self.stop: Stop | None = None
+        """The `Stop` that a tool or a hook gave in the latest round, if any. Your loop should end then."""
+        self._replies = Replies()
+        self._busy = threading.Lock()
+        if state is not None:
+            stored = states.parse(state, WorkspaceState)
+            if (stored.round is None) != (stored.reply is None):
+                raise UsageError("The state is damaged: its open round lacks a part.")
+            self.restore(stored, self._replies.restore(stored))
+
+    def definitions(self, protocol: ProtocolName = "openai-chat") -> list[dict[str, Any]]:
+        """The tools as that protocol's SDK takes them, the built-in ones included."""
+        return protocols.definitions(self.tools.values(), protocol, references=self.references)
+
+    @property
+    def pending(self) -> list[Call[Deps]]:
+        """The calls that wait for approval, with exactly the arguments that will run."""
+        return self.pending_calls()
+
+    def run(self, response: Any, *, history: Iterable[Any] | None = None) -> list[dict[str, Any]]:
+        """Run a reply's calls, and return their results as messages in the reply's own protocol.
+
+        While calls are `pending` it returns none, and `resume` returns the round's. Running a reply again
+        returns the same messages, and runs nothing. Nothing in a response that was cut off runs.
+
+        Args:
+            response: A `Reply`, or a vendor SDK's response or message, as an object or a dict.
+            history: Your list of messages. With it, a reference to a call that has left the list fails.
+        """
+        return bridge.run(self._run(response, history, bridge.in_caller))
+
+    async def arun(self, response: Any, *, history: Iterable[Any] | None = None) -> list[dict[str, Any]]:
+        """`run` under `await`. Plain functions run on worker threads."""
+        return await self._run(response, history, bridge.in_worker)
+
+    def resume(self, decisions: Decisions | None = None) -> list[dict[str, Any]]:
+        """Go on with the open round, and return its messages, or none if calls are still pending.
+
+        Args:
+            decisions: True, False or `Deny(reason)` for the ids of some or all of the `pending` calls.
+        """
+        return bridge.run(self._resume(decisions or {}, bridge.in_caller))
+
+    async def aresume(self, decisions: Decisions | None = None) -> list[dict[str, Any]]:
+        """`resume` under `await`."""
+        return await self._resume(decisions or {}, bridge.in_worker)
+
+    def state(self) -> dict[str, Any]:
+        """Versioned JSON from which `Workspace(tools, state=...)` goes on, also in another process."""
+        with self._working():
+            return self.state_fields() | copy.deepcopy(self._replies.fields())
+
+    def fork(self) -> Self:
+        """A workspace that goes its own way from here. The values of results are shared."""
+        with self._working():
+            other = super().fork()
+        other._replies, other._busy = self._replies.fork(), threading.Lock()
+        return other
+
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[None]:
+        if not self._busy.acquire(blocking=False):
+            raise UsageError("This workspace is still running a reply. Use one for each conversation.")
+        try:
+            yield
+        finally:
+            self._busy.release()
+
+    async def _run(self, response: Any, history: Any, run_plain: bridge.ThreadRunner) -> list[dict[str, Any]]:
+        with self._working():
+            reply, key = self._read(response, history)
+            if not reply.calls:
+                return []
+            if (messages := self._replies.messages_for(key, reply)) is not None:
+                return _for_the_caller(reply, messages)
+            if self._replies.open is not None and self._replies.open.key != key:
+                waiting = ", ".join(call.id for call in self.pending)
+                raise UsageError(
+                    f"The last reply's calls have not all run{waiting and f' (pending: {waiting})'}. "
+                    "Call resume, and send its messages to the model first."
+                )
+            return await self._advance(self.round or self._begin(reply, key), {}, run_plain)
+
+    async def _resume(self, decisions: Decisions, run_plain: bridge.ThreadRunner) -> list[dict[str, Any]]:
+        with self._working():
+            if self.round is None:
+                raise UsageError("There is nothing to resume: no call is pending.")
+            self.round.check_decisions(decisions)
+            return await self._advance(self.round, decisions, run_plain)
+
+    def _read(self, response: Any, history: Iterable[Any] | None) -> tuple[VendorReply, str]:
+        reply = protocols.read_response(response, self.tools)
+        earlier = None if history is None else list(protocols.results_in(history))
+        if earlier is not None and self.references:
+            self.follow_labels(earlier)
+        return reply, self._replies.key_of(reply, response, earlier)
+
+    def _begin(self, reply: VendorReply, key: str) -> Round:
+        self._replies.open, self.stop = OpenReply(key, reply), None
+        return self.open(
+            self.new_round(), with_own_ids(reply.calls, self.results.names), cut_off=reply.cut_off
+        )
+
+    async def _advance(
+        self, round_: Round, decisions: Decisions, run_plain: bridge.ThreadRunner
+    ) -> list[dict[str, Any]]:
+        assert self._replies.open is not None
+        reply, messages = self._replies.open.reply, None
+        checkpoint = self.config.checkpoint and partial(self._save, run_plain)
+        round_.listen(_ignore)
+        try:
+            await Scheduler(round_, Caller(run_plain, checkpoint=checkpoint)).run(decisions)
+        finally:  # After an error too, so that running the reply again gives what has happened.
+            messages = self._close_if_finished(round_)
+        return [] if messages is None else _for_the_caller(reply, messages)
+
+    def _close_if_finished(self, round_: Round) -> list[Message] | None:
+        if not round_.finished:
+            return None
+        self.stop = round_.ending if isinstance(round_.ending, Stop) else None
+        messages = self.close(round_)
+        self._replies.close(messages)
+        return messages
+
+    async def _save(self, run_plain: bridge.ThreadRunner) -> None:
+        assert self.config.checkpoint is not None
+        await self.prepare_checkpoint(run_plain)
+        await call_back(self.config.checkpoint, run_plain, self.checkpoint_fields() | self._replies.fields())
+
+    # Steps for a framework that runs each call itself
+
+    def name_calls(self, response: Any, *, history: Iterable[Any] | None = None) -> list[CallRecord]:
+        """Name a reply's calls without running them, and return their records in order.
+
+        Then `resolve` each call, run it, and give its outcome to `keep` or `fail`. For a reply that was named
+        before, the records say which calls have `finished`. A new reply gives up what is left of the last.
+        """
+        reply, key = self._read(response, history)
+        if (messages := self._replies.messages_for(key, reply)) is not None:
+            return [CallRecord.from_messages(*pair) for pair in zip(reply.calls, messages, strict=True)]
+        if self.round is not None and self._replies.open is not None and self._replies.open.key != key:
+            self.round.abandon(outcomes.CANCELLED)
+            self._close_if_finished(self.round)
+        return list((self.round or self._begin(reply, key)).calls) if reply.calls else []
+
+    def needs(self, call_id: str) -> list[CallRecord]:
+        """The calls of the same reply that this one refers to. They have to finish before it is resolved."""
+        try:
+            return WrittenArguments(*self._unfinished(call_id)).calls_needed()
+        except CallError:  # `resolve` will report it.
+            return []
+
+    def resolve(self, call_id: str) -> dict[str, Any]:
+        """A named call's arguments with the values of its references, for its approver and its tool.
+
+        Raises `CallError`, with a message for the model, if a reference or an argument is at fault, or if
+        a call that it needs has failed or has not run.
+        """
+        round_, call = self._unfinished(call_id)
+        written = WrittenArguments(round_, call)
+        if not written.references:
+            return written.marked
+        call.sources = written.sources()
+        written.calls_needed()
+        resolved = written.filled({name: local(value) for name, value in written.values().items()})
+        written.use_up(resolved)
+        return resolved.validate()[0]
+
+    def keep(self, call_id: str, value: Any) -> Content:
+        """Keep what a named call returned, and return what the model is to be shown."""
+        round_, call = self._unfinished(call_id)
+        tool = round_.tool_of(call)
+        if tool is None:
+            raise UsageError(f"The workspace has no tool {call.name}, so it cannot keep that call's result.")
+        round_.change(call, "starting")
+        round_.start(call)
+        round_.succeed(call, outcomes.returned(value, round_.inline_limit(tool)))
+        return self._shown(round_, call)
+
+    def fail(self, call_id: str, error: BaseException | str) -> Content:
+        """Note that a named call has no result, and return what the model is to be shown."""
+        round_, call = self._unfinished(call_id)
+        if isinstance(error, CallError | str):
+            round_.fail(call, "invalid" if isinstance(error, CallError) else "skipped", str(error))
+        else:
+            round_.fail(call, "error", outcomes.describe(error), error)
+        return self._shown(round_, call)
+
+    def _unfinished(self, call_id: str) -> tuple[Round, CallRecord]:
+        round_ = self.round
+        if round_ is not None and call_id in round_.positions:
+            call = round_.calls[round_.positions[call_id]]
+            if call.status == "waiting":
+                round_.listen(_ignore)
+                return round_, call
+        raise UsageError(f"No call with the id {call_id!r} waits to run. Give its reply to name_calls first.")
+
+    def _shown(self, round_: Round, call: CallRecord) -> Content:
+        content: Content = round_.message_of(call)["content"]
+        self._close_if_finished(round_)
+        return content
+
+
+def _ignore(event: object) -> None:
+    """A workspace has no stream, so nobody takes its events."""
+
+
+def _for_the_caller(reply: VendorReply, messages: list[Message]) -> list[dict[str, Any]]:
+    return protocols.result_messages(reply, copy.deepcopy(messages))
