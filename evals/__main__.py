@@ -11,16 +11,20 @@ from byref import ByrefError, Model, UsageError
 from evals import bfcl, nestful, pipelines
 from evals.card import CardModel
 from evals.cases import SEED
-from evals.run import fits, run_case
+from evals.jobs.command import run_jobs
+from evals.jobs.figures import compare
+from evals.run import fits, make_model, run_case
+from evals.search import run_search
 from evals.summary import summarise, table
 
 VERSION = 1
 SUITES = {"bfcl": bfcl, "nestful": nestful, "pipelines": pipelines}
-MAX_TOKENS = 400  # for the local model, which without a grammar may never stop
+COMMANDS = {"jobs": run_jobs, "compare": compare, "search": run_search}
 
 
 def parse(arguments):
-    parser = argparse.ArgumentParser("python -m evals", description=__doc__)
+    more = "These commands have their own --help: jobs (whole jobs), compare (two such runs), search (tools)."
+    parser = argparse.ArgumentParser("python -m evals", description=__doc__, epilog=more)
     add = parser.add_argument
     add("--data", type=Path, help="a folder that holds bfcl/ and nestful/")
     add("--model", default="local", help="default: local")
@@ -70,7 +74,6 @@ def read_log(path, who):
 def evaluate(options):
     deadline = time.monotonic() + options.seconds
     who = {"version": VERSION, "model": options.model}
-    settings = {"max_tokens": MAX_TOKENS} if options.model.partition("/")[0] == "local" else {}
     plan = {
         (suite, case.id, mode): case
         for suite in options.suites
@@ -83,7 +86,7 @@ def evaluate(options):
         if key in done or time.monotonic() > deadline:
             continue
         suite, _, mode = key
-        model = (CardModel if mode == "card" else Model)(options.model, base_url=options.base_url, **settings)
+        model = make_model(options.model, options.base_url, CardModel if mode == "card" else Model)
         done[key] = who | {"suite": suite, "case": case.id, "mode": mode} | run_case(model, case, mode)
         with options.log.open("a", encoding="utf-8") as log:
             print(json.dumps(done[key]), file=log)
@@ -105,12 +108,17 @@ def evaluate(options):
 
 
 def main(arguments=None):
+    arguments = sys.argv[1:] if arguments is None else arguments
+    command = COMMANDS.get(arguments[0]) if arguments else None
     try:
-        evaluate(parse(arguments))
+        if command:
+            command(arguments[1:])
+        else:
+            evaluate(parse(arguments))
     except (ByrefError, OSError) as error:
         sys.exit(f"evals: {error}")
     except KeyboardInterrupt:
-        sys.exit("Stopped. The same command goes on from here.")
+        sys.exit("Stopped." if command else "Stopped. The same command goes on from here.")
 
 
 if __name__ == "__main__":

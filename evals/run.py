@@ -3,9 +3,16 @@
 import contextlib
 import tempfile
 
-from byref import CallError, Chat, ContextOverflowError, ReplyError, Usage
+from byref import CallError, Chat, ContextOverflowError, Model, ReplyError, Usage
 from byref.tools.tool import as_tools
 from evals.cases import Attempt
+
+MAX_TOKENS = 400  # for the local model, which without a grammar may never stop
+
+
+def make_model(name, base_url, kind=Model):
+    settings = {"max_tokens": MAX_TOKENS} if name.partition("/")[0] == "local" else {}
+    return kind(name, base_url=base_url, **settings)
 
 
 def fits(case, mode):

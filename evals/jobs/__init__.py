@@ -1,0 +1,1 @@
+"""Whole jobs for an agent, scored on effects and answers, for byref and for pydantic-ai."""
