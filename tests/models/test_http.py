@@ -14,6 +14,8 @@ from email.utils import formatdate
 
 import pytest
 import trustme
+import truststore
+from yarl import URL
 
 from byref import (
     AuthError,
@@ -26,6 +28,7 @@ from byref import (
     RequestError,
     UsageError,
 )
+from byref.models import http
 from support.server import ModelServer, Raw, call
 
 AT_ONCE = {"retry-after": "0"}
@@ -250,6 +253,22 @@ def test_the_ca_bundle_of_the_environment(tmp_path, monkeypatch, variable):
         with pytest.raises(UsageError, match=r"missing\.pem"):
             server.model()("Hi")
         monkeypatch.setenv(variable, str(tmp_path / "ca.pem"))
+        assert server.model()("Hi").text == "Hello"
+
+
+def test_the_systems_trust_store_decides_where_openssl_has_none(monkeypatch):
+    """This is so on macOS and Windows. truststore is told of the authority, as their stores would be."""
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    for variable in "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE":
+        monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setattr(http, "HAS_OWN_TRUST_STORE", True)
+    with ModelServer(["Hello"], ssl=context) as server:
+        with pytest.raises(RequestError, match="not trusted"):
+            server.model()("Hi")
+        trust = http.trust_for(URL(server.url))
+        assert isinstance(trust, truststore.SSLContext)
+        trust.load_verify_locations(cadata=authority.cert_pem.bytes().decode())
         assert server.model()("Hi").text == "Hello"
 
 

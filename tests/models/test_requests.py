@@ -382,7 +382,7 @@ def test_a_call_that_was_asked_for_may_come_as_text(server):
 def test_a_request_removes_a_field_although_the_model_has_an_extra_body_too(server):
     server.turns.append("Done.")
     server.model(protocol="anthropic", extra_body={"x": 1})("Hi", extra_body={"cache_control": None})
-    assert server.requests[0].keys() == {"model", "max_tokens", "messages", "x"}
+    assert server.requests[0].keys() == {"model", "max_tokens", "messages", "stream", "x"}
 
 
 def test_a_refused_forced_choice_is_asked_for_instead(server):

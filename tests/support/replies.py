@@ -140,6 +140,25 @@ def anthropic(answer):
     return {**head, "content": [block for block, *_ in blocks], "stop_reason": stop, "usage": usage}, events
 
 
+def anthropic_stream(blocks, reason="end_turn", usage=None, **ending):
+    """The stream of a message with any blocks. Their long fields come as deltas."""
+    start = {"id": "reply_1", "content": [], "usage": {"input_tokens": 10, "output_tokens": 1}}
+    events = [{"type": "message_start", "message": start}]
+    for index, block in enumerate(blocks):
+        later = block.keys() & {"text", "thinking", "signature", "input"}
+        if block["type"] == "compaction":
+            later = {"content", "encrypted_content"}
+        blank = block | {key: {} if key == "input" else "" for key in later}
+        events.append({"type": "content_block_start", "index": index, "content_block": blank})
+        for key in sorted(later, reverse=True):
+            delta = {"partial_json": json.dumps(block[key])} if key == "input" else {key: block[key]}
+            events.append({"type": "content_block_delta", "index": index, "delta": delta})
+        events.append({"type": "content_block_stop", "index": index})
+    delta = {"stop_reason": reason, **ending}
+    events.append({"type": "message_delta", "delta": delta, "usage": usage or {"output_tokens": 5}})
+    return sse(*events, {"type": "message_stop"})
+
+
 def gemini(answer):
     def response(parts, **ending):
         return {

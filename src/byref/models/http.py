@@ -9,7 +9,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import AsyncGenerator
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, Self
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 from weakref import WeakSet
@@ -21,6 +21,9 @@ from byref.errors import UsageError
 
 ATTEMPT_TIMEOUTS = 10  # One attempt may take this many times `timeout`, even if data keeps coming.
 NEW_TASKS_PER_PASS = 8
+# Here the system keeps its certificates where OpenSSL does not look. Elsewhere truststore only adds a cost
+# to each handshake.
+HAS_OWN_TRUST_STORE = sys.platform in ("darwin", "win32")
 
 
 class _ConnectionPool:
@@ -149,11 +152,19 @@ def proxy_for(url: URL) -> URL | None:
 
 
 def trust_for(url: URL) -> ssl.SSLContext | bool:
-    """The CA bundle that the environment names, or True for the system's."""
+    """The certificates that the environment names, or else the system's. True stands for OpenSSL's own."""
     if url.scheme != "https":
         return True
-    bundle = _first_variable("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
-    return _load_bundle(bundle) if bundle else True
+    if bundle := _first_variable("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        return _load_bundle(bundle)
+    return _system_trust() if HAS_OWN_TRUST_STORE and not os.environ.get("SSL_CERT_DIR") else True
+
+
+@cache
+def _system_trust() -> ssl.SSLContext:
+    import truststore
+
+    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 @lru_cache(maxsize=4)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import inspect
+import logging
 import os
 import random
 import re
@@ -18,7 +19,7 @@ from yarl import URL
 
 from byref import bridge
 from byref.errors import AuthError, ModelError, ProviderError, ReplyError, RequestError, UsageError
-from byref.messages import Reply
+from byref.messages import Chunk, Reply
 from byref.models import http
 from byref.models.providers import SECRET_NAME, Provider, locate
 from byref.models.request import Listener, Request
@@ -28,6 +29,7 @@ from byref.protocols.names import ProtocolName
 
 FIRST_RETRY_WAIT = 0.5
 LONGEST_RETRY_WAIT = 120
+MAX_CONTINUATIONS = 10
 MAX_ERROR_SIZE = 1_000_000
 ERROR_BODY_WAIT = 2
 
@@ -38,6 +40,8 @@ _MODULES = {
     "gemini": "gemini",
 }
 _NOT_IN_HEADERS = re.compile(r"[^\t -~]")
+
+_log = logging.getLogger("byref")
 
 
 @lru_cache(maxsize=256)
@@ -87,19 +91,33 @@ class HttpBackEnd:
     async def respond(self, request: Request, listener: Listener | None) -> Reply:
         if request.memo is None:
             request = request.replace(memo={})
+        reply, reader = await self._ask(request, listener, None)
+        while reader.continuation is not None and reply.usage.requests <= MAX_CONTINUATIONS:
+            _log.debug("%s paused its reply, and is asked to go on", self._writer.model)
+            reply, reader = await self._ask(request, listener and _ContinuationListener(listener), reader)
+        return reply
+
+    async def _ask(
+        self, request: Request, listener: Listener | None, paused: ReplyReader | None
+    ) -> tuple[Reply, ReplyReader]:
+        """One request with its retries. With `paused`, it continues the reply that this reader holds."""
         stream = listener is not None
-        prepared = self._writer.prepare(request, stream)
+        url = self._urls[stream]
+        prepared = self._writer.prepare(request, stream, paused)
         retries = 0
         while True:
             key, key_header = await self._key()
             headers = {"user-agent": "byref", **prepared.headers, **key_header, **self._headers}
+            reader = self._writer.reader(prepared, paused)
             try:
-                return await self._attempt(self._urls[stream], headers, prepared, listener)
+                return await self._attempt(url, headers, prepared, reader, listener), reader
             except ModelError as error:
                 refused = error.status in (400, 422) and self._writer.adapt(request, error)
-                self._explain(error, self._urls[stream], key)
+                self._explain(error, url, key)
+                _log.debug("%s: %s", type(error).__name__, str(error))
                 if refused and (listener is None or listener.restart()):
-                    prepared = self._writer.prepare(request, stream)
+                    _log.debug("Trying %s again, with the request in another form", self._writer.model)
+                    prepared = self._writer.prepare(request, stream, paused)
                     continue
                 wait = error.retry_after
                 if wait is None:
@@ -109,6 +127,9 @@ class HttpBackEnd:
                 if listener is not None and not listener.restart():
                     raise
             retries += 1
+            _log.debug(
+                "Retry %d of %d for %s in %.1f s", retries, self._max_retries, self._writer.model, wait
+            )
             await asyncio.sleep(wait)
 
     async def _key(self) -> tuple[str, dict[str, str]]:
@@ -141,14 +162,22 @@ class HttpBackEnd:
         return any(map(SECRET_NAME.search, self._headers))
 
     async def _attempt(
-        self, url: URL, headers: dict[str, str], prepared: PreparedRequest, listener: Listener | None
+        self,
+        url: URL,
+        headers: dict[str, str],
+        prepared: PreparedRequest,
+        reader: ReplyReader,
+        listener: Listener | None,
     ) -> Reply:
-        reader = self._writer.reader(prepared)
         client = await http.session()
         body = http.JsonBody(prepared.body)
+        if is_logged := _log.isEnabledFor(logging.DEBUG):
+            _log.debug("POST %s for %s, %d bytes", _without_credentials(url), self._writer.model, body.size)
         try:
             with http.Watchdog(self._timeout) as watchdog:
                 async with client.post(url, data=body, headers=headers, **self._options) as response:
+                    if is_logged:
+                        self._log_response(response, time.monotonic() - watchdog.last_data_at)
                     if response.status >= 300:
                         await _read_refusal(response, reader)
                     else:
@@ -160,6 +189,11 @@ class HttpBackEnd:
         if prepared.asked_to_call and not reply.tool_calls and reply.finish_reason == "stop":
             raise ReplyError("the model was told to call a tool, and did not", retryable=True)
         return reply
+
+    def _log_response(self, response: aiohttp.ClientResponse, seconds: float) -> None:
+        id = response.headers.get("request-id") or response.headers.get("x-request-id")
+        named = f", request id {id}" if id else ""
+        _log.debug("HTTP %d for %s after %.2f s%s", response.status, self._writer.model, seconds, named)
 
     def _network_error(self, error: Exception) -> ModelError:
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
@@ -179,7 +213,7 @@ class HttpBackEnd:
 
     def _explain(self, error: ModelError, url: URL, key: str) -> None:
         """Say where the error comes from, and take out whatever secret the server echoed."""
-        place = str(url.with_user(None).with_query(None))
+        place = _without_credentials(url)
         proxy = self._options["proxy"]
         if proxy:
             place += f" (through the proxy {proxy.host}:{proxy.port})"
@@ -201,6 +235,26 @@ class HttpBackEnd:
                 f"{self._provider.protocol}; protocol= picks another)"
             )
         error.args = (f"{self._writer.model} at {place}: {text}",)
+
+
+class _ContinuationListener:
+    """Passes on the text that continues a paused reply. The calls follow once the reply is whole."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self._has_passed_on = False
+
+    def add(self, chunks: list[Chunk]) -> None:
+        chunks = [chunk for chunk in chunks if not chunk.tool_calls]
+        self._has_passed_on |= bool(chunks)
+        self._listener.add(chunks)
+
+    def restart(self) -> bool:
+        return not self._has_passed_on
+
+
+def _without_credentials(url: URL) -> str:
+    return str(url.with_user(None).with_query(None))
 
 
 def _parse_url(text: str) -> URL:
@@ -252,7 +306,8 @@ async def _read_refusal(response: aiohttp.ClientResponse, reader: ReplyReader) -
         if (wait := _retry_after(response.headers)) is not None:
             error.retry_after = wait
         if (verdict := response.headers.get("x-should-retry")) in ("true", "false"):
-            error.retryable = verdict == "true"
+            has_no_quota = error.status == 429 and isinstance(error, RequestError)
+            error.retryable = verdict == "true" and not has_no_quota
         raise
 
 

@@ -21,12 +21,23 @@ _CHAT_ENDINGS = (  # compiled at first use, since ordinary replies never need it
 _ANTHROPIC_ENDINGS: dict[str, ModelEnding] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
-    "pause_turn": "length",
+    "server_timeout": "length",
+    "pause_turn": "length",  # A `Model` continues these two, and Gemini's CONTINUATION.
+    "compaction": "length",
     "refusal": "refusal",
     "schema_enforcement_failed": "aborted",
 }
 _GEMINI_ENDINGS: dict[str, ModelEnding] = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length"}
-_GEMINI_FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE")
+_GEMINI_FILTERS = (
+    "SAFETY",
+    "RECITATION",
+    "BLOCKLIST",
+    "PROHIBITED_CONTENT",
+    "SPII",
+    "LANGUAGE",
+    "MODEL_ARMOR",
+    "ESCALATION",
+)
 
 
 def chat_ending(finish_reason: str) -> Ending:

@@ -1,5 +1,6 @@
 """Anthropic Messages."""
 
+import contextlib
 import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -7,7 +8,7 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec import Raw, Struct
 
-from byref.errors import ModelError, ReplyError, UsageError
+from byref.errors import ModelError, ProviderError, ReplyError, UsageError
 from byref.messages import Chunk, ToolCall, Usage
 from byref.models.history import Exchange
 from byref.models.providers import Provider
@@ -24,7 +25,11 @@ from byref.protocols.results import anthropic_results
 from byref.protocols.tool_definitions import ANTHROPIC_LIMITS, StrictLimits
 
 DEFAULT_MAX_TOKENS = 32_000  # the protocol demands a limit, and a low one cuts long arguments short
+# Above this, a reply may take over ten minutes, and a connection that is silent for so long is dropped.
+MAX_UNSTREAMED_TOKENS = 21_333
 
+_PAUSES = ("pause_turn", "compaction")
+_INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _HEADERS = {"anthropic-version": "2023-06-01"}
 _BINDING_HEADERS = _HEADERS | {"anthropic-beta": "thinking-binding-controls-2026-08-01"}
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384, "xhigh": 24_000, "max": 30_000}
@@ -36,6 +41,8 @@ class _AnthropicMessage(Struct):
     model: str | None = None
     content: list[Fields] | None = None
     stop_reason: str | None = None
+    stop_details: Fields | None = None
+    container: Fields | None = None
     usage: Fields | None = None
     error: Any = None
 
@@ -45,7 +52,11 @@ class _AnthropicDelta(Struct, gc=False):
     partial_json: str | None = None
     thinking: str | None = None
     signature: str | None = None
+    content: Any = None  # this and the next are of a compaction block
+    encrypted_content: str | None = None
     stop_reason: str | None = None
+    stop_details: Fields | None = None
+    container: Fields | None = None
 
 
 class _AnthropicEvent(Struct, gc=False):
@@ -65,6 +76,12 @@ class AnthropicReader(ReplyReader):
     def __init__(self, origin: str, names: Mapping[str, str]) -> None:
         super().__init__(origin, names)
         self._blocks: dict[int, Draft] = {}
+        # By index too. Gateways send pieces for a block of another kind, or for one that they never began.
+        self._texts: dict[int, Draft] = {}
+        self._thoughts: dict[int, Draft] = {}
+        self._inputs: dict[int, Draft] = {}
+        self._container: Fields | None = None  # in which the provider runs the model's code
+        self._iterations: list[Fields] = []
         self._counts: dict[str, int] = {}
         self._unreleased = 0  # the first call that has not been looked at
 
@@ -73,32 +90,51 @@ class AnthropicReader(ReplyReader):
             self.fail(body.error)
         if body.content is not None:
             self._read_message(body)
-            self._end(body.stop_reason or "end_turn")
+            self._end(body.stop_reason or "end_turn", body, [])
 
     def read_events(self, events: list[_AnthropicEvent], chunks: list[Chunk]) -> None:
-        blocks, size = self._blocks, 0
+        texts, inputs, size = self._texts, self._inputs, 0
         for event in events:
             if (delta := event.delta) is None:
                 self._read_structure(event, chunks)
-            elif event.type == "message_delta":
-                self._count(event.usage)
-                if delta.stop_reason:
-                    self._end(delta.stop_reason)
+                continue
+            if piece := delta.text:
+                draft = texts.get(event.index) or self._open(event.index, {"type": "text"}, chunks)
+                chunks.append(Chunk(piece))
+            elif piece := delta.partial_json:
+                if (block := inputs.get(event.index)) is None:
+                    raise ProviderError("the stream holds the arguments of a call that it never began")
+                draft = block
+            elif piece := delta.thinking:
+                draft = self._thought_at(event.index)
+                chunks.append(Chunk("", piece))
+                self.reasoning.append(piece)
             else:
-                draft = blocks.get(event.index) or self._open(event.index, {"type": "text"}, chunks)
-                if piece := delta.text:
-                    chunks.append(Chunk(piece))
-                elif piece := delta.thinking:
-                    chunks.append(Chunk("", piece))
-                    self.reasoning.append(piece)
-                elif not (piece := delta.partial_json):
-                    if delta.signature:
-                        draft.fields["signature"] = (draft.fields.get("signature") or "") + delta.signature
-                        size += len(delta.signature)
-                    continue
-                draft.pieces.append(piece)
-                size += len(piece)
+                self._read_other_delta(event, delta, chunks)
+                continue
+            draft.pieces.append(piece)
+            size += len(piece)
         self.size += size
+
+    def _thought_at(self, index: int) -> Draft:
+        return self._thoughts.get(index) or self._open(index, {"type": "thinking"}, [])
+
+    def _read_other_delta(self, event: _AnthropicEvent, delta: _AnthropicDelta, chunks: list[Chunk]) -> None:
+        if event.type == "message_delta":
+            self._count(event.usage)
+            self._container = delta.container or self._container
+            if delta.stop_reason:
+                self._end(delta.stop_reason, delta, chunks)
+        elif delta.signature:
+            self._extend_field(self._thought_at(event.index), "signature", delta.signature)
+        elif (draft := self._blocks.get(event.index)) and draft.kind == "raw":
+            self._extend_field(draft, "content", delta.content)
+            self._extend_field(draft, "encrypted_content", delta.encrypted_content)
+
+    def _extend_field(self, draft: Draft, name: str, piece: Any) -> None:
+        if isinstance(piece, str):
+            draft.fields[name] = (draft.fields.get(name) or "") + piece
+            self.size += len(piece)
 
     def _read_structure(self, event: _AnthropicEvent, chunks: list[Chunk]) -> None:
         if event.type == "content_block_start" and event.content_block:
@@ -126,20 +162,23 @@ class AnthropicReader(ReplyReader):
 
     def _read_message(self, message: _AnthropicMessage) -> None:
         self.id, self.model = message.id or "", message.model or ""
+        self._container = message.container
         self._count(message.usage)
         for index, block in enumerate(message.content or ()):
             self._open(index, block, [])
 
     def _open(self, index: int, block: Fields, chunks: list[Chunk]) -> Draft:
         if block.get("type") == "tool_use":
-            draft = self._open_call(index, block, chunks)
+            draft = self._inputs[index] = self._open_call(index, block, chunks)
         elif block.get("type") == "text":
-            draft = self.drafts.begin("text", {})
+            draft = self._texts[index] = self.drafts.begin("text", {})
             draft.pieces += [block["text"]] if block.get("text") else []
-        else:
-            draft = self.drafts.begin("raw", block)
-            draft.pieces += [block["thinking"]] if block.get("thinking") else []
+        elif block.get("type") == "thinking":
+            draft = self._thoughts[index] = self.drafts.begin("raw", block)
+            draft.pieces += [block["thinking"]] if block.setdefault("thinking", "") else []
             self.reasoning += draft.pieces
+        else:
+            draft = self._inputs[index] = self.drafts.begin("raw", block)
         self.size += 1
         self._blocks[index] = draft
         return draft
@@ -157,33 +196,50 @@ class AnthropicReader(ReplyReader):
         return draft
 
     def _count(self, usage: Fields | None) -> None:
-        """Counts are running totals, and the input count leaves out what the cache held."""
-        if usage:
-            counts = self._counts
-            flat = usage | (usage.get("output_tokens_details") or {})
-            counts.update({key: value for key, value in flat.items() if value and type(value) is int})
-            read, written = (
-                counts.get("cache_read_input_tokens", 0),
-                counts.get("cache_creation_input_tokens", 0),
-            )
-            given = counts.get("input_tokens", 0) + read + written
-            self.usage = Usage(
-                given, counts.get("output_tokens", 0), read, written, counts.get("thinking_tokens", 0), 1
-            )
+        """Counts are running totals. No request has no input, so zeros for all of it only hold a place."""
+        if not usage:
+            return
+        details = usage.get("output_tokens_details")
+        flat = usage | details if isinstance(details, dict) else usage
+        counts = self._counts | {key: value for key, value in flat.items() if type(value) is int}
+        if not any(map(counts.get, _INPUT_COUNTS)):
+            counts |= {key: self._counts.get(key, 0) for key in _INPUT_COUNTS}
+        self._counts = counts
+        if isinstance(iterations := usage.get("iterations"), list):
+            self._iterations = [entry for entry in iterations if isinstance(entry, dict)]
 
-    def _end(self, reason: str) -> None:
+    def _billed(self, name: str) -> int:
+        """The top-level counts leave out the iterations in which the server compacts or asks an advisor."""
+        count = self._counts.get(name, 0)
+        if not self._iterations:
+            return count
+        listed = [(entry.get("type"), n) for entry in self._iterations if type(n := entry.get(name)) is int]
+        apart = sum(n for kind, n in listed if kind in ("compaction", "advisor_message"))
+        return max(count + apart, sum(n for _, n in listed))
+
+    def _end(self, reason: str, source: _AnthropicMessage | _AnthropicDelta, chunks: list[Chunk]) -> None:
         if (ending := anthropic_ending(reason)) == "aborted":
             raise ReplyError("the reply broke a strict schema and was discarded", code=reason, retryable=True)
+        if ending == "refusal" and self.ending != "refusal":
+            self.explain_refusal((source.stop_details or {}).get("explanation"), chunks)
+        elif reason in _PAUSES and self.calls:  # the turn goes on when their results are sent
+            ending = "stop"
+        elif reason in _PAUSES:
+            self.continuation = {"container": self._container.get("id")} if self._container else {}
         self.ending = ending
 
     def parts(self) -> list[Part]:
+        uncached, read, written = map(self._billed, _INPUT_COUNTS)
+        output, thinking = self._billed("output_tokens"), self._counts.get("thinking_tokens", 0)
+        self.usage = Usage(uncached + read + written, output, read, written, thinking, 1)
         for draft in self.drafts.parts:
             if draft.kind == "raw" and draft.pieces:
                 text = self.joined(draft.pieces)
                 if "thinking" in draft.fields:
                     draft.fields["thinking"] = text
-                elif self.ending == "stop":  # a tool that the provider runs itself
-                    draft.fields["input"] = msgspec.json.decode(text)
+                else:  # a tool that the provider runs itself, whose input may have been cut off
+                    with contextlib.suppress(ValueError):
+                        draft.fields["input"] = msgspec.json.decode(text)
         # Thinking without a signature was cut off, and cannot be sent back.
         return [part for part in super().parts() if "thinking" not in part[1] or part[1].get("signature")]
 
@@ -245,9 +301,17 @@ class AnthropicWriter(RequestWriter):
             thinking = {"type": "adaptive", **thinking, "block_binding": binding}
         if thinking:
             body["thinking"] = thinking
-        if stream:
+        if stream or self._token_limit(request) > MAX_UNSTREAMED_TOKENS:
             body["stream"] = True
         return body
+
+    def write_continuation(self, body: Fields, paused: ReplyReader) -> Fields:
+        said = self.write_exchange(paused.all_parts, [], Exchange(None, [], [], []), "user")
+        return super().write_continuation(body, paused) | {"messages": [*body["messages"], *said]}
+
+    def _token_limit(self, request: Request) -> int:
+        limit: int = request.settings.get("max_tokens", self._max_tokens)
+        return limit
 
     def _thinking(self, request: Request) -> Fields:
         if (effort := request.settings.get("reasoning_effort")) is None:
@@ -256,7 +320,7 @@ class AnthropicWriter(RequestWriter):
             return {"type": "disabled"}
         if not self._budgeted:
             return {"type": "adaptive", "display": "summarized"}
-        limit = request.settings.get("max_tokens", self._max_tokens)
+        limit = self._token_limit(request)
         if limit <= _BUDGETS["minimal"]:
             raise UsageError(f"With reasoning_effort, {self.model} needs max_tokens above 1024.")
         return {"type": "enabled", "budget_tokens": min(_BUDGETS[effort], max(limit * 3 // 4, 1024))}

@@ -20,6 +20,13 @@ _OVERFLOW = re.compile(
     re.IGNORECASE,
 )
 _BAD_KEY = re.compile(r"API key not valid|API key expired|API_KEY_INVALID")
+# These come as HTTP 429, but no wait of minutes helps.
+_NO_QUOTA = re.compile(
+    r"insufficient[ _](quota|balance|credits)|spend(ing)?[ _](limit|cap)|quotaId': '\w*PerDay", re.IGNORECASE
+)
+_LARGER_THAN_RATE_LIMIT = "Request too large for"
+# OpenAI has many codes of these families, and gives them under HTTP 200.
+_REFUSED_INPUT = re.compile(r"image|policy|data_residency")
 _WAIT = re.compile(r"""retryDelay['"]: ['"](\d+(?:\.\d+)?)s""")
 
 # An error inside a stream has no HTTP status of its own.
@@ -70,25 +77,29 @@ def to_error(body: Any, status: int | None = None) -> ModelError:
     message = message or (json.dumps(fields) if "message" not in fields else "no reason given")
     if isinstance(upstream := fields.get("metadata"), dict) and upstream.get("raw"):  # OpenRouter
         message += f" ({upstream['raw']})"
-    labels = [fields.get(key) for key in ("code", "status", "type", "status_code")]
+    details = fields.get("details")
+    labels = [details.get("error_code")] if isinstance(details, dict) else []
+    labels += [fields.get(key) for key in ("error_code", "code", "status", "type", "status_code")]
     names = [label for label in labels if isinstance(label, str) and label not in ("", "error")]
     code = names[0] if names else None
     if status is None:
         numbers = [int(str(label)) for label in labels if re.fullmatch(r"[45]\d\d", str(label))]
-        status = next(
-            iter(numbers + [_STATUS_OF_CODE[name] for name in names if name in _STATUS_OF_CODE]), None
-        )
+        numbers += [_STATUS_OF_CODE[name] for name in names if name in _STATUS_OF_CODE]
+        numbers += [400 for name in names if _REFUSED_INPUT.search(name)]
+        status = numbers[0] if numbers else None
     else:
         message = f"HTTP {status}: {message}"
 
     kind: type[ModelError] = ProviderError
-    if status == 429:
-        kind = RequestError if "insufficient_quota" in names else RateLimitError
+    if status == 429 and _LARGER_THAN_RATE_LIMIT in message:
+        kind = ContextOverflowError
+    elif status == 429:
+        kind = RequestError if _NO_QUOTA.search(f"{message} {names} {details}") else RateLimitError
     elif status in (401, 403) or _BAD_KEY.search(message):
         kind = RequestError if status == 403 and "flagged" in message else AuthError
     elif status == 413 or _OVERFLOW.search(f"{message} {names}"):
         kind = ContextOverflowError
     elif status and status < 500 and status not in (408, 409):
         kind = RequestError
-    wait = _WAIT.search(str(fields.get("details")))
+    wait = _WAIT.search(str(details))
     return kind(message, status=status, code=code, retry_after=float(wait[1]) if wait else None)

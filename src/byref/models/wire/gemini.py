@@ -20,6 +20,7 @@ from byref.protocols.names import wire_name
 from byref.protocols.results import gemini_results, is_before_gemini_3
 
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY", "function": "ANY"}
+_LASTING_FAULTS = ("MISSING_THOUGHT_SIGNATURE", "PUP_LIMITED_DISABLED")  # of the request and the account
 _BUDGETS = {"none": 0, "minimal": 512, "low": 2048, "medium": 8192}
 _LEVELS = {"none": "MINIMAL", "minimal": "MINIMAL", "low": "LOW", "medium": "MEDIUM"}
 
@@ -32,6 +33,7 @@ class _Candidate(Struct, gc=False, rename="camel"):
     content: _GeminiContent | None = None
     finish_reason: str | None = None
     finish_message: str | None = None
+    continuation_token: str | None = None
     index: int | None = None
 
 
@@ -50,6 +52,10 @@ class _GeminiEvent(Struct, gc=False, rename="camel"):
     model_version: str | None = None
     prompt_feedback: Fields | None = None
     error: Any = None
+
+
+def _with_message(cause: str, message: str | None) -> str:
+    return f"{cause}: {message}" if message else cause
 
 
 class GeminiReader(ReplyReader):
@@ -78,7 +84,7 @@ class GeminiReader(ReplyReader):
                     else:
                         self._read_part(part, chunks)
                 if candidate.finish_reason:
-                    self._end(candidate.finish_reason, candidate.finish_message)
+                    self._end(candidate.finish_reason, candidate, chunks)
             self._counts = event.usage_metadata or self._counts
             if event.error or event.prompt_feedback or not self.id:
                 self._read_envelope(event)
@@ -88,8 +94,10 @@ class GeminiReader(ReplyReader):
         self.id, self.model = event.response_id or self.id, event.model_version or self.model
         if event.error:
             self.fail(event.error)
-        if reason := (event.prompt_feedback or {}).get("blockReason"):
-            raise RequestError(f"the prompt was blocked ({reason})", code=reason)
+        feedback = event.prompt_feedback or {}
+        if reason := feedback.get("blockReason"):
+            words = _with_message(f"the prompt was blocked ({reason})", feedback.get("blockReasonMessage"))
+            raise RequestError(words, code=reason)
 
     def _read_part(self, part: Fields, chunks: list[Chunk]) -> None:
         text = part.get("text")
@@ -122,10 +130,16 @@ class GeminiReader(ReplyReader):
         if arguments != "{}":  # which may only hold their place
             self.release(chunks, len(self.calls) - 1)
 
-    def _end(self, reason: str, message: str | None) -> None:
+    def _end(self, reason: str, candidate: _Candidate, chunks: list[Chunk]) -> None:
         if (ending := gemini_ending(reason)) == "aborted":
-            cause = f"the reply was aborted with {reason}" + (f": {message}" if message else "")
-            raise ReplyError(cause, code=reason, retryable=reason != "MISSING_THOUGHT_SIGNATURE")
+            cause = _with_message(f"the reply was aborted with {reason}", candidate.finish_message)
+            if reason in _LASTING_FAULTS:
+                raise RequestError(cause, code=reason)
+            raise ReplyError(cause, code=reason, retryable=True)
+        if ending == "refusal" and self.ending != "refusal":
+            self.explain_refusal(candidate.finish_message, chunks)
+        elif reason == "CONTINUATION" and candidate.continuation_token:
+            self.continuation = {"continuationToken": candidate.continuation_token}
         self.ending = ending or self.ending
 
     def parts(self) -> list[Part]:

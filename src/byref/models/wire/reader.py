@@ -18,7 +18,7 @@ from byref.protocols.fields import Fields
 MAX_REPLY_SIZE = 2 * MAX_ARGUMENTS_SIZE
 MAX_EVENTS = 3_000_000
 
-_NO_USAGE = Usage()
+_NO_USAGE = Usage(requests=1)
 # What reading raises if a field without a declared type holds something unexpected.
 _WRONG_SHAPE = (TypeError, AttributeError, ValueError)
 
@@ -28,6 +28,10 @@ class ReplyReader:
 
     event_decoder: ClassVar[msgspec.json.Decoder[Any]]
     whole_decoder: ClassVar[msgspec.json.Decoder[Any]]
+
+    earlier: "ReplyReader | None" = None  # the reader of the paused reply that this response continues
+    continuation: Fields | None = None  # if the provider has paused the reply, the fields that ask for more
+    all_parts: list[Part]  # once the response has ended; those of `earlier` come first
 
     def __init__(self, origin: str, names: Mapping[str, str]) -> None:
         self.origin = origin
@@ -110,6 +114,11 @@ class ReplyReader:
         elif not self.ending:
             self._finish_whole(self._body.removeprefix(b"\xef\xbb\xbf"))
         parts = self.parts()
+        if earlier := self.earlier:
+            parts = earlier.all_parts + parts
+            self.reasoning[:0] = earlier.reasoning
+            self.usage += earlier.usage
+        self.all_parts = parts
         return Reply(
             text="".join([value for value, _ in parts if type(value) is str]),
             tool_calls=[value for value, _ in parts if type(value) is ToolCall],
@@ -153,6 +162,14 @@ class ReplyReader:
         self.drafts.extend(draft, str(id or ""), str(name or ""), arguments)
         self.size += len(arguments) + 1
         return draft
+
+    def explain_refusal(self, words: Any, chunks: list[Chunk]) -> None:
+        """Add the provider's reason to the text, which is where OpenAI's protocols put it."""
+        if words and isinstance(words, str):
+            has_text = any(draft.kind == "text" and draft.pieces for draft in self.drafts.parts)
+            text = f"\n\n{words}" if has_text else words
+            self.drafts.begin("text", {}).pieces.append(text)
+            chunks.append(Chunk(text))
 
     def release(self, chunks: list[Chunk], at: int) -> None:
         """Pass on the call at position `at`, if it is whole and cannot be a copy of an earlier one.

@@ -123,8 +123,14 @@ class RequestWriter:
     def can_force(self, request: Request) -> bool:
         return self.provider.forcing != "ask"
 
-    def reader(self, prepared: PreparedRequest) -> ReplyReader:
-        return self.reader_type(self.origin, prepared.names)
+    def write_continuation(self, body: Fields, paused: ReplyReader) -> Fields:
+        """The body that asks for the rest of a paused reply."""
+        return body | (paused.continuation or {})
+
+    def reader(self, prepared: PreparedRequest, paused: ReplyReader | None = None) -> ReplyReader:
+        reader = self.reader_type(self.origin, prepared.names)
+        reader.earlier = paused
+        return reader
 
     def adapt(self, request: Request, error: ModelError) -> bool:
         """Learn from a refusal that another form of the request avoids. True if there is one to try."""
@@ -146,7 +152,7 @@ class RequestWriter:
             cache = memo[self] = RequestCache()
         return cache
 
-    def prepare(self, request: Request, stream: bool) -> PreparedRequest:
+    def prepare(self, request: Request, stream: bool, paused: ReplyReader | None = None) -> PreparedRequest:
         cache = self.cache_of(request)
         if cache.tools != request.tools or cache.references != (request.references is not None):
             self._encode_tools(request, cache)
@@ -170,6 +176,8 @@ class RequestWriter:
         body = self.write_body(request, cache, items, stream)
         if request.settings:
             body = self._with_settings(body, request.settings)
+        if paused is not None:
+            body = self.write_continuation(body, paused)
         checked = ask and not request.settings.get("text_calls")  # those are read from the text later
         try:
             return PreparedRequest(encode(body), self.headers(request, cache), cache.names, checked)
