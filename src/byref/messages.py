@@ -13,15 +13,14 @@ A message is a dict in the Chat Completions shape. What that shape has no place 
 
 import json
 import math
-import sys
 from collections.abc import Iterable, Mapping
-from decimal import Decimal, InvalidOperation
 from typing import Any, Generic, Literal, NoReturn, Self
 
 from msgspec import Struct, field, structs
 from typing_extensions import TypeVar
 
 from byref.errors import CallError, UsageError
+from byref.values.json_text import read_float
 from byref.values.jsonform import NoJsonForm, to_json, to_text
 
 Message = dict[str, Any]
@@ -108,25 +107,10 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a JSON number")
 
 
-class PreciseNumber(float):
-    """A JSON number with more digits than a float holds. `text` keeps them, for a `Decimal` parameter."""
-
-    text: str
-
-
 def _read_float(text: str) -> float:
-    if math.isinf(number := float(text)):
+    if math.isinf(number := read_float(text)):
         raise ValueError(f"{text[:40]} is too large a number")
-    if len(text) <= sys.float_info.dig and abs(number) >= sys.float_info.min:  # a float holds all of these
-        return number
-    try:
-        if Decimal(text) == Decimal(repr(number)):
-            return number
-    except InvalidOperation:  # an exponent that not even a Decimal holds
-        return number
-    precise = PreciseNumber(number)
-    precise.text = text
-    return precise
+    return number
 
 
 # Models write line breaks into strings unescaped, and there is only one way to read that.

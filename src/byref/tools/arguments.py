@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from decimal import Decimal
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from byref import bridge
@@ -14,8 +13,8 @@ from byref.refs.syntax import reference_to
 from byref.schemas.slots import Slot
 from byref.tools.signature import BadArguments
 from byref.tools.tool import Tool
-from byref.values.copies import own_copy
-from byref.values.json_text import JsonTexts, WrittenFloat
+from byref.values.copies import own_copy, snapshot
+from byref.values.json_text import JsonTexts, PreciseNumber
 from byref.values.jsonform import NoJsonForm, public_fields, simplify, to_plain, to_text
 from byref.values.kinds import is_model
 from byref.values.parts import as_table, to_python
@@ -25,7 +24,6 @@ from byref.values.sizes import estimate
 MAX_ITEMS_FROM_ITERATOR = 10_000_000
 MAX_FILLED_TEXT = 1_000_000_000
 
-_MAX_TUPLE = 32  # items of a list from this position on are taken to have one type
 _PARAMETER_OR_ITEM = re.compile(r"(\w+)(?:\[(\d+)\])?")
 
 
@@ -114,44 +112,16 @@ class Resolved:
     ) -> Any:
         if type(value) is LabelledRows:
             value = value.cells if slot.names("array") and not slot.child(0).takes("object") else list(value)
-        if reference.steps and self._texts.parsed:
-            value = _from_json_text(value, slot)
         if slot.takes_reference_only:
             if isinstance(value, Iterator | AsyncIterator):
                 self.iterators.append((reference, value))
-            return value
+            # Parsed JSON text serves later calls too, so no tool may get the very list or dict.
+            return snapshot(value) if self._texts.parsed and type(value) in (dict, list) else value
         if isinstance(value, Iterator) and slot.names("array"):
             self.iterators.append((reference, value))
             self._to_drain.append((reference, value, []))
             return self._to_drain[-1][2]
         return duplicate(_converted(value, reference, slot), reference)
-
-
-def _from_json_text(value: Any, slot: Slot) -> Any:
-    """A copy of a part of parsed JSON, in which each number is exact if its place can take it so."""
-
-    @cache
-    def slot_at(path: tuple[str | int, ...]) -> Slot:
-        return slot_at(path[:-1]).child(path[-1]) if path else slot
-
-    def copy(part: Any, path: tuple[str | int, ...]) -> Any:
-        if type(part) is dict:
-            return {key: copy(item, (*path, key)) for key, item in part.items()}
-        if type(part) is list:
-            return [copy(item, (*path, min(n, _MAX_TUPLE))) for n, item in enumerate(part)]
-        if type(part) is not WrittenFloat:
-            return part
-        wanted = slot_at(path)
-        if wanted.names("number") and wanted.names("string"):  # this is the schema of a Decimal
-            return Decimal(part.text)
-        return (
-            part.text if not path and wanted.takes_plain_text and not wanted.names("integer") else float(part)
-        )
-
-    try:
-        return copy(value, ())
-    except RecursionError:  # it is a cycle, and so came from another reference than the one into JSON text
-        return value
 
 
 def _is_handed_on(reference: Reference, tool: Tool) -> bool:
@@ -164,7 +134,7 @@ def _is_handed_on(reference: Reference, tool: Tool) -> bool:
 
 def _text(value: Any, reference: Reference) -> str:
     try:
-        return value.text if type(value) is WrittenFloat else to_text(value)
+        return value.text if type(value) is PreciseNumber else to_text(value)
     except NoJsonForm as error:
         raise CallError(
             f"{reference_to(str(reference))} cannot be used as text in {reference.argument}: {error}. "

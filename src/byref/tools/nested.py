@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
-from byref.messages import PreciseNumber
+from byref.values.json_text import PreciseNumber
 from byref.values.jsonform import SCALARS, public_fields
 
 _COLLECTIONS = (list, tuple, set, frozenset, deque)

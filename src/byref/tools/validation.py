@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 from pydantic import ValidationError
 
-from byref.messages import PreciseNumber
 from byref.schemas.slots import Slot, map_values
 from byref.tools.annotations import DECIMAL_MARK, SPELLINGS_MARK, CompiledFields
 from byref.tools.nested import find_all, is_json
 from byref.tools.non_finite import has_non_finite, read_as_non_finite
 from byref.tools.signature import BadArguments
+from byref.values.json_text import PreciseNumber
 from byref.values.jsonform import SCALARS
 
 Arguments = dict[str, Any]

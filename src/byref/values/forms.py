@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from byref.errors import UsageError
+from byref.values.json_text import PreciseNumber, read_float
 from byref.values.previews import register_preview
 
 REGISTERED = "type:"  # how the name of a user's form starts
@@ -51,6 +52,8 @@ _STANDARD: dict[type, Form] = {
         lambda span: [span.days, span.seconds, span.microseconds],
         lambda parts: datetime.timedelta(*parts),
     ),
+    PreciseNumber: Form("number", lambda number: number.text, read_float),
+    complex: Form("complex", repr, complex),
     Decimal: Form("decimal", str, Decimal),
     Path: Form("path", str, Path),
 }

@@ -2,32 +2,38 @@
 
 import functools
 import json
-from typing import Any, Self
+import sys
+from decimal import Decimal, InvalidOperation
+from typing import Any
 
 _REMEMBERED = range(10_000, 10_000_000)  # the lengths of texts that stay parsed from one call to the next
 
 
-class WrittenFloat(float):
-    """A number whose text says more than a float can: it has more digits, or trailing zeros."""
+class PreciseNumber(float):
+    """A JSON number with more digits than a float holds. `text` keeps them, for a `Decimal` parameter."""
 
-    __slots__ = ("text",)
     text: str
 
-    def __new__(cls, text: str) -> Self:
-        number = super().__new__(cls, text)
-        number.text = text
-        return number
 
-
-def _number(text: str) -> float:
+def read_float(text: str) -> float:
+    """The number that the text spells: a `PreciseNumber` if a float would round it."""
     number = float(text)
-    return number if repr(number) == text else WrittenFloat(text)
+    if len(text) <= sys.float_info.dig and sys.float_info.min <= abs(number) <= sys.float_info.max:
+        return number  # a float holds all of these
+    try:
+        if text == repr(number) or Decimal(text) == Decimal(repr(number)):
+            return number
+    except InvalidOperation:  # an exponent that not even a Decimal holds
+        return number
+    precise = PreciseNumber(number)
+    precise.text = text
+    return precise
 
 
 def _parse(text: str) -> Any:
     try:
         # Other threads get their turns whenever the parser calls a function that is written in Python.
-        return json.loads(text, parse_float=_number, object_hook=lambda mapping: mapping)
+        return json.loads(text, parse_float=read_float, object_hook=lambda mapping: mapping)
     except (ValueError, RecursionError):
         return text
 
