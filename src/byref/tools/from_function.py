@@ -10,6 +10,7 @@ from inspect import Parameter
 from typing import Annotated, Any, NotRequired, Required
 
 import typing_extensions
+from pydantic.fields import FieldInfo
 
 from byref.errors import UsageError
 from byref.schemas.slots import Slot
@@ -18,7 +19,7 @@ from byref.tools.annotations import CompiledFields
 from byref.tools.docstrings import split_docstring
 from byref.tools.signature import CallContext, layers
 from byref.tools.validation import ArgumentValidator
-from byref.values.jsonform import NoJsonForm, is_a, to_plain
+from byref.values.jsonform import NoJsonForm, to_plain
 
 _NO_DEFAULT = object()  # of a keyword that may be left out
 
@@ -209,7 +210,7 @@ def _field(parameter: Parameter, note: str | None) -> tuple[Any, Schema]:
     inner = [item for part in optional for item in getattr(part, "__metadata__", ())]  # Annotated[...] | None
     note = _joined(*(text for text in [*metadata, *inner, note] if isinstance(text, str)))
     extras = {"description": note} if note else {}
-    if is_a(default, "pydantic.fields", "FieldInfo"):
+    if isinstance(default, FieldInfo):
         metadata.append(default)
         default = Parameter.empty
     field = Annotated[annotation, *metadata] if metadata else annotation

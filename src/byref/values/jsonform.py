@@ -1,7 +1,6 @@
 """The JSON form of Python values: the one place that says which values have one, and what it is."""
 
 import json
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -12,11 +11,6 @@ SCALARS = frozenset({int, float, bool, type(None)})
 
 class NoJsonForm(ValueError):
     """The value, or a part of it, cannot be written as JSON."""
-
-
-def is_a(value: Any, module: str, name: str) -> bool:
-    """`isinstance` for a class of a library that we must not import just to ask."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def public_fields(value: Any) -> dict[str, Any] | None:

@@ -37,15 +37,17 @@ def _to_python(cell: Any) -> Any:
     return numpy_arrays.to_python(cell)
 
 
-def _cells(part: Any) -> list[Any]:
-    """The cells of a series or an index, or the rows of a frame, with None for what is missing."""
+def _cells(part: Any, *, by_column: bool = False) -> list[Any]:
+    """The cells of a series or an index, or a frame's rows or columns, with None for what is missing."""
     cells = part.to_numpy(dtype=object, copy=True)
     cells[pd.isna(cells)] = None
     if part.ndim == 1:
-        return [cell if type(cell) in _PYTHONS_OWN else _to_python(cell) for cell in cells.tolist()]
-    return [
-        [cell if type(cell) in _PYTHONS_OWN else _to_python(cell) for cell in row] for row in cells.tolist()
-    ]
+        return _as_python(cells.tolist())
+    return [_as_python(line) for line in (cells.T if by_column else cells).tolist()]
+
+
+def _as_python(cells: list[Any]) -> list[Any]:
+    return [cell if type(cell) in _PYTHONS_OWN else _to_python(cell) for cell in cells]
 
 
 class _TimeOrMissing(Adapter):
@@ -128,11 +130,13 @@ class _Indexed(Table):
         _refuse_twice([str(name) for name in own])
         names = [*self.index_names, *own]
         keys = [_cells(table.index.get_level_values(self._levels[name])) for name in self.index_names]
-        rows = _cells(table if table.ndim == 2 else table.to_frame())
-        return [dict(zip(names, (*key, *row), strict=True)) for *key, row in zip(*keys, rows, strict=True)]
+        columns = _cells(table, by_column=True) if table.ndim == 2 else [_cells(table)]
+        if not names:
+            return [{} for _ in range(len(table))]
+        return [dict(zip(names, row, strict=True)) for row in zip(*keys, *columns, strict=True)]
 
     def records(self) -> list[Any]:
-        parts = slices(self.height, SLICE // max(self.width, 1))
+        parts = slices(self.height, 3 * SLICE // max(self.width, 1))
         return [record for part in parts for record in self._records(part)]
 
     def _some_columns(self, most: int) -> list[Any]:

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Set
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, RootModel, TypeAdapter
+from pydantic import AliasChoices, BaseModel, ConfigDict, RootModel, TypeAdapter
 
 from byref.values.adapter import Adapter, Parts
 from byref.values.kinds.records import RecordAdapter
@@ -27,11 +27,17 @@ def adapter_for(cls: Any) -> Adapter | None:
 
 @functools.lru_cache(maxsize=1024)
 def _spellings(cls: Any) -> dict[str, str]:
-    """The validation alias of each field that has a plain string for one."""
+    """The key that a schema shows for each field with a validation alias. A nested path has none."""
     config = getattr(cls, "model_config", None) or getattr(cls, "__pydantic_config__", {})
     fields = getattr(cls, "__pydantic_fields__", {}) if config.get("validate_by_alias", True) else {}
-    aliases = {name: field.validation_alias for name, field in fields.items()}
-    return {name: alias for name, alias in aliases.items() if isinstance(alias, str)}
+    keys = {name: _first_key(field.validation_alias) for name, field in fields.items()}
+    return {name: key for name, key in keys.items() if key is not None}
+
+
+def _first_key(alias: Any) -> str | None:
+    if not isinstance(alias, AliasChoices):
+        return alias if isinstance(alias, str) else None
+    return next((str(path[0]) for path in alias.convert_to_aliases() if len(path) == 1), None)
 
 
 class _ModelAdapter(RecordAdapter):
