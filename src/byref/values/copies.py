@@ -3,10 +3,18 @@
 import copy
 import datetime
 import hashlib
+import io
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from itertools import chain
-from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 from byref.values.adapter import SLICE, slices
@@ -189,6 +197,9 @@ def _flat_text(value: Any) -> str | None:
 
 def _data_of(value: Any) -> Iterator[Any]:
     kind = type(value)
+    if kind is dict:
+        yield from chain.from_iterable(value.items())
+        return
     if isinstance(value, _CODE) or str(kind.__module__).partition(".")[0] in _MACHINERY:
         yield id(value)
         return
@@ -207,12 +218,14 @@ def _data_of(value: Any) -> Iterator[Any]:
         yield from chain.from_iterable(value.items())
     elif adapter.plain and adapter.fields(value) is None and not isinstance(value, BINARY):
         yield from value
-    elif isinstance(value, set | frozenset) or kind.__name__ == "mappingproxy":
+    elif isinstance(value, set | frozenset) or kind is MappingProxyType:
         yield from chain.from_iterable(value.items()) if isinstance(value, Mapping) else value
     elif (buffer := _buffer_of(value)) is not None:
         yield buffer
-    elif not adapter.plain and not _has_attributes(kind):
-        yield id(value)
+    elif isinstance(value, io.BytesIO | io.StringIO):
+        yield value.getvalue()
+    elif not adapter.plain and next(_attributes(value), None) is None:
+        yield id(value)  # whatever it holds is out of sight
     yield from _attributes(value)
 
 
@@ -222,10 +235,6 @@ def _buffer_of(value: Any) -> bytes | None:
             return view.tobytes()
     except TypeError:
         return None
-
-
-def _has_attributes(cls: type) -> bool:
-    return any("__dict__" in vars(base) or "__slots__" in vars(base) for base in cls.__mro__)
 
 
 def _attributes(value: Any) -> Iterator[Any]:
