@@ -42,7 +42,7 @@ def test_tables_page_and_search_by_row(library):
     assert read(frame).startswith("columns: .id (")
     assert [line.split()[0] for line in lines(frame)] == [f"[{n}]" for n in range(3000)]
     assert lines(frame, search="rOME") == [f'[{n}] [{n}, "Rome"]' for n in range(1, 3000, 3)]
-    assert ".table: " in read({"table": frame}, search="lima")
+    assert read({"table": frame}, search="lima").startswith('.table[2]: {"id": 2, "city": "Lima"}')
 
 
 def test_arrays_and_bytes():

@@ -65,7 +65,7 @@ def _read(value: Any, offset: int, pattern: re.Pattern[str] | None, limit: int) 
         if " Series '" in table.title:  # its name says what the values are, and whether they are secret
             head = table.title + "\n"
         room = max(limit - len(head), limit // 2)
-        lines = _rows(table, offset, pattern, room)
+        lines = ((row[0], row_line(*row, room)) for row in _matching_rows(table, offset, pattern))
         if pattern:
             return head + _matches(lines, offset, room)
         return head + _page(lines, offset, table.height, "Rows", room)
@@ -147,14 +147,32 @@ def _read_bytes(data: Any, offset: int, pattern: re.Pattern[str] | None, limit: 
     return _slice(repr(bytes(data[offset:stop])), offset, stop, len(data), "Bytes")
 
 
-def _rows(table: Table, offset: int, pattern: re.Pattern[str] | None, room: int) -> Iterator[Line]:
+def _matching_rows(
+    table: Table, offset: int, pattern: re.Pattern[str] | None
+) -> Iterator[tuple[int, Any, Any]]:
+    """The position, the label and the cells of each row that matches, or of every row."""
     batch = max(_BATCH_CELLS * (20 if pattern else 1) // max(table.width, 1), 1)
+    # Rows are written a second time only for a search that names a column, such as `"team": "web"`.
+    with_names = pattern is not None and '":' in pattern.pattern
     for start in range(offset, table.height, batch):
         for position, label, row in table_rows(table, start, start + batch):
-            if pattern is None or pattern.search(row_line(position, label, row, _SEARCHED).partition(" ")[2]):
-                yield position, row_line(position, label, row, room)
-            elif "[" in pattern.pattern and pattern.search(line := row_line(position, label, row, room)):
-                yield position, line  # the search has the row's number in it
+            if (
+                pattern is None
+                or _is_in_row(pattern, row_line(position, label, row, _SEARCHED))
+                or (with_names and pattern.search(excerpt(_with_names(table, row), _SEARCHED)))
+            ):
+                yield position, label, row
+
+
+def _is_in_row(pattern: re.Pattern[str], line: str) -> bool:
+    """A line starts with the row's position, which is no data. It counts only with its opening bracket."""
+    return bool(pattern.search(line, line.index(" ")) or pattern.match(line))
+
+
+def _with_names(table: Table, row: Any) -> Any:
+    """A frame's row as a dict, unless two columns have one name."""
+    names = [str(name) for name, _ in table.columns]
+    return dict(zip(names, row, strict=True)) if len(set(names)) == len(names) > 0 else row
 
 
 def _entries(inner: Collection[Any], offset: int, limit: int) -> Iterator[Line]:
@@ -187,7 +205,7 @@ def _in_parts(inner: Collection[Any], pattern: re.Pattern[str], path: str, seen:
             continue
         found: Iterable[str] = ()
         if nested is None and not is_whole:
-            found = [f"{path}{step(key)}: {line}" for line in _in_leaf(item, pattern)]
+            found = _in_leaf(item, pattern, path + step(key))
         elif nested is not None and (keyed or not is_whole or not matches):
             found = _in_parts(nested, pattern, path + step(key), seen | {id(item)})
         line = None
@@ -197,11 +215,12 @@ def _in_parts(inner: Collection[Any], pattern: re.Pattern[str], path: str, seen:
             yield f"{path}{step(key)}: {text if is_whole else clip(text, 2 * _CONTEXT)}"
 
 
-def _in_leaf(item: Any, pattern: re.Pattern[str]) -> Iterator[str]:
+def _in_leaf(item: Any, pattern: re.Pattern[str], path: str) -> Iterator[str]:
     if (table := as_table(item)) is not None:
-        for _, line in _rows(table, 0, pattern, _ROW):
-            yield f"row {line}"
+        for position, _, row in _matching_rows(table, 0, pattern):
+            # No line above it lists the columns, so each cell comes with its name.
+            yield f"{path}[{position}]: {excerpt(_with_names(table, row), _ROW)}"
         return
     text = item if isinstance(item, str) else excerpt(item, _SEARCHED)
     if match := pattern.search(text):
-        yield _around(text, match).replace("\n", "\\n")
+        yield f"{path}: " + _around(text, match).replace("\n", "\\n")
