@@ -22,7 +22,7 @@ _EXPORTS = {
     "chat.manual": "ToolCallHelper aexecute_tool_calls create_conversation_history execute_tool_calls",
     "workspace.ray_executor": "RayExecutor",
     "workspace.workspace": "Workspace",
-    "values.forms": "register_type",
+    "values.codecs": "register_type",
     "messages": "Chunk HumanMessage Reply SystemMessage ToolCall ToolChoice ToolMessage ToolResponse Usage",
     "models.model": "Model",
     "models.providers": "Provider add_provider",
@@ -91,7 +91,7 @@ if TYPE_CHECKING:
         ToolLike as ToolLike,
         tool as tool,
     )
-    from byref.values.forms import register_type as register_type
+    from byref.values.codecs import register_type as register_type
     from byref.workspace.hooks import Call as Call, Deny as Deny, Stop as Stop
     from byref.workspace.ray_executor import RayExecutor as RayExecutor
     from byref.workspace.workspace import Workspace as Workspace

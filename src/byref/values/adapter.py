@@ -65,11 +65,11 @@ class Adapter:
         raise NotImplementedError
 
     def dump(self, value: Any) -> tuple[str, Any] | None:
-        """The name of its own storage form and the data for that, if it has one. See `kinds.load`."""
+        """A tag and the data to store, if `kinds.load` can make the same value from those."""
         return None
 
     def to_stored_data(self, value: Any) -> Any:
-        """The data that is stored in place of a value with no storage form, or `NotImplemented`."""
+        """The data that is stored in place of a value that has no `dump`, or `NotImplemented`."""
         return self.to_json(value)
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from byref.values import forms, kinds
+from byref.values import codecs, kinds
 from byref.values.adapter import Adapter, slices
 from byref.values.copies import own_copy
 from byref.values.jsonform import SCALARS, encodable
@@ -125,9 +125,9 @@ class Encoder:
 
     def _fetched(self, remote: RemoteValue) -> Any:
         kind, adapter = remote.kind, kinds.adapter_for(remote.kind)
-        if forms.registered_form(kind) is None:
+        if codecs.registered_codec(kind) is None:
             if type(adapter) is Adapter:
-                raise ValueError(f"a {kind.__name__} has no storage form")
+                raise ValueError(f"a {kind.__name__} cannot be stored")
             if adapter.tabular:
                 self._check_size(kind, remote.memory / 2)
         return remote.get()
@@ -135,8 +135,8 @@ class Encoder:
     def _other(self, value: Any) -> Any:
         kind = type(value)
         adapter = kinds.adapter_for(kind)
-        if (form := forms.registered_form(kind)) is not None:
-            return tagged(form.name, self.encode(form.dump(value)))
+        if (codec := codecs.registered_codec(kind)) is not None:
+            return tagged(codec.name, self.encode(codec.dump(value)))
         if isinstance(value, bytes):
             return self.binary(bytes(value))
         if adapter.tabular:
@@ -144,10 +144,10 @@ class Encoder:
         if (dumped := adapter.dump(value)) is not None:
             return tagged(dumped[0], self.encode(dumped[1]))
         fields = adapter.fields(value)
-        if fields is None and (form := forms.standard_form(kind)) is not None:
-            return tagged(form.name, self.encode(form.dump(value)))
+        if fields is None and (codec := codecs.standard_codec(kind)) is not None:
+            return tagged(codec.name, self.encode(codec.dump(value)))
         if (data := adapter.to_stored_data(value)) is NotImplemented:
-            raise ValueError(f"a {kind.__name__} has no storage form. Give it one with register_type")
+            raise ValueError(f"a {kind.__name__} cannot be stored. Say how with register_type")
         if self._in_table and data != value:
             raise ValueError(f"a {kind.__name__} in a table would come back as a {type(data).__name__}")
         is_validated = fields is not None and _is_dict_of(data, fields) and _parameters_rebuild(kind)
@@ -221,7 +221,7 @@ class Decoder:
         self._blobs = blobs
 
     def line(self, number: int) -> Any:
-        line = self._lines.pop(number)  # each is read once, so damage cannot make a small form explode
+        line = self._lines.pop(number)  # each is read once, so a damaged text cannot grow without bound
         tree = msgspec.json.decode(line)
         return self.decode(tree) if b'"$byref"' in line else tree
 
@@ -235,8 +235,8 @@ class Decoder:
         return self.load(tree[TAG], self.decode(tree["value"]))
 
     def load(self, name: str, data: Any) -> Any:
-        if (form := forms.form_named(name)) is not None:
-            return form.load(data)
+        if (codec := codecs.codec_named(name)) is not None:
+            return codec.load(data)
         match name:
             case "float":
                 return float(data)

@@ -1,9 +1,9 @@
-"""The form in which a value is stored with a chat: JSON that any database gives back unchanged.
+"""Stores a value with a chat, as JSON that any database gives back unchanged.
 
-A short string and a plain number are their own form. Any other value is written as JSON text (see `encoding`)
+A short string or a plain number is stored as it is. Any other value is written as JSON text (see `encoding`)
 and kept as `{"$byref": "json", "text": [...]}`, since PostgreSQL's jsonb would sort its keys and rewrite its
 numbers. Long text goes to a blob instead, under `"blob"`, and `"blobs"` lists those that the text names.
-Forms of version 1 are the bare tree, which reads the same way.
+Version 1 stored the bare tree, which reads the same way.
 """
 
 import io
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from byref.errors import CallError
-from byref.values import forms
+from byref.values import codecs
 from byref.values.adapter import Adapter, slices
 from byref.values.encoding import TAG, Decoder, Encoder, blob_name, tagged
 from byref.values.jsonform import encodable
@@ -26,7 +26,7 @@ _CHARACTERS_PER_STRING = 4_000_000
 
 
 class NotStorable(ValueError):
-    """A value has no storage form, or a stored form cannot be read here."""
+    """A value cannot be stored, or a stored one cannot be read here."""
 
 
 @contextmanager
@@ -40,33 +40,33 @@ def _as_not_storable() -> Iterator[None]:
 
 
 def store(value: Any, blobs: MutableMapping[str, bytes] | None = None, *, rebuilds: bool = True) -> Any:
-    """The value's storage form. Raises `NotStorable`; an error of `blobs` itself passes through as it is.
+    """The JSON that stands for the value. Raises `NotStorable`; an error of `blobs` itself passes through.
 
-    Without `blobs` the form holds everything, and a table or an array may take 5 MB. With them, each large
+    Without `blobs` that holds everything, and a table or an array may take 5 MB. With them, each large
     part goes there once, under its hash. With `rebuilds`, a record is refused unless validating its fields
     gives an equal one.
     """
-    if _is_its_own_form(value) and (blobs is None or type(value) is not str or len(value) < LARGE_BYTES):
+    if _is_stored_as_it_is(value) and (blobs is None or type(value) is not str or len(value) < LARGE_BYTES):
         return value
     encoder = Encoder(has_blobs=blobs is not None, rebuilds=rebuilds)
     with _as_not_storable():
         encoder.add_line(msgspec.json.encode(encoder.encode(value)))
-    form: dict[str, Any] = {TAG: "json"}
+    stored: dict[str, Any] = {TAG: "json"}
     if encoder.blobs:
-        form["blobs"] = list(encoder.blobs)
+        stored["blobs"] = list(encoder.blobs)
     if blobs is None or sum(map(len, encoder.lines)) < LARGE_BYTES:
-        form["text"] = list(_as_strings(encoder.lines))
+        stored["text"] = list(_as_strings(encoder.lines))
     else:
         data = b"\n".join(encoder.lines)
-        form["blob"] = name = blob_name(data)
+        stored["blob"] = name = blob_name(data)
         encoder.blobs[name] = data
     for name, data in encoder.blobs.items():
         if blobs is not None and name not in blobs:
             blobs[name] = data
-    return form
+    return stored
 
 
-def _is_its_own_form(value: Any) -> bool:
+def _is_stored_as_it_is(value: Any) -> bool:
     kind = type(value)
     if kind is str:
         pieces = () if value.isascii() else (value[part] for part in slices(len(value), 1_000_000))
@@ -85,30 +85,30 @@ def _as_strings(lines: list[bytes]) -> Iterator[str]:
             start, size = stop, 0
 
 
-def _is_text(form: Any) -> bool:
-    return isinstance(form, dict) and form.get(TAG) == "json"
+def _is_text(stored: Any) -> bool:
+    return isinstance(stored, dict) and stored.get(TAG) == "json"
 
 
-def blob_names(form: Any) -> set[str]:
-    """The keys of the blobs that a form needs."""
-    if not _is_text(form):
+def blob_names(stored: Any) -> set[str]:
+    """The keys of the blobs that a stored value needs."""
+    if not _is_text(stored):
         return set()
-    listed = form.get("blobs")
-    names = [form.get("blob"), *(listed if isinstance(listed, list) else ())]
+    listed = stored.get("blobs")
+    names = [stored.get("blob"), *(listed if isinstance(listed, list) else ())]
     return {name for name in names if isinstance(name, str)}
 
 
-def restore(form: Any, blobs: Mapping[str, bytes] | None = None) -> Any:
-    """The value of a storage form. Raises `NotStorable`; an error of `blobs` itself passes through."""
-    return _decoded(form, blobs, Decoder)
+def restore(stored: Any, blobs: Mapping[str, bytes] | None = None) -> Any:
+    """The value for what `store` gave. Raises `NotStorable`; an error of `blobs` itself passes through."""
+    return _decoded(stored, blobs, Decoder)
 
 
-def _decoded(form: Any, blobs: Mapping[str, bytes] | None, decoder: type[Decoder]) -> Any:
-    found = {name: _read_blob(name, blobs) for name in blob_names(form)}
+def _decoded(stored: Any, blobs: Mapping[str, bytes] | None, decoder: type[Decoder]) -> Any:
+    found = {name: _read_blob(name, blobs) for name in blob_names(stored)}
     with _as_not_storable():
-        if not _is_text(form):
-            return decoder([], {}).decode(form)
-        texts = [found[form["blob"]]] if "blob" in form else (text.encode() for text in form["text"])
+        if not _is_text(stored):
+            return decoder([], {}).decode(stored)
+        texts = [found[stored["blob"]]] if "blob" in stored else (text.encode() for text in stored["text"])
         lines = [line for text in texts for line in io.BytesIO(text)]
         return decoder(lines, found).line(len(lines) - 1)
 
@@ -128,13 +128,13 @@ def _read_blob(name: str, blobs: Mapping[str, bytes] | None) -> bytes:
     return data
 
 
-def comparable_text(form: Any, blobs: Mapping[str, bytes] | None = None) -> str:
+def comparable_text(stored: Any, blobs: Mapping[str, bytes] | None = None) -> str:
     """A stored value in a layout that suits a diff. Raises `NotStorable`.
 
-    Two forms of one value give one text, whatever version wrote them and in whatever order their keys are.
+    Equal values give one text, whatever version stored them and in whatever order their keys are.
     A table is laid out as its rows. The user's `load` functions are not run.
     """
-    value = _decoded(form, blobs, _DecoderWithoutUserCode)
+    value = _decoded(stored, blobs, _DecoderWithoutUserCode)
     with _as_not_storable():
         tree = _LayoutEncoder(has_blobs=False, rebuilds=False).encode(value)
         return (
@@ -151,7 +151,7 @@ class _UserData(NamedTuple):
 
 class _DecoderWithoutUserCode(Decoder):
     def load(self, name: str, data: Any) -> Any:
-        if not name.startswith(forms.REGISTERED):
+        if not name.startswith(codecs.REGISTERED):
             return super().load(name, data)
         return _UserData(name, json.dumps(_LayoutEncoder(has_blobs=False, rebuilds=False).encode(data)))
 

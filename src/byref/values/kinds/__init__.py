@@ -39,12 +39,12 @@ def adapter_for(cls: type) -> Adapter:
     return _find(cls)
 
 
-def load(form: str, data: Any) -> Any:
-    """The value for what an adapter's `dump` gave. The form's name starts with that of its library."""
-    library = form.partition(".")[0]
+def load(tag: str, data: Any) -> Any:
+    """The value for what an adapter's `dump` gave. The tag starts with that of its library."""
+    library = tag.partition(".")[0]
     if library not in _LIBRARIES:
-        raise ValueError(f"{form} is not registered in this process")
-    return _module(_LIBRARIES[library]).LOADERS[form](data)
+        raise ValueError(f"{tag} is not registered in this process")
+    return _module(_LIBRARIES[library]).LOADERS[tag](data)
 
 
 def field_names(cls: Any) -> list[str]:

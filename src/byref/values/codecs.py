@@ -1,4 +1,4 @@
-"""The storage forms of values that JSON has no type for: the standard library's, and those of the user."""
+"""How values that JSON has no type for are stored: the standard library's, and those of the user."""
 
 import datetime
 from collections.abc import Callable
@@ -10,10 +10,10 @@ from byref.errors import UsageError
 from byref.values.json_text import PreciseNumber, read_float
 from byref.values.previews import register_preview
 
-REGISTERED = "type:"  # how the name of a user's form starts
+REGISTERED = "type:"  # how the name of a user's codec starts
 
 
-class Form(NamedTuple):
+class Codec(NamedTuple):
     """`dump` turns a value into data that can be stored, and `load` turns that back."""
 
     name: str
@@ -38,27 +38,27 @@ def _load_datetime(parts: list[Any]) -> datetime.datetime:
     return moment.astimezone(ZoneInfo(parts[1])) if parts[1] else moment
 
 
-_UUID = Form("uuid", str, _load_uuid)
-_STANDARD: dict[type, Form] = {
-    bytearray: Form("bytearray", bytes, lambda data: bytearray(b"" + data)),
-    tuple: Form("tuple", list, tuple),
-    set: Form("set", lambda items: sorted(items, key=lambda item: repr(item)), set),
-    frozenset: Form("frozenset", lambda items: sorted(items, key=lambda item: repr(item)), frozenset),
-    datetime.datetime: Form("datetime", _dump_datetime, _load_datetime),
-    datetime.date: Form("date", datetime.date.isoformat, datetime.date.fromisoformat),
-    datetime.time: Form("time", datetime.time.isoformat, datetime.time.fromisoformat),
-    datetime.timedelta: Form(
+_UUID = Codec("uuid", str, _load_uuid)
+_STANDARD: dict[type, Codec] = {
+    bytearray: Codec("bytearray", bytes, lambda data: bytearray(b"" + data)),
+    tuple: Codec("tuple", list, tuple),
+    set: Codec("set", lambda items: sorted(items, key=lambda item: repr(item)), set),
+    frozenset: Codec("frozenset", lambda items: sorted(items, key=lambda item: repr(item)), frozenset),
+    datetime.datetime: Codec("datetime", _dump_datetime, _load_datetime),
+    datetime.date: Codec("date", datetime.date.isoformat, datetime.date.fromisoformat),
+    datetime.time: Codec("time", datetime.time.isoformat, datetime.time.fromisoformat),
+    datetime.timedelta: Codec(
         "timedelta",
         lambda span: [span.days, span.seconds, span.microseconds],
         lambda parts: datetime.timedelta(*parts),
     ),
-    PreciseNumber: Form("number", lambda number: number.text, read_float),
-    complex: Form("complex", repr, complex),
-    Decimal: Form("decimal", str, Decimal),
-    Path: Form("path", str, Path),
+    PreciseNumber: Codec("number", lambda number: number.text, read_float),
+    complex: Codec("complex", repr, complex),
+    Decimal: Codec("decimal", str, Decimal),
+    Path: Codec("path", str, Path),
 }
-_registered: dict[type, Form] = {}
-_by_name = {form.name: form for form in (*_STANDARD.values(), _UUID)}
+_registered: dict[type, Codec] = {}
+_by_name = {codec.name: codec for codec in (*_STANDARD.values(), _UUID)}
 
 
 def register_type(
@@ -72,20 +72,20 @@ def register_type(
     """Say how the values of `cls` and its subclasses are previewed, and how they are stored with a chat.
 
     `preview` returns the text that a model is shown for a value. `dump` returns anything storable (JSON,
-    bytes, dates, tables), and `load` takes that back; they replace any built-in form. The stored value
+    bytes, dates, tables), and `load` takes that back; they replace byref's own way. The stored value
     carries `name`, by default the class's module and name: give one if the class may move.
     """
     if (dump is None) != (load is None):
-        raise UsageError("A storage form needs both dump and load.")
+        raise UsageError("Give both dump and load, or neither.")
     if preview is not None:
         register_preview(cls, preview)
     if dump is not None and load is not None:
-        form = Form(f"{REGISTERED}{name or f'{cls.__module__}.{cls.__qualname__}'}", dump, load)
-        _registered[cls] = _by_name[form.name] = form
+        codec = Codec(f"{REGISTERED}{name or f'{cls.__module__}.{cls.__qualname__}'}", dump, load)
+        _registered[cls] = _by_name[codec.name] = codec
 
 
-def registered_form(cls: type) -> Form | None:
-    """The form that the user gave to the class, or to one of its bases."""
+def registered_codec(cls: type) -> Codec | None:
+    """The codec that the user gave to the class, or to one of its bases."""
     return (
         next((_registered[base] for base in cls.__mro__ if base in _registered), None)
         if _registered
@@ -93,8 +93,8 @@ def registered_form(cls: type) -> Form | None:
     )
 
 
-def standard_form(cls: type) -> Form | None:
-    """The built-in form for a class of the standard library, or for a subclass of one."""
+def standard_codec(cls: type) -> Codec | None:
+    """The built-in codec for a class of the standard library, or for a subclass of one."""
     for base in cls.__mro__:
         if base in _STANDARD:
             return _STANDARD[base]
@@ -103,6 +103,6 @@ def standard_form(cls: type) -> Form | None:
     return None
 
 
-def form_named(name: str) -> Form | None:
-    """The standard or registered form with this name."""
+def codec_named(name: str) -> Codec | None:
+    """The standard or registered codec with this name."""
     return _by_name.get(name)
