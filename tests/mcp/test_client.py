@@ -1,10 +1,9 @@
 import asyncio
-import contextlib
 import gc
 import json
 import multiprocessing
 import os
-import socket
+import shlex
 import subprocess
 import sys
 import traceback
@@ -16,7 +15,7 @@ from byref import AsyncChat, Chat, ToolResponse, UsageError, mcp_tools
 from byref.sources.mcp import tools_from_config
 from byref.testing import ScriptedModel, call
 from support.chats import play, ref, shown
-from support.mcp_servers import SAMPLE, entry, eventually, has_ended, write_config
+from support.mcp_servers import SAMPLE, entry, eventually, has_ended, http_server, write_config
 from support.postgres import free_port
 
 PNG = "iVBORw0KGgo="
@@ -80,6 +79,20 @@ def test_one_server_serves_async_chats_on_several_loops(tools):
         ([text("1"), text("2")], {"result": [1, 2]}, [1, 2]),
         ([text('{"result": 3}')], {"result": 3}, {"result": 3}),
         ([], {"rows": []}, {"rows": []}),
+        ([text("body")], {"path": "body.txt", "size": 4}, {"path": "body.txt", "size": 4, "text": "body"}),
+        ([text("1")], {"path": "a", "size": 1}, {"path": "a", "size": 1, "text": "1"}),
+        ([text("body")], {"path": "a", "body": "body"}, {"path": "a", "body": "body"}),
+        ([text("Cut off."), text('{"text": "a"}')], {"text": "a"}, {"text": "a", "_text": "Cut off."}),
+        ([text("Only 2 of 9.")], {"result": [1, 2]}, {"result": [1, 2], "text": "Only 2 of 9."}),
+        (
+            [text("a"), text("1"), text("true")],
+            {"result": [["a", None], [1, True]]},
+            [["a", None], [1, True]],
+        ),
+        ([text("[1, 2]")], {"rows": [1, 2]}, {"rows": [1, 2]}),
+        ([text("body")], {}, "body"),
+        ([text('{"rows": [{"a": 1}]}')], {"rows": [{"a": 1, "b": None}]}, {"rows": [{"a": 1, "b": None}]}),
+        ([{"type": "audio", "data": "AAE=", "mimeType": "audio/wav"}], {"s": 3}, [b"\0\1", {"s": 3}]),
         ([{"type": "resource", "resource": {"uri": "a://b", "text": "inside"}}], None, "inside"),
         ([{"type": "resource", "resource": {"uri": "a://b", "blob": "AAE="}}], None, b"\0\1"),
         ([text("hear"), {"type": "audio", "data": "AAE=", "mimeType": "audio/wav"}], None, ["hear", b"\0\1"]),
@@ -92,10 +105,11 @@ def test_values(tools, content, structured, value):
 def test_images_and_links(tools):
     image = {"type": "image", "data": PNG, "mimeType": "image/png"}
     link = {"type": "resource_link", "name": "n", "uri": "a://b"}
-    response = tools["reply"].invoke({"content": [image, link]})
+    response = tools["reply"].invoke({"content": [image, link], "structuredContent": {"width": 3}})
     assert isinstance(response, ToolResponse)
     assert response.content[0] == {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{PNG}"}}
     assert json.loads(response.content[1]["text"]) == link
+    assert response.content[2] == text('{"width": 3}')
 
 
 def test_an_error_result_fails_the_calls_that_need_it(tools):
@@ -235,20 +249,6 @@ input()
     eventually(lambda: all(map(has_ended, family)))
 
 
-@contextlib.contextmanager
-def http_server(transport, port):
-    def listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    with subprocess.Popen([*SAMPLE, transport, str(port)]) as server:
-        try:
-            eventually(listening)
-            yield f"http://127.0.0.1:{port}/mcp"
-        finally:
-            server.kill()
-
-
 @pytest.mark.parametrize("transport", ["streamable", "legacy"])
 def test_http_through_a_restart(transport):
     port = free_port()
@@ -279,11 +279,48 @@ async def test_overlapping_calls_all_find_a_restarted_server():
         assert await asyncio.gather(*(add.ainvoke({"a": n, "b": 0}) for n in range(10))) == list(range(10))
 
 
-def test_the_older_sse_transport(tmp_path):
+def test_the_older_sse_transport_needs_no_type(tmp_path):
     with http_server("sse", free_port()) as url:
-        config = write_config(tmp_path / "mcp.json", old={"type": "sse", "url": url, "headers": KEY})
+        config = write_config(
+            tmp_path / "mcp.json",
+            typed={"type": "sse", "url": url, "headers": KEY},
+            untyped={"url": url, "headers": KEY},
+            mistyped={"type": "http", "url": url, "headers": KEY},
+        )
         with tools_from_config(config) as tools:
-            assert named(tools)["old__header"].invoke() == "Bearer secret"
+            assert [tool.invoke() for tool in tools if "header" in tool.name] == ["Bearer secret"] * 3
+
+
+def test_a_url_that_speaks_neither_transport():
+    with http_server("streamable", free_port()) as url, pytest.raises(UsageError, match="HTTP status 404"):
+        mcp_tools(f"{url}/nothing", headers=KEY)
+
+
+def test_settings_as_editors_spell_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKEN", "t0")
+    (tmp_path / ".env").write_bytes(b"\xef\xbb\xbfKEY='a ${b}'\r\n# note\r\nexport PORT=1\r\n")
+    env = {"PORT": 2, "ON": True, "NONE": None, "AT": "${workspaceFolderBasename}${/}x"}
+    server = {
+        "command": shlex.join(SAMPLE),
+        "envFile": "${workspaceFolder}/.env",
+        "env": env | {"BARE": "Bearer $TOKEN", "PASSWORD": "pa$TOKEN", "UNSET": "$UNSET"},
+        "timeout": 30_000,
+        "include": ["env"],
+    }
+    path = tmp_path / ".vscode" / "settings.json"
+    path.parent.mkdir()
+    path.write_text(json.dumps({"mcp": {"servers": {"a": server}}}))
+    with tools_from_config(path) as [tool]:
+        seen = tool.invoke()
+    assert tool.timeout == 30
+    assert [seen.get(key) for key in ("KEY", *env)] == [
+        "a ${b}",
+        "2",
+        "true",
+        None,
+        f"{tmp_path.name}{os.sep}x",
+    ]
+    assert [seen[key] for key in ("BARE", "PASSWORD", "UNSET")] == ["Bearer t0", "pa$TOKEN", "$UNSET"]
 
 
 def test_a_config_file_as_people_save_it(tmp_path, monkeypatch):
@@ -314,6 +351,8 @@ def test_a_config_file_as_people_save_it(tmp_path, monkeypatch):
         (b'{"mcpServers": {"a": {}}}', "server a: give either a command or a URL"),
         (b'{"mcpServers": {"a": {"command": "x", "args": "y"}}}', "server a: Expected `array`.*`args`"),
         (b'{"mcpServers": {"a": {"command": "x", "trusted": "no"}}}', "server a: Expected `bool`"),
+        (b'{"mcpServers": {"a": {"command": "x", "envFile": "no.env"}}}', "envFile: .*no.env does not exist"),
+        (b'{"mcpServers": {"a": {"command": "${config:python.path}"}}}', "python.path. has no value"),
         (b'{"mcpServers": {"a": {"url": "${UNSET}"}}}', r"server a: \$\{UNSET\} has no value"),
     ],
 )

@@ -1,7 +1,10 @@
 """MCP servers for tests: one of our own, and the reference servers that `make test-slow` installs."""
 
+import contextlib
 import json
 import os
+import socket
+import subprocess
 import sys
 import time
 
@@ -10,6 +13,7 @@ import psutil
 from support.needs import ROOT, lacking, program
 
 SAMPLE = [sys.executable, str(ROOT / "tests" / "mcp" / "sample_server.py")]
+RAW = [sys.executable, str(ROOT / "tests" / "mcp" / "raw_server.py")]
 INSTALLED = ROOT / ".envs" / "mcp-servers"
 
 
@@ -42,6 +46,20 @@ def eventually(condition):
         assert time.monotonic() < deadline
         time.sleep(0.05)
     return outcome
+
+
+@contextlib.contextmanager
+def http_server(transport, port, command=SAMPLE):
+    def listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with subprocess.Popen([*command, transport, str(port)]) as server:
+        try:
+            eventually(listening)
+            yield f"http://127.0.0.1:{port}/mcp"
+        finally:
+            server.kill()
 
 
 def has_ended(process):

@@ -1,12 +1,11 @@
 """The client for the Model Context Protocol. The SDK is imported only when a server is used."""
 
 import os
-import shlex
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from byref.errors import UsageError
-from byref.sources.mcp.config import CALL_SECONDS, START_SECONDS, read_config, to_server
+from byref.sources.mcp.config import CALL_SECONDS, START_SECONDS, read_config, split_words, to_server
 from byref.sources.mcp.toolset import McpTools, connect
 
 __all__ = ["McpTools", "mcp_tools", "tools_from_config"]
@@ -82,7 +81,7 @@ def _address(target: PathLike | Sequence[PathLike]) -> dict[str, object]:
         return {"url": target}
     else:
         try:
-            words = shlex.split(target.replace("\\", "\\\\") if os.name == "nt" else target)
+            words = split_words(target)
         except ValueError as error:
             raise UsageError(f"Cannot split the server's command: {error}. Give it as a list.") from None
     if words and words[0].lower().endswith(".json"):

@@ -1,8 +1,12 @@
 """How to reach a server and what to take from it, as arguments or as an `mcpServers` JSON file."""
 
+import contextlib
+import io
 import json
 import os
 import re
+import shlex
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +15,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from byref.errors import UsageError
+from byref.sources.files import read_text
 from byref.sources.mcp.restrictions import Restrictions, is_restriction, is_switched_off, read_restrictions
 
 CALL_SECONDS = 120.0
@@ -19,14 +24,20 @@ OPEN_FILES = "BYREF_MCP_FILES"  # tells a server which files led to its start
 
 Seconds = Annotated[float, msgspec.Meta(gt=0)]
 
+MAX_SECONDS_IN_FILE = 3_600  # the most that clients which count in seconds allow. Others count milliseconds
+
 _OTHER_NAMES = {"serverUrl": "url", "httpUrl": "url"}  # what other clients call the same setting
-_VARIABLE = re.compile(r"\$\{(?:env:)?(?P<name>\w+|input:[^}]*)(?::-(?P<default>[^}]*))?\}")
+_CLIENT_FOLDERS = (".vscode", ".cursor", ".gemini", ".roo")  # each lies in the folder of its project
+_VARIABLE = re.compile(
+    r"\$\{(?:env:)?(?P<name>\w+|/|(?:input|config|command|workspaceFolder):[^}]*)(?::-(?P<default>[^}]*))?\}"
+)
+_BARE_VARIABLE = re.compile(r"(?<!\S)\$(\w+)$")  # as in "$TOKEN" and "Bearer $TOKEN"
 
 
 class ServerConfig(msgspec.Struct, kw_only=True):
     name: str = ""
     command: str = ""
-    args: list[str | int] = []
+    args: list[str | int | float] = []
     env: dict[str, str | int] = {}
     cwd: str | None = None
     url: str = ""
@@ -76,8 +87,8 @@ def read_config(path: Path) -> list[ServerConfig]:
     if str(real_path) in opened:
         raise UsageError(f"{path} starts a server that reads it again. Give `byref mcp` a file of its own.")
     folder = path.absolute().parent
-    folder = folder.parent if folder.name in (".vscode", ".cursor") else folder
-    variables = {**os.environ, "workspaceFolder": str(folder), "userHome": str(Path.home())}
+    folder = folder.parent if folder.name in _CLIENT_FOLDERS else folder
+    variables = _variables(folder)
     document = _document(path)
     servers = []
     for name, entry in _entries(document, path).items():
@@ -89,18 +100,79 @@ def read_config(path: Path) -> list[ServerConfig]:
                 continue
         except ValueError as error:
             raise UsageError(f"{where}: {error}.") from None
-        settings = {_OTHER_NAMES.get(key) or str(key): value for key, value in entry.items()}
-        settings = {
-            key: _expanded(value, variables, where)
-            for key, value in settings.items()
-            if value is not None and (key in ServerConfig.__struct_fields__ or is_restriction(key))
-        }
         prefix = re.sub(r"[^A-Za-z0-9_-]", "_", name) + "__"
+        settings = _settings(entry, folder, variables, where)
         server = to_server({"prefix": prefix, **settings, "name": name}, where, document)
         server.cwd = str(folder / Path(server.cwd or "").expanduser())
+        _split_command_line(server)
         server.env[OPEN_FILES] = "\n".join([*opened, str(real_path)])
         servers.append(server)
     return servers
+
+
+def _variables(folder: Path) -> dict[str, str]:
+    folders = dict.fromkeys(
+        ("workspaceFolder", "workspaceRoot", f"workspaceFolder:{folder.name}"), str(folder)
+    )
+    return {
+        **os.environ,
+        **folders,
+        "workspaceFolderBasename": folder.name,
+        "cwd": str(Path.cwd()),
+        "userHome": str(Path.home()),
+        "pathSeparator": os.sep,
+        "/": os.sep,
+    }
+
+
+def _settings(entry: dict[str, Any], folder: Path, variables: dict[str, str], where: str) -> dict[str, Any]:
+    """An entry as any client spells it, in the terms of `ServerConfig`."""
+    settings = {_OTHER_NAMES.get(key) or str(key): value for key, value in entry.items() if value is not None}
+    for key in ("env", "headers"):
+        if isinstance(values := settings.get(key), dict):
+            settings[key] = {name: _as_text(value) for name, value in values.items() if value is not None}
+    settings = {
+        key: _expanded(value, variables, where)
+        for key, value in settings.items()
+        if key in (*ServerConfig.__struct_fields__, "envFile") or is_restriction(key)
+    }
+    if (name := settings.pop("envFile", None)) and isinstance(settings.setdefault("env", {}), dict):
+        settings["env"] = _read_env_file(folder / Path(str(name)).expanduser(), where) | settings["env"]
+    if isinstance(timeout := settings.get("timeout"), int | float) and timeout > MAX_SECONDS_IN_FILE:
+        settings["timeout"] = timeout / 1_000
+    return settings
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, str):  # Gemini CLI's spelling. It may be a password, so it counts only if it is set
+        return _BARE_VARIABLE.sub(
+            lambda found: f"${{{found[1]}}}" if found[1] in os.environ else found[0], value
+        )
+    return json.dumps(value) if isinstance(value, bool | int | float) else value
+
+
+def _read_env_file(path: Path, where: str) -> dict[str, str]:
+    from dotenv import dotenv_values
+
+    try:
+        values = dotenv_values(stream=io.StringIO(read_text(path)), interpolate=False)
+    except UsageError as error:
+        raise UsageError(f"{where}, envFile: {error}") from None
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _split_command_line(server: ServerConfig) -> None:
+    """Cursor takes a program together with its arguments, as in `"command": "npx -y server"`."""
+    program = Path(server.cwd or "") / Path(server.command).expanduser()
+    if " " in server.command and not (shutil.which(program) or shutil.which(server.command)):
+        with contextlib.suppress(ValueError):  # it is then reported as a program that cannot be run
+            server.command, *words = split_words(server.command)
+            server.args = [*words, *server.args]
+
+
+def split_words(command: str) -> list[str]:
+    """A command's words, as a shell would find them. Raises `ValueError`."""
+    return shlex.split(command.replace("\\", "\\\\") if os.name == "nt" else command)
 
 
 def _document(path: Path) -> Any:
@@ -116,7 +188,7 @@ def _document(path: Path) -> Any:
 
 def _entries(document: Any, path: Path) -> dict[str, Any]:
     match document:
-        case {"mcpServers": dict(entries)} | {"servers": dict(entries)}:
+        case {"mcpServers": dict(entries)} | {"servers": dict(entries)} | {"mcp": {"servers": dict(entries)}}:
             return entries
     raise UsageError(
         f'{path} lists no MCP servers. Expected: {{"mcpServers": {{"NAME": {{"command": "..."}}}}}}'

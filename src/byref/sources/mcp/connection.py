@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import contextlib
+import logging
 import math
 from contextvars import Context
 from importlib.metadata import version
@@ -17,13 +18,17 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from byref import bridge
 from byref.errors import UsageError
+from byref.sources.mcp.answers import ListedTool, as_sent, keep_as_sent, listed_tool
 from byref.sources.mcp.config import ServerConfig
 from byref.sources.mcp.content import to_value
-from byref.sources.mcp.transports import HttpTransport, StdioTransport, log
+from byref.sources.mcp.remote import HttpTransport, http_transports
+from byref.sources.mcp.stdio import StdioTransport
+
+log = logging.getLogger("byref.mcp")
 
 MAX_PAGES = 1_000
 LAST_ANSWERS_SECONDS = 1
-EXIT_SECONDS = 8  # the SDK asks a server to end, then tells it to, then kills it
+EXIT_SECONDS = 8  # a server is asked to end, then told to, then killed
 
 
 class ServerSession:
@@ -33,7 +38,8 @@ class ServerSession:
         self.loop = asyncio.get_running_loop()
         self.ended = False
         self._server = server
-        self._transport = HttpTransport(server) if server.url else StdioTransport(server, self.end_soon)
+        self._choices = http_transports(server) if server.url else [StdioTransport(server, self.end_soon)]
+        self.transport = self._choices[0]
         self._client: Client | None = None
         self._failure = "it ended without an answer"
         self._start_finished = asyncio.Event()
@@ -47,22 +53,38 @@ class ServerSession:
     async def _run(self) -> None:
         try:
             with self._starting:
-                async with Client(
-                    self._transport.open(),
-                    client_info=mcp_types.Implementation(name="byref", version=version("byref")),
-                    validate_tool_results=False,  # the call has had its effect, so any result beats an error
-                    cache=None,
-                ) as self._client:
-                    self._starting.deadline = math.inf
-                    self._start_finished.set()
-                    await self._leave.wait()
+                await self._use_either_transport()
             if self.loop.time() >= self._starting.deadline:
                 self._failure = f"no answer within {self._server.start_timeout:g} s (start_timeout)"
         except Exception as error:
-            self._failure = _cause(error) or self._failure
+            self._failure = self.transport.fault or _cause(error) or self._failure
         finally:
             self.ended = True
             self._start_finished.set()
+
+    async def _use_either_transport(self) -> None:
+        try:
+            await self._use(self.transport)
+        except Exception:
+            if self._client or not (isinstance(self.transport, HttpTransport) and self.transport.was_refused):
+                raise
+            with contextlib.suppress(Exception):
+                await self._use(self._choices[1])
+            if self._client is None:
+                raise  # the first refusal says more, since it is of the likelier transport
+
+    async def _use(self, transport: HttpTransport | StdioTransport) -> None:
+        async with Client(
+            transport.open(),
+            client_info=mcp_types.Implementation(name="byref", version=version("byref")),
+            validate_tool_results=False,  # the call has had its effect, so any result beats an error
+            middleware=[keep_as_sent],
+            cache=None,
+        ) as self._client:
+            self.transport = transport
+            self._starting.deadline = math.inf
+            self._start_finished.set()
+            await self._leave.wait()
 
     async def client(self) -> Client:
         await self._start_finished.wait()
@@ -73,7 +95,7 @@ class ServerSession:
     async def error(self, what: str) -> ConnectionError:
         """The server's own output goes into a note: that reaches logs and records, but never a model."""
         error = ConnectionError(f"The MCP server {self._server.name} {what}")
-        if details := await self._transport.failure_details():
+        if details := await self.transport.failure_details():
             error.add_note(details)
         return error
 
@@ -142,7 +164,7 @@ class ServerConnection:
             session = self._session = ServerSession(self.server)
         return session
 
-    async def list_tools(self) -> list[mcp_types.Tool]:
+    async def list_tools(self) -> list[ListedTool]:
         session = self._current()
         try:
             client = await session.client()
@@ -150,7 +172,8 @@ class ServerConnection:
                 return await bridge.within(self.server.start_timeout, _all_pages(client))
             except Exception as error:
                 session.end()
-                raise await session.error(f"did not list its tools: {_cause(error) or 'it ended'}.") from None
+                cause = session.transport.fault or _cause(error) or "it ended"
+                raise await session.error(f"did not list its tools: {cause}.") from None
         except ConnectionError as error:
             raise UsageError(" ".join([str(error), *getattr(error, "__notes__", ())])) from None
 
@@ -161,13 +184,11 @@ class ServerConnection:
             return to_value(await calling)
         return to_value(await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(calling, loop)))
 
-    async def _call(
-        self, name: str, arguments: dict[str, Any], again: bool = False
-    ) -> mcp_types.CallToolResult:
+    async def _call(self, name: str, arguments: dict[str, Any], again: bool = False) -> dict[str, Any]:
         session = self._current()
         client = await session.client()
         try:
-            return await client.call_tool(name, arguments)
+            return as_sent(await client.call_tool(name, arguments))
         except SessionNotFoundError:  # the server has restarted, and refused the call without running it
             session.end_soon()
             if again:
@@ -176,12 +197,14 @@ class ServerConnection:
         except ConnectionClosedError as error:
             if isinstance(error.__cause__, httpx2.ConnectError):
                 raise await session.error("cannot be reached, so the call did not run.") from error
-            if self.server.url and self.server.type != "sse":  # other calls have connections of their own
+            if isinstance(error.__cause__, httpx2.SSEError):
+                raise await session.error(f"ran the call, but {error.__cause__}.") from None
+            if not session.transport.shares_connection:
                 raise await session.error("dropped the call, so its outcome is unknown.") from error
             session.end()
-            raise await session.error(
-                "ended during the call, so its outcome is unknown. The next call starts it afresh."
-            ) from None
+            fault = session.transport.fault
+            what = f"was cut off, since {fault}. The call's" if fault else "ended during the call, so its"
+            raise await session.error(f"{what} outcome is unknown. The next call starts it afresh.") from None
 
     async def close(self) -> None:
         self._closed = True
@@ -192,14 +215,14 @@ class ServerConnection:
             self._session.end()
 
 
-async def _all_pages(client: Client) -> list[mcp_types.Tool]:
-    tools: list[mcp_types.Tool] = []
+async def _all_pages(client: Client) -> list[ListedTool]:
+    tools: list[ListedTool] = []
     cursor = None
     if client.server_capabilities.tools is None:  # a server of resources or prompts alone
         return tools
     for _ in range(MAX_PAGES):
         page = await client.list_tools(cursor=cursor)
-        tools += page.tools
+        tools += map(listed_tool, page.tools)
         if not (cursor := page.next_cursor):
             return tools
     raise UsageError(f"the list goes on past {MAX_PAGES:,} pages")

@@ -1,68 +1,137 @@
 """MCP's results as Python values, and byref's content as MCP's."""
 
+import contextlib
 import json
 import re
-from base64 import b64decode
+from base64 import urlsafe_b64decode
+from collections.abc import Iterator
 from typing import Any
 
 import mcp_types
-from mcp_types import BlobResourceContents, ImageContent, TextContent
+from mcp_types import ImageContent, TextContent
 
-from byref.messages import Block, Content, ToolResponse
+from byref.errors import UsageError
+from byref.messages import Block, Content, ToolResponse, to_block
 
-_IMAGE_TYPES = {"image/png", "image/jpeg", "image/gif", "image/webp"}  # providers refuse others
 _DATA_URL = re.compile(r"data:([^;,]+);base64,")
+_RESULT_KEYS = ("content", "structuredContent", "isError", "resultType", "_meta")
 
 
-def to_value(result: mcp_types.CallToolResult) -> Any:
-    """What a reference to the result stands for. An error result is raised."""
-    parts = [_part(block) for block in result.content]
-    text = "\n".join(part for part in parts if isinstance(part, str))
-    if result.is_error:
-        raise RuntimeError(text or json.dumps(result.structured_content or "The server gave no reason."))
+def to_value(result: dict[str, Any]) -> Any:
+    """What a reference to the result, as the server sent it, stands for. An error result is raised."""
+    content = result.get("content") or []
+    parts = [_part(block) for block in (content if isinstance(content, list) else [content])]
+    texts = [part for part in parts if isinstance(part, str)]
+    structured = result.get("structuredContent")
+    if structured is None and not parts:  # some servers put their data straight into the result
+        structured = {key: part for key, part in result.items() if key not in _RESULT_KEYS} or None
+    is_error = result.get("isError") in (True, "true")
+    if len(texts) == len(parts) and not is_error:
+        return "\n".join(texts) if structured is None else _joined(structured, texts)
+    repeats = structured is None or _unwrapped(structured, []) == content or _is_among(structured, texts)
+    more = [] if repeats else [structured]
+    if is_error:
+        raise RuntimeError("\n".join([*texts, *map(_json, more)]) or "The server gave no reason.")
     if any(isinstance(part, dict) for part in parts):
         return ToolResponse(
             f"[{len(part):,} bytes that cannot be shown]" if isinstance(part, bytes) else part
-            for part in parts
+            for part in [*parts, *map(_json, more)]
         )
-    if any(isinstance(part, bytes) for part in parts):
-        return parts[0] if len(parts) == 1 else parts
-    return text if result.structured_content is None else _unwrapped(result.structured_content, text)
+    return [*parts, *more] if more or len(parts) > 1 else parts[0]
 
 
-def _part(block: mcp_types.ContentBlock) -> str | Block | bytes:
-    if isinstance(block, TextContent):
-        return block.text
-    if isinstance(block, mcp_types.ResourceLink):
-        return block.model_dump_json(by_alias=True, exclude_none=True)
-    if not isinstance(block, mcp_types.EmbeddedResource):
-        return _binary(block.data, block.mime_type)
-    if isinstance(block.resource, BlobResourceContents):
-        return _binary(block.resource.blob, block.resource.mime_type)
-    return block.resource.text
+def _part(block: Any) -> str | Block | bytes:
+    match block:
+        case str(text) | {"type": "text", "text": str(text)} | {"resource": {"text": str(text)}}:
+            return text
+        case {"type": "text", "text": data}:
+            return _json(data)
+        case {"type": "image" | "audio" as kind, "data": str(data)}:
+            return _binary(data, is_image=kind == "image")
+        case {"resource": {"blob": str(data)} as resource}:
+            return _binary(data, is_image=str(resource.get("mimeType")).startswith("image/"))
+    return _json(block)  # a link, or a kind that MCP does not have
 
 
-def _binary(data: str, mime_type: str | None) -> Block | bytes:
-    if mime_type in _IMAGE_TYPES:
-        return {"type": "image_url", "image_url": {"url": f"data:{mime_type};base64,{data}"}}
-    return b64decode(data)
+def _binary(text: str, *, is_image: bool) -> str | Block | bytes:
+    prefix = _DATA_URL.match(text)
+    try:  # either alphabet, with or without padding
+        data = urlsafe_b64decode(text[prefix.end() if prefix else 0 :] + "==")
+    except ValueError:
+        return f"[{len(text):,} characters of binary data that are no valid Base64]"
+    if is_image:
+        with contextlib.suppress(UsageError):  # providers take only a few kinds
+            return to_block(data)
+    return data
 
 
-def _unwrapped(structured: Any, text: str) -> Any:
+def _joined(structured: Any, texts: list[str]) -> Any:
+    """The structured content, so that paths into it work, with any text that it does not hold itself."""
+    value = _unwrapped(structured, texts)
+    if value == "\n".join(texts) or _are_items_of(value, texts):
+        return value
+    fields = structured if isinstance(structured, dict) else {"result": structured}
+    strings = {part for part in fields.values() if isinstance(part, str)}
+    others = [text for text in texts if text and text not in strings and not _is_among(structured, [text])]
+    if not others:
+        return value
+    if not fields:
+        return "\n".join(others)
+    key = "text"
+    while key in fields:
+        key = f"_{key}"
+    return {**fields, key: "\n".join(others)}
+
+
+def _unwrapped(structured: Any, texts: list[str]) -> Any:
     """MCP long required an object here, so servers wrap a string, a number or a list under one key."""
     if not isinstance(structured, dict) or len(structured) != 1:
         return structured
     [(key, value)] = structured.items()
-    if value == text:
-        return text
-    return value if key == "result" and not _is_json_of(structured, text) else structured
+    if value == "\n".join(texts) or (key == "result" and not any(_spells(structured, t) for t in texts)):
+        return value
+    return structured
 
 
-def _is_json_of(value: Any, text: str) -> bool:
+def _is_among(structured: Any, texts: list[str]) -> bool:
+    """Whether one of the texts spells the structured content, or all that it wraps."""
+    wrapped = list(structured.values()) if isinstance(structured, dict) and len(structured) == 1 else []
+    return any(_spells(value, text) for value in (structured, *wrapped) for text in texts)
+
+
+def _are_items_of(value: Any, texts: list[str]) -> bool:
+    """The Python SDK gives each item of a list a block of its own."""
+    items = list(_items(value)) if isinstance(value, list) else []
+    return len(items) == len(texts) and all(map(_spells, items, texts))
+
+
+def _items(value: Any) -> Iterator[Any]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _items(item)
+    elif value is not None:
+        yield value
+
+
+def _spells(value: Any, text: str) -> bool:
+    """Whether the text says no more than the value: it is the value, its JSON, or as Python prints it."""
     try:
-        return bool(json.loads(text) == value)
-    except ValueError:
-        return False
+        return bool(value == text or _holds(value, json.loads(text)))
+    except (ValueError, RecursionError):
+        return text == str(value)
+
+
+def _holds(value: Any, part: Any) -> bool:
+    """Servers fill in defaults for the structured content that the text lacks."""
+    if isinstance(value, dict) and isinstance(part, dict) and value != part:
+        return all(key in value and _holds(value[key], each) for key, each in part.items())
+    if isinstance(value, list) and isinstance(part, list) and value != part:
+        return len(value) == len(part) and all(map(_holds, value, part))
+    return bool(value == part)
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def to_blocks(content: Content) -> list[mcp_types.ContentBlock]:

@@ -15,8 +15,7 @@ from byref.sources.mcp.config import ServerConfig
 from byref.tools.tool import FunctionTool, Tool
 
 if TYPE_CHECKING:
-    import mcp_types
-
+    from byref.sources.mcp.answers import ListedTool
     from byref.sources.mcp.connection import ServerConnection
 
 MAX_NAME = 128
@@ -62,7 +61,7 @@ def connect(servers: list[ServerConfig]) -> McpTools:
     return tools
 
 
-async def _list_all(connections: list[ServerConnection]) -> list[list[mcp_types.Tool]]:
+async def _list_all(connections: list[ServerConnection]) -> list[list[ListedTool]]:
     return await asyncio.gather(*(connection.list_tools() for connection in connections))
 
 
@@ -70,38 +69,52 @@ async def _close(connections: list[ServerConnection]) -> None:
     await asyncio.gather(*(connection.close() for connection in connections))
 
 
-def _chosen(connection: ServerConnection, listed: list[mcp_types.Tool]) -> list[Tool]:
+def _chosen(connection: ServerConnection, listed: list[ListedTool]) -> list[Tool]:
     server = connection.server
     by_name = {entry.name: entry for entry in listed}
     if missing := server.restrictions.misspelt(server.name, by_name):
         raise UsageError(
             f"The MCP server {server.name} has no tool {missing[0]!r}. It has: {list(by_name)!r:.4000}"
         )
+    names = _usable_names(server.prefix, by_name)
     tools = []
     for name, entry in by_name.items():
         if not server.restrictions.offers(server.name, name):
             continue
         try:
-            tools.append(_tool(connection, entry))
+            tools.append(_tool(connection, entry, names[name]))
         except UsageError as error:
-            if any(name in names for names in server.restrictions.only):
+            if any(name in chosen for chosen in server.restrictions.only):
                 raise
             warnings.warn(f"A tool of the MCP server {server.name} is left out: {error!r}", stacklevel=4)
     return tools
 
 
-def _tool(connection: ServerConnection, entry: mcp_types.Tool) -> Tool:
+def _usable_names(prefix: str, names: Iterable[str]) -> dict[str, str]:
+    """What the model calls each tool. Where two names would become one, the changed one gets a number."""
+    usable = {name: re.sub(r"[^\w.-]", "_", prefix + name)[:MAX_NAME] for name in names}
+    taken: set[str] = set()
+    for name in sorted(usable, key=lambda name: (usable[name] != prefix + name, name)):
+        stem, number = usable[name][: MAX_NAME - 8], 1
+        while usable[name] in taken:
+            number += 1
+            usable[name] = f"{stem}_{number}"
+        taken.add(usable[name])
+    return usable
+
+
+def _tool(connection: ServerConnection, entry: ListedTool, name: str) -> Tool:
     server = connection.server
 
     async def call(**arguments: Any) -> Any:
         return await connection.call(entry.name, arguments)
 
     return FunctionTool(
-        re.sub(r"[^\w.-]", "_", server.prefix + entry.name)[:MAX_NAME],
-        entry.description or entry.title,
+        name,
+        entry.description,
         entry.input_schema,
         function=call,
-        read_only=server.trusted and bool(entry.annotations and entry.annotations.read_only_hint),
+        read_only=server.trusted and entry.read_only_hint,
         approve=server.restrictions.needs_approval(server.name, entry.name),
         concurrent=server.concurrent,
         timeout=server.timeout,
