@@ -3,6 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 MCP_SERVERS := .envs/mcp-servers/.ready
+PYRIGHT := .envs/pyright/.ready
 DATA ?= ../shared/corpus
 MODEL ?= local
 
@@ -15,7 +16,7 @@ test: $(READY)
 	$(BIN)/pytest -m "not slow" --numprocesses auto --dist worksteal
 
 # One at a time, since a real model takes all cores and several GB of memory.
-test-slow: $(READY) $(MCP_SERVERS)
+test-slow: $(READY) $(MCP_SERVERS) $(PYRIGHT)
 	$(BIN)/pytest -m slow
 
 check: $(READY)
@@ -47,3 +48,8 @@ $(MCP_SERVERS): | $(READY)
 	$(BIN)/uv pip install --quiet --python $(@D)/git/bin/python mcp-server-git==2026.10.19
 	if command -v npm >/dev/null; then npm install --silent --no-package-lock --no-audit --no-fund \
 		--prefix $(@D) @modelcontextprotocol/server-filesystem@2026.8.31 && touch $@; fi
+
+# Microsoft publishes pyright on npm. Without npm, its test skips.
+$(PYRIGHT):
+	if command -v npm >/dev/null; then npm install --silent --no-package-lock --no-audit --no-fund \
+		--prefix $(@D) pyright@1.1.414 && touch $@; fi

@@ -1,69 +1,39 @@
-"""Runs the Python examples of each page, in order and in one namespace.
+"""The pages' Python examples run and pass strict mypy, and their links lead somewhere."""
 
-A comment on the line before a block steers it: `<!-- model: JSON -->` scripts the turns of every model,
-`<!-- server: JSON -->` those of a server to which the vendors' SDKs are pointed, `<!-- file: NAME -->` writes
-the block to that file, and `<!-- not run: REASON -->` leaves it out.
-"""
-
-import ast
-import asyncio
-import inspect
-import json
 import re
-import sys
-import types
-from contextlib import contextmanager, nullcontext
 
 import pytest
 
-from byref.testing import ScriptedModel, forbid_requests, use_model
+from support.examples import BLOCK, as_one_module, run_examples
+from support.mypy import strict_mypy
 from support.needs import ROOT
-from support.server import ModelServer
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-BLOCK = re.compile(
-    r"(?:^<!-- (model|server|file|not run): ((?:(?!-->).)*) -->\n)?^```(\w*)\n(.*?)^```$", re.M | re.S
-)
+WITH_EXAMPLES = [page for page in PAGES if "```python" in page.read_text("utf-8")]
+
+# Reading the types of these takes mypy longer than all the rest.
+LARGE_LIBRARY = re.compile(r"^(from|import) (openai|anthropic|google|pydantic_ai|langchain)", re.M)
 
 
 def name(page):
     return str(page.relative_to(ROOT))
 
 
-@contextmanager
-def serving(turns, monkeypatch):
-    with ModelServer(turns) as server:
-        for vendor, url in (("OPENAI", server.url), ("ANTHROPIC", server.url.removesuffix("/v1"))):
-            monkeypatch.setenv(f"{vendor}_BASE_URL", url)
-            monkeypatch.setenv(f"{vendor}_API_KEY", "not-a-key")
-        yield
-    assert len(server.requests) == len(turns)
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if "```python" in page.read_text("utf-8")], ids=name)
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=name)
 def test_examples(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setenv("MPLBACKEND", "Agg")
-    module = types.ModuleType("example")
-    monkeypatch.setitem(sys.modules, "example", module)
-    text = page.read_text("utf-8")
-    for block in BLOCK.finditer(text):
-        directive, argument, language, source = block.groups()
-        if directive == "file":
-            (tmp_path / argument).parent.mkdir(exist_ok=True)
-            (tmp_path / argument).write_text(source, "utf-8")
-        elif language == "python" and directive != "not run":
-            model = ScriptedModel(json.loads(argument)) if directive == "model" else None
-            server = (
-                serving(json.loads(argument), monkeypatch) if directive == "server" else forbid_requests()
-            )
-            padded = "\n" * text.count("\n", 0, block.start(4)) + source
-            code = compile(padded, page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-            with server, use_model(model) if model else nullcontext():
-                if inspect.iscoroutine(running := eval(code, vars(module))):
-                    asyncio.run(running)
-            assert not (model and model.turns), f"unused turns before: {source[:80]}"
+    run_examples(page.read_text("utf-8"), page, tmp_path, monkeypatch)
+
+
+@pytest.mark.parametrize("with_large_library", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_examples_pass_strict_mypy(with_large_library, tmp_path):
+    for page in WITH_EXAMPLES:
+        module = as_one_module(page.read_text("utf-8"))
+        if bool(LARGE_LIBRARY.search(module)) == with_large_library:
+            (tmp_path / f"{page.stem.replace('-', '_')}_md.py").write_text(module, "utf-8")
+    errors = strict_mypy(tmp_path.glob("*.py")).splitlines()
+    # As in a notebook, an example may await at the top level.
+    errors = [error for error in errors if not re.search("outside (async )?function", error)]
+    assert not errors, "\n".join(errors)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)

@@ -29,11 +29,7 @@ class CallError(ByrefError, ValueError):
 
 
 class ModelError(ByrefError):
-    """A request that brought no usable reply.
-
-    `status` is the HTTP status, `code` the provider's own name for the error, and `retry_after` the
-    seconds that it asked us to wait. Each is None where the provider gave none.
-    """
+    """A request that brought no usable reply. It has `status`, `code`, `retry_after` and `retryable`."""
 
     retryable = False
 
@@ -46,6 +42,15 @@ class ModelError(ByrefError):
         retry_after: float | None = None,
         retryable: bool | None = None,
     ) -> None:
+        """Make the error, as a back end of your own or a test's script does.
+
+        Args:
+            message: What went wrong.
+            status: The HTTP status, if there was one.
+            code: The provider's own name for the error, if it gave one.
+            retry_after: The seconds that the provider asked us to wait, if it did.
+            retryable: Whether the same request may succeed later. By default, only for a `ProviderError`.
+        """
         super().__init__(message)
         self.status = status
         self.code = code

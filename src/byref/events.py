@@ -52,6 +52,7 @@ class TurnStarted(_Event, frozen=True):
     _public = ("prompt",)
     prompt: Content | None
     system: str | None
+    """The chat's system text."""
 
 
 class RequestStarted(_Event, frozen=True):
@@ -61,8 +62,11 @@ class RequestStarted(_Event, frozen=True):
     _public = ("step", "model", "at")
     step: int
     model: str
+    """The model's name."""
     at: float
-    request: Any  # a `byref.Request`
+    """When the request was sent."""
+    request: Any
+    """The `byref.Request` as it was sent, after any hook."""
 
 
 class TextDelta(_Event, frozen=True, gc=False):
@@ -71,6 +75,7 @@ class TextDelta(_Event, frozen=True, gc=False):
     type: ClassVar[Literal["text_delta"]] = "text_delta"
     _public = ("text",)
     text: str
+    """The piece alone, without the earlier ones."""
 
 
 class ReasoningDelta(_Event, frozen=True, gc=False):
@@ -79,21 +84,26 @@ class ReasoningDelta(_Event, frozen=True, gc=False):
     type: ClassVar[Literal["reasoning_delta"]] = "reasoning_delta"
     _public = ("text",)
     text: str
+    """The piece alone, without the earlier ones."""
 
 
 class _ReplyEvent(_Event, frozen=True):
     reply: Reply
+    """The whole reply."""
 
     @property
     def text(self) -> str:
+        """The reply's text."""
         return self.reply.text
 
     @property
     def finish_reason(self) -> FinishReason:
+        """Why the reply ended."""
         return self.reply.finish_reason
 
     @property
     def usage(self) -> Usage:
+        """The tokens that the reply cost."""
         return self.reply.usage
 
 
@@ -103,20 +113,26 @@ class ReplyFinished(_ReplyEvent, frozen=True):
     type: ClassVar[Literal["reply_finished"]] = "reply_finished"
     _public = ("step", "text", "finish_reason", "usage", "first_token_at", "at")
     step: int
+    """The `step` of its request."""
     first_token_at: float | None
     at: float
+    """When the reply was complete."""
 
 
 class _CallEvent(_Event, frozen=True):
     call: ToolCall
-    ref: str | None  # the result's name, with references on
+    """The call as the model wrote it."""
+    ref: str | None
+    """The result's name, such as r1, or None with references off."""
 
     @property
     def id(self) -> str:
+        """The call's id."""
         return self.call.id
 
     @property
     def name(self) -> str:
+        """The tool's name."""
         return self.call.name
 
 
@@ -129,6 +145,7 @@ class CallStarted(_CallEvent, frozen=True):
 
     @property
     def arguments(self) -> str:
+        """The JSON text that the model wrote, with its references unresolved."""
         return self.call.arguments
 
 
@@ -148,8 +165,10 @@ class Source(Struct, frozen=True):
 
     argument: str
     reference: str
-    name: str  # the result's own name
-    call_id: str | None  # None for one of the caller's `values`
+    name: str
+    """The result's own name."""
+    call_id: str | None
+    """The call that made it, or None for one of the caller's `values`."""
 
 
 class CallFinished(_CallEvent, frozen=True):
@@ -161,22 +180,32 @@ class CallFinished(_CallEvent, frozen=True):
 
     type: ClassVar[Literal["call_finished"]] = "call_finished"
     _public = ("id", "name", "ref", "text", "failure", "sources", "started_at", "at")
-    content: Content  # what the model is shown, less the label
+    content: Content
+    """What the model is shown, less the label with the name."""
     failure: Failure | None
-    started_at: float | None  # None if the tool never ran
+    started_at: float | None
+    """When the tool started, or None if it never ran."""
     at: float
+    """When the call had its result."""
     value: Any = None
+    """The Python value that the tool returned."""
     sources: tuple[Source, ...] = ()
-    bad_arguments: tuple[str, ...] = ()  # the parameters that failed validation
+    """The results that its arguments referred to."""
+    bad_arguments: tuple[str, ...] = ()
+    """The parameters that failed validation."""
     traceback: str | None = None
+    """The traceback of the tool's exception."""
     saved_tokens: int = 0
+    """An estimate of what references kept out of the model for this call."""
 
     @property
     def text(self) -> str:
+        """What the model is shown, without any images."""
         return text_of(self.content)
 
     @property
     def is_error(self) -> bool:
+        """Whether the call failed in any way. `failure` says how."""
         return self.failure is not None
 
 
@@ -185,6 +214,7 @@ class RoundFinished(_Event, frozen=True):
 
     type: ClassVar[Literal["round_finished"]] = "round_finished"
     messages: list[Message]
+    """Those messages, the reply first."""
 
 
 class Compacted(_Event, frozen=True):
@@ -193,7 +223,9 @@ class Compacted(_Event, frozen=True):
     type: ClassVar[Literal["compacted"]] = "compacted"
     _public = ("before", "after")
     before: int
+    """The size that the request would have had."""
     after: int
+    """Its size now."""
 
 
 class TurnFinished(_ReplyEvent, frozen=True):

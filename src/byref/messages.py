@@ -14,7 +14,7 @@ A message is a dict in the Chat Completions shape. What that shape has no place 
 import json
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, Generic, Literal, NoReturn, Self
+from typing import Any, Generic, Literal, NoReturn, Self, TypedDict, Unpack
 
 from msgspec import Struct, field, structs
 from typing_extensions import TypeVar
@@ -38,22 +38,31 @@ MAX_ARGUMENTS_DEPTH = 100
 class Usage(Struct, frozen=True):
     """Token counts that mean the same for every provider."""
 
-    input_tokens: int = 0  # cached ones included
-    output_tokens: int = 0  # reasoning included
+    input_tokens: int = 0
+    """What the model read, cached tokens included."""
+    output_tokens: int = 0
+    """What the model wrote, reasoning included."""
     cached_tokens: int = 0
+    """The part of the input that came from the provider's prompt cache."""
     cache_write_tokens: int = 0
+    """The part of the input that went into that cache."""
     reasoning_tokens: int = 0
+    """The part of the output that was reasoning."""
     requests: int = 0
-    saved_tokens: int = 0  # an estimate of what references kept out of the model
+    """How many requests these counts sum up."""
+    saved_tokens: int = 0
+    """An estimate of what references kept out of the model."""
 
     @property
     def total_tokens(self) -> int:
+        """Input and output together."""
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*map(int.__add__, structs.astuple(self), structs.astuple(other)))
 
     def to_dict(self) -> dict[str, int]:
+        """The counts by name."""
         return structs.asdict(self)
 
 
@@ -61,8 +70,11 @@ class ToolCall(Struct, frozen=True, repr_omit_defaults=True):
     """A model's request to run a tool. `problem` says why it must not run, if the reply rules that out."""
 
     id: str
+    """What ties the call to its result."""
     name: str
+    """The tool's name."""
     arguments: str = "{}"
+    """JSON text, as the model wrote it. `get_arguments()` parses it."""
     problem: str | None = None
 
     def get_arguments(self) -> dict[str, Any]:
@@ -88,6 +100,7 @@ class ToolCall(Struct, frozen=True, repr_omit_defaults=True):
         return {"id": self.id, "name": self.name, "type": "tool_call"}[key]
 
     def to_dict(self) -> dict[str, Any]:
+        """The call as an entry of `tool_calls` in the Chat Completions shape."""
         return {
             "id": self.id,
             "type": "function",
@@ -138,6 +151,18 @@ def parse_json(text: str) -> Any:
     raise ValueError(f"it nests deeper than the limit of {MAX_ARGUMENTS_DEPTH} levels")
 
 
+class ReplyChanges(TypedDict, total=False):
+    text: str
+    tool_calls: list[ToolCall]
+    finish_reason: FinishReason
+    usage: Usage
+    id: str
+    model: str
+    reasoning: str
+    native: dict[str, Any] | None
+    output: Any
+
+
 class Reply(Struct, Generic[Output], kw_only=True, repr_omit_defaults=True):
     """What a model answered.
 
@@ -146,27 +171,44 @@ class Reply(Struct, Generic[Output], kw_only=True, repr_omit_defaults=True):
     """
 
     text: str = ""
+    """What the model said, without its reasoning."""
     tool_calls: list[ToolCall] = field(default_factory=list)
+    """The calls that it asked for, in order."""
     finish_reason: FinishReason = "stop"
     usage: Usage = Usage()
+    """The tokens spent. From a chat, the sum over all requests for the message."""
     id: str = ""
+    """The provider's id for the response, if it gave one."""
     model: str = ""
+    """The name of the model that answered."""
     reasoning: str = ""
-    native: dict[str, Any] | None = None  # JSON; only the wire module that made it reads it
-    output: Output | Any = None  # `Any` stands for None, so that a type checker asks for no check of that
+    """The reasoning, as far as the provider shows it."""
+    native: dict[str, Any] | None = None
+    """The provider's own form of the turn, as JSON. It is sent back to that provider only."""
+    # `Any` stands for None, so that a type checker asks for no check of that.
+    output: Output | Any = None
+    """The answer of the type that `output=` asked for, or the value of a `Stop`. Otherwise None."""
 
     @property
     def content(self) -> str:
+        """The same as `text`, under LangChain's name for it."""
         return self.text
 
     @property
     def has_tool_calls(self) -> bool:
+        """Whether `tool_calls` holds any call."""
         return bool(self.tool_calls)
 
-    def replace(self, **changes: Any) -> "Reply":
+    def replace(self, **changes: Unpack[ReplyChanges]) -> "Reply":
+        """A copy in which the named fields have other values.
+
+        They are `text`, `tool_calls`, `finish_reason`, `usage`, `id`, `model`, `reasoning`, `native` and
+        `output`.
+        """
         return structs.replace(self, **changes)
 
     def to_message(self) -> Message:
+        """The reply as an assistant message in the Chat Completions shape, to add to a history."""
         message: Message = {"role": "assistant", "content": self.text}
         if self.tool_calls:
             message["content"] = self.text or None
@@ -198,11 +240,15 @@ class Chunk(Struct, frozen=True, gc=False):
     """A piece of a streamed reply. Each call appears once, when its arguments are complete."""
 
     delta: str = ""
+    """The next piece of the text."""
     reasoning: str = ""
+    """The next piece of the reasoning."""
     tool_calls: tuple[ToolCall, ...] = ()
+    """The calls that have just become complete."""
 
     @property
     def has_tool_calls(self) -> bool:
+        """Whether `tool_calls` holds any call."""
         return bool(self.tool_calls)
 
 
@@ -210,7 +256,9 @@ class ToolChoice(Struct, frozen=True):
     """Whether the model may ("auto"), must ("required") or must not ("none") call, or which "function"."""
 
     type: Literal["auto", "none", "required", "function"] = "auto"
+    """One of those four modes."""
     name: str | None = None
+    """With the type "function", the tool that the model has to call."""
 
     def __post_init__(self) -> None:
         if self.type not in ("auto", "none", "required", "function"):
@@ -297,17 +345,28 @@ class _Message(dict[str, Any]):
 
 
 class SystemMessage(_Message):
+    """The system text, as a message dict."""
+
     def __init__(self, content: str) -> None:
         super().__init__(role="system", content=content)
 
 
 class HumanMessage(_Message):
+    """What the user says, as a message dict. `content` is a string, or strings, image bytes and blocks."""
+
     def __init__(self, content: Any) -> None:
         super().__init__(role="user", content=to_content(content))
 
 
 class ToolMessage(_Message):
-    """The result of the call `tool_call_id`. Content that is no string is sent as JSON."""
+    """The result of a call, as a message dict.
+
+    Args:
+        content: A string, a `ToolResponse` or content blocks. Any other value is sent as JSON.
+        tool_call_id: The id of the call.
+        name: The tool's name.
+        status: "error" tells the model that the call failed.
+    """
 
     def __init__(
         self,

@@ -69,7 +69,7 @@ class BaseChat(Generic[Deps]):
             checkpoint: `checkpoint(state)` is called before and after each call that is not read-only.
             blobs: A mapping that takes the large values of states, each once and under its hash.
             executor: Runs tools elsewhere, as `RayExecutor` does.
-            **options: Model settings, such as `temperature` or `max_tokens`, for every message.
+            **options: Any of the model's `Settings`, such as `temperature`, for every message.
         """
         check_names(options, CHAT_OPTION_NAMES, "A chat")
         given: dict[str, Any] = dict(options)
@@ -223,7 +223,11 @@ class BaseChat(Generic[Deps]):
             model: Takes the place of the one that the file mentions.
             tools: They join those that the file mentions.
             context: What mentions mean, from `make_context`.
-            deps: As for the constructor, like the other options.
+            deps: Your own object, for a tool's `CallContext` and for hooks.
+            **options: As for the constructor: `system`, `tc_refs`, `record`, `compact_at`, `around_request`,
+                `concurrent`, `max_concurrency`, `inline_limit`, `max_result_bytes`, `approve`,
+                `around_call`, `checkpoint`, `blobs`, `executor` and the model's `Settings`. The file
+                takes the place of `hist` and `state`.
         """
         from byref.chatfile import saving
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from byref import bridge
 from byref.chat.base import BaseChat
-from byref.chat.options import MessageOptions
+from byref.chat.options import NO_TYPE, MessageOptions
 from byref.events import Event
 from byref.messages import Output, Reply
 from byref.workspace.hooks import Deps
@@ -29,7 +29,7 @@ class Chat(BaseChat[Deps]):
         self,
         message: Any = None,
         *,
-        output: TypeForm[Output] | None = None,
+        output: TypeForm[Output] = NO_TYPE,
         **options: Unpack[MessageOptions],
     ) -> Reply[Output]:
         """Send a message, and run tools until the model answers.
@@ -43,7 +43,7 @@ class Chat(BaseChat[Deps]):
             tool_choice: "required" or a tool's name holds for one step, and "none" for the message.
             parallel_tool_calls: Goes to the provider, and never changes how tools run.
             values: Your own objects by name, for the model to refer to.
-            **options: Model settings, such as `temperature` or `max_tokens`.
+            **options: Any of the model's `Settings`, such as `temperature` or `max_tokens`.
         """
         return bridge.run(self._turn(message, None, _joined(output, options), None))
 
@@ -51,17 +51,24 @@ class Chat(BaseChat[Deps]):
         self,
         message: Any = None,
         *,
-        output: TypeForm[Output] | None = None,
+        output: TypeForm[Output] = NO_TYPE,
         **options: Unpack[MessageOptions],
     ) -> bridge.Stream[Event, Reply[Output]]:
-        """Send a message as calling the chat does, and get its events. The stream's `result` is the reply."""
+        """Send a message as calling the chat does, and get its events. The stream's `result` is the reply.
+
+        Args:
+            message: A string, or a list of strings, image bytes and content blocks.
+            output: The type of the answer.
+            **options: `max_steps`, `token_budget`, `tool_choice`, `parallel_tool_calls`, `values` and the
+                model's `Settings`, as when you call the chat.
+        """
         return bridge.Stream(partial(self._turn, message, None, _joined(output, options)))
 
     def resume(
         self,
         decisions: Decisions | None = None,
         *,
-        output: TypeForm[Output] | None = None,
+        output: TypeForm[Output] = NO_TYPE,
         **options: Unpack[MessageOptions],
     ) -> Reply[Output]:
         """Go on after a pause. The message's options still hold, unless you give others.
@@ -69,6 +76,8 @@ class Chat(BaseChat[Deps]):
         Args:
             decisions: True, False or `Deny(reason)` for the ids of some or all of the `pending` calls.
             output: The type that the message asked for. A chat that was restored needs it again.
+            **options: `max_steps`, `token_budget`, `tool_choice`, `parallel_tool_calls` and the model's
+                `Settings`, as when you call the chat. `values` needs a new message.
         """
         return bridge.run(self._turn(None, decisions or {}, _joined(output, options), None))
 
@@ -76,10 +85,17 @@ class Chat(BaseChat[Deps]):
         self,
         decisions: Decisions | None = None,
         *,
-        output: TypeForm[Output] | None = None,
+        output: TypeForm[Output] = NO_TYPE,
         **options: Unpack[MessageOptions],
     ) -> bridge.Stream[Event, Reply[Output]]:
-        """`resume` as events. The stream's `result` is the reply."""
+        """Go on after a pause as `resume` does, and get the events. The stream's `result` is the reply.
+
+        Args:
+            decisions: True, False or `Deny(reason)` for the ids of some or all of the `pending` calls.
+            output: The type that the message asked for. A chat that was restored needs it again.
+            **options: `max_steps`, `token_budget`, `tool_choice`, `parallel_tool_calls` and the model's
+                `Settings`, as when you call the chat. `values` needs a new message.
+        """
         return bridge.Stream(partial(self._turn, None, decisions or {}, _joined(output, options)))
 
 
@@ -92,7 +108,7 @@ class AsyncChat(BaseChat[Deps]):
         self,
         message: Any = None,
         *,
-        output: TypeForm[Output] | None = None,
+        output: TypeForm[Output] = NO_TYPE,
         **options: Unpack[MessageOptions],
     ) -> Reply[Output]:
         """Send a message, and run tools until the model answers.
@@ -106,7 +122,7 @@ class AsyncChat(BaseChat[Deps]):
             tool_choice: "required" or a tool's name holds for one step, and "none" for the message.
             parallel_tool_calls: Goes to the provider, and never changes how tools run.
             values: Your own objects by name, for the model to refer to.
-            **options: Model settings, such as `temperature` or `max_tokens`.
+            **options: Any of the model's `Settings`, such as `temperature` or `max_tokens`.
         """
         return await self._turn(message, None, _joined(output, options), None)
 
@@ -114,17 +130,24 @@ class AsyncChat(BaseChat[Deps]):
         self,
         message: Any = None,
         *,
-        output: TypeForm[Output] | None = None,
+        output: TypeForm[Output] = NO_TYPE,
         **options: Unpack[MessageOptions],
     ) -> bridge.AsyncStream[Event, Reply[Output]]:
-        """Send a message, and get its events with `async for`. The stream's `result` is the reply."""
+        """Send a message as calling the chat does, and get its events. The stream's `result` is the reply.
+
+        Args:
+            message: A string, or a list of strings, image bytes and content blocks.
+            output: The type of the answer.
+            **options: `max_steps`, `token_budget`, `tool_choice`, `parallel_tool_calls`, `values` and the
+                model's `Settings`, as when you call the chat.
+        """
         return bridge.AsyncStream(partial(self._turn, message, None, _joined(output, options)))
 
     async def resume(
         self,
         decisions: Decisions | None = None,
         *,
-        output: TypeForm[Output] | None = None,
+        output: TypeForm[Output] = NO_TYPE,
         **options: Unpack[MessageOptions],
     ) -> Reply[Output]:
         """Go on after a pause. The message's options still hold, unless you give others.
@@ -132,6 +155,8 @@ class AsyncChat(BaseChat[Deps]):
         Args:
             decisions: True, False or `Deny(reason)` for the ids of some or all of the `pending` calls.
             output: The type that the message asked for. A chat that was restored needs it again.
+            **options: `max_steps`, `token_budget`, `tool_choice`, `parallel_tool_calls` and the model's
+                `Settings`, as when you call the chat. `values` needs a new message.
         """
         return await self._turn(None, decisions or {}, _joined(output, options), None)
 
@@ -139,10 +164,17 @@ class AsyncChat(BaseChat[Deps]):
         self,
         decisions: Decisions | None = None,
         *,
-        output: TypeForm[Output] | None = None,
+        output: TypeForm[Output] = NO_TYPE,
         **options: Unpack[MessageOptions],
     ) -> bridge.AsyncStream[Event, Reply[Output]]:
-        """`resume` as events, for `async for`. The stream's `result` is the reply."""
+        """Go on after a pause as `resume` does, and get the events. The stream's `result` is the reply.
+
+        Args:
+            decisions: True, False or `Deny(reason)` for the ids of some or all of the `pending` calls.
+            output: The type that the message asked for. A chat that was restored needs it again.
+            **options: `max_steps`, `token_budget`, `tool_choice`, `parallel_tool_calls` and the model's
+                `Settings`, as when you call the chat. `values` needs a new message.
+        """
         return bridge.AsyncStream(partial(self._turn, None, decisions or {}, _joined(output, options)))
 
 

@@ -70,7 +70,13 @@ def execute_tool_calls(
 async def aexecute_tool_calls(
     reply: Reply | Iterable[ToolCall], functions: Functions, *, deps: Any = None
 ) -> list[Message]:
-    """`execute_tool_calls` under `await`. Plain functions run on worker threads."""
+    """`execute_tool_calls` under `await`. Plain functions run on worker threads.
+
+    Args:
+        reply: A `Reply`, or its `tool_calls`.
+        functions: A list of functions and tools, or a dict of them by name.
+        deps: Your own object, for a tool's `CallContext`.
+    """
     return await _execute(reply, _by_name(functions), deps, bridge.in_worker)
 
 
@@ -95,7 +101,15 @@ class ToolCallHelper:
     def continue_conversation(
         self, chat: Model, messages: Any, tool_result: Reply, tools: Any = None, **options: Any
     ) -> Reply:
-        """Run the calls of `tool_result`, send their results, and return the next reply."""
+        """Run the calls of `tool_result`, send their results, and return the next reply.
+
+        Args:
+            chat: The model to ask.
+            messages: The messages that `tool_result` answers.
+            tool_result: The reply whose calls are to run.
+            tools: The tools to offer. By default, those that are bound to the model.
+            **options: As for `Model.invoke`.
+        """
         self.history = create_conversation_history(
             messages, tool_result, self.execute_tool_calls(tool_result)
         )

@@ -17,6 +17,9 @@ from byref.workspace.state import GivenState
 
 MAX_STEPS = 10
 
+# The default of `output`. If that were annotated `TypeForm[Output] | None`, mypy would refuse a union for it.
+NO_TYPE: Any = None
+
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
 

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from byref.chat.base import CHAT_OPTION_NAMES
 from byref.chat.chats import Chat
-from byref.chat.options import ChatOptions, MessageOptions
+from byref.chat.options import NO_TYPE, ChatOptions, MessageOptions
 from byref.chatfile.context import Context
 from byref.chatfile.document import Document, is_chat_name
 from byref.chatfile.folder import writing
@@ -132,7 +132,7 @@ def run_chat(
     user: str | None = None,
     save: bool = False,
     step: bool = False,
-    output: TypeForm[Output] | None = None,
+    output: TypeForm[Output] = NO_TYPE,
     deps: Any = None,
     **options: Unpack[RunChatOptions],
 ) -> Reply[Output]:
@@ -148,7 +148,11 @@ def run_chat(
         step: Make one request only, or only run the calls at the end.
         output: The type of the answer.
         deps: Your own object, for a tool's `CallContext` and for hooks.
-        **options: Those of `Chat` and of its call, such as `approve` or `max_steps`.
+        **options: Those of a message: `max_steps`, `token_budget`, `tool_choice`, `parallel_tool_calls`,
+            `values` and the model's `Settings`. And those of `Chat`: `system`, `tc_refs`, `record`,
+            `compact_at`, `around_request`, `concurrent`, `max_concurrency`, `inline_limit`,
+            `max_result_bytes`, `approve`, `around_call`, `checkpoint`, `blobs` and `executor`. The file
+            takes the place of `hist` and `state`.
     """
     text = text_or_path if isinstance(text_or_path, str) and not _is_path(text_or_path) else None
     if save and text is not None:

@@ -102,7 +102,8 @@ class ReplyCheck:
             offered = [tool.name for tool in self._request.tools]
             calls = [_tagged_call(text, offered) for text in _TAGGED_CALL.findall(reply.text)]
             if calls and all(calls):
-                return reply.replace(text=_TAGGED_CALL.sub("", reply.text).strip(), tool_calls=calls)
+                text = _TAGGED_CALL.sub("", reply.text).strip()
+                return reply.replace(text=text, tool_calls=list(filter(None, calls)))
         elif _CALL_AS_TEXT.match(reply.text[:40]) or _CALL_AS_TEXT.match(reply.text[-40:]):
             import logging
 

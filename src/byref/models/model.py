@@ -214,19 +214,28 @@ class Model:
     __call__ = invoke
 
     async def ainvoke(self, messages: Any, **options: Unpack[RequestOptions]) -> Reply:
-        """Make one request under `await`. It takes the messages and options that `invoke` takes."""
+        """Make one request under `await`. Raises a `ModelError` if it fails.
+
+        As for `invoke`, the options are `tools`, `tool_choice`, `parallel_tool_calls`, `system` and any of
+        the `Settings`.
+        """
         return await self.complete(self._request(messages, **options))
 
     def stream(self, messages: Any, **options: Unpack[RequestOptions]) -> bridge.Stream[Chunk, Reply]:
-        """Make one request, and iterate over the reply's chunks as the model writes them.
+        """Make one request, and iterate over its chunks. The stream's `result` is the whole `Reply`.
 
-        It takes the messages and options that `invoke` takes. The stream's `result` is the whole `Reply`.
+        As for `invoke`, the options are `tools`, `tool_choice`, `parallel_tool_calls`, `system` and any of
+        the `Settings`.
         """
         request = self._request(messages, **options)
         return bridge.Stream(lambda sender: self.complete(request, _StreamListener(sender.send)))
 
     def astream(self, messages: Any, **options: Unpack[RequestOptions]) -> bridge.AsyncStream[Chunk, Reply]:
-        """Like `stream`, for `async for`. It takes the messages and options that `invoke` takes."""
+        """Make one request, and get its chunks with `async for`. The stream's `result` is the `Reply`.
+
+        As for `invoke`, the options are `tools`, `tool_choice`, `parallel_tool_calls`, `system` and any of
+        the `Settings`.
+        """
         request = self._request(messages, **options)
         return bridge.AsyncStream(lambda sender: self.complete(request, _StreamListener(sender.send)))
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Container, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict, Unpack
 
 from msgspec import Struct, field, structs
 
@@ -19,6 +19,19 @@ class References(Struct, frozen=True):
 
     values: Mapping[str, Any]
     next_number: int  # the reply's first call will be named f"r{next_number}"
+
+
+class RequestChanges(TypedDict, total=False):
+    model: Model
+    messages: list[Message]
+    tools: Sequence[Tool]
+    tool_choice: ToolChoice | None
+    parallel_tool_calls: bool | None
+    settings: Mapping[str, Any]
+    references: References | None
+    compacted: bool
+    used_ids: Container[str] | None
+    memo: dict[Any, Any] | None
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -48,8 +61,12 @@ class Request(Struct, frozen=True, kw_only=True):
     memo: dict[Any, Any] | None = None
     """A dict that lasts as long as the chat, in which a back end may keep what it has encoded."""
 
-    def replace(self, **changes: Any) -> Request:
-        """A copy in which the named fields have other values."""
+    def replace(self, **changes: Unpack[RequestChanges]) -> Request:
+        """A copy in which the named fields have other values.
+
+        A hook may want another `model`, `messages`, `tools`, `tool_choice`, `parallel_tool_calls` or
+        `settings`. The rest are for back ends: `references`, `compacted`, `used_ids` and `memo`.
+        """
         return structs.replace(self, **changes)
 
 

@@ -41,6 +41,7 @@ class ScriptedModel(Model):
         return cls(turns_from_chat(path))
 
     async def respond(self, request: Request, listener: Listener | None = None) -> Reply:
+        """Keep `request`, and play the next turn. A `listener` gets its text word by word."""
         self.requests.append(request)
         if not self.turns:
             raise UsageError(f"The script has no turn left for request {len(self.requests)}.")

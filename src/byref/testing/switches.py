@@ -21,7 +21,7 @@ def use_model(model: Stand) -> Iterator[Stand]:
 
 @contextmanager
 def forbid_requests(forbid: bool = True) -> Iterator[None]:
-    """Make any request to a real model raise. `forbid_requests(False)` lifts that for a while."""
+    """Make any request to a real model raise. With `forbid=False`, a block inside lifts that."""
     before, overrides.forbid = overrides.forbid, forbid
     try:
         yield

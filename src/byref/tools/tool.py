@@ -189,7 +189,7 @@ class Tool(Generic[P, R, Deps], HasQualifiedName):
     async def ainvoke(
         self, args: Mapping[str, Any] | ToolCall | str | None = None, *, deps: Deps | None = None
     ) -> Any:
-        """As `invoke`, but awaited. A plain function runs on another thread."""
+        """`invoke` under `await`, with the same `args` and `deps`. A plain function runs on a worker."""
         return await self.execute(self._prepare(args, deps), bridge.in_worker)
 
     async def execute(self, call: Callable[[], Any], on_thread: bridge.ThreadRunner) -> Any:

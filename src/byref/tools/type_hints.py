@@ -26,6 +26,7 @@ class PlainCallable(Protocol):
 class HasQualifiedName(Protocol):
     """The base of `Tool`. Without it, mypy takes a variable that lists tools and functions for objects."""
 
+    __name__: str
     __qualname__: str
 
     def __sizeof__(self) -> int: ...
@@ -34,6 +35,7 @@ class HasQualifiedName(Protocol):
 class ListedFunction(Protocol):
     """What mypy makes of the items in a variable that lists unlike functions: it forgets that they call."""
 
+    __name__: str
     __qualname__: str
 
     def __sizeof__(self) -> int: ...

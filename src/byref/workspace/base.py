@@ -44,6 +44,7 @@ class BaseWorkspace:
             self.switch_references_on()
 
     def switch_references_on(self) -> None:
+        """Name results from now on, and offer the built-in tools. If that is so already, do nothing."""
         if self.references:
             return
         if read_result.NAME in self.config.tools:
@@ -68,7 +69,7 @@ class BaseWorkspace:
         return Round(self.config, self.results if self.references else None, withheld)
 
     def open(self, round_: Round, calls: Sequence[ToolCall], *, cut_off: bool = False) -> Round:
-        """Give a new round its complete reply. The calls of one that was cut off get no names."""
+        """Give a new round its complete reply. The calls of one that was `cut_off` get no names."""
         self.round = round_
         round_.accept(calls, named=not cut_off)
         return round_
@@ -95,6 +96,7 @@ class BaseWorkspace:
         return round_.messages()
 
     def pending_calls(self) -> list[Call[Any]]:
+        """The calls of the open round that wait for approval."""
         return [] if self.round is None else self.round.pending
 
     # What the model can refer to

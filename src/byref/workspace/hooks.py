@@ -41,7 +41,7 @@ class Call(Generic[Deps]):
     deps: Deps = field(default=None, repr=False, compare=False)  # type: ignore[assignment]
 
     def replace(self, **changes: Unpack[CallChanges]) -> Self:
-        """A copy with other fields, for a hook to pass to `next`."""
+        """A copy with other `arguments`, or another `id`, `name`, `tool` or `deps`, to pass to `next`."""
         return replace(self, **changes)
 
 

@@ -59,9 +59,11 @@ class RayExecutor:
         self._task = ray.remote(num_returns=2, max_retries=0)(_run)
 
     def takes(self, tool: Tool) -> bool:
+        """Whether this tool runs on Ray. One that does not runs in your process."""
         return tool.name in self._resources or tool.signature.portable
 
     async def run(self, tool: Tool, call: Callable[[], Any], inline_limit: int | None) -> Any:
+        """Run one call as a Ray task. A chat calls this. A large value stays in the cluster."""
         import ray
 
         assert isinstance(call, partial)

@@ -98,7 +98,7 @@ class Workspace(BaseWorkspace, Generic[Deps]):
         return bridge.run(self._run(response, history, bridge.in_caller))
 
     async def arun(self, response: Any, *, history: Iterable[Any] | None = None) -> list[dict[str, Any]]:
-        """`run` under `await`. Plain functions run on worker threads."""
+        """`run` under `await`, with the same `response` and `history`. Plain functions run on workers."""
         return await self._run(response, history, bridge.in_worker)
 
     def resume(self, decisions: Decisions | None = None) -> list[dict[str, Any]]:
@@ -110,7 +110,7 @@ class Workspace(BaseWorkspace, Generic[Deps]):
         return bridge.run(self._resume(decisions or {}, bridge.in_caller))
 
     async def aresume(self, decisions: Decisions | None = None) -> list[dict[str, Any]]:
-        """`resume` under `await`."""
+        """`resume` under `await`, with the same `decisions`."""
         return await self._resume(decisions or {}, bridge.in_worker)
 
     def state(self) -> dict[str, Any]:
@@ -202,6 +202,7 @@ class Workspace(BaseWorkspace, Generic[Deps]):
 
         Then `resolve` each call, run it, and give its outcome to `keep` or `fail`. For a reply that was named
         before, the records say which calls have `finished`. A new reply gives up what is left of the last.
+        `response` and `history` are as for `run`.
         """
         reply, key = self._read(response, history)
         if (messages := self._replies.messages_for(key, reply)) is not None:
