@@ -4,6 +4,7 @@
 Python values, provider-native data, exceptions and tracebacks. Times are seconds since the epoch.
 """
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, ClassVar, Literal
 
@@ -16,6 +17,10 @@ Failure = Literal["invalid", "error", "timeout", "denied", "skipped", "unknown"]
 
 current_call: ContextVar[str | None] = ContextVar("current_call", default=None)
 """The id of the call whose tool is running in this context."""
+
+ProgressListener = Callable[[float, float | None, str], None]
+progress_listener: ContextVar[ProgressListener | None] = ContextVar("progress_listener", default=None)
+"""Takes that call's `progress`, `total` and `message`, on any thread."""
 
 
 class _Event(Struct, frozen=True):
@@ -149,6 +154,16 @@ class CallStarted(_CallEvent, frozen=True):
         return self.call.arguments
 
 
+class CallProgress(_CallEvent, frozen=True):
+    """A running tool says how far it is: `progress` out of `total`, in a unit of its own."""
+
+    type: ClassVar[Literal["call_progress"]] = "call_progress"
+    _public = ("id", "name", "ref", "progress", "total", "message")
+    progress: float
+    total: float | None
+    message: str
+
+
 class ApprovalNeeded(_CallEvent, frozen=True):
     """A call is held until someone decides. `arguments` are resolved: exactly those that will run.
 
@@ -242,6 +257,7 @@ Event = (
     | ReasoningDelta
     | ReplyFinished
     | CallStarted
+    | CallProgress
     | ApprovalNeeded
     | CallFinished
     | RoundFinished

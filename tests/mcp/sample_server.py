@@ -54,6 +54,7 @@ async def call_tool(context, params):
             print("the password is swordfish", file=sys.stderr, flush=True)
             os._exit(3)
         case "sleep":
+            await context.session.report_progress(1, 4, "Dozing off")
             value = await asyncio.sleep(arguments["seconds"], "awake")
         case "wedge":  # deaf to the end of its input and to SIGTERM, and so is its child
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -70,7 +71,9 @@ async def call_tool(context, params):
     )
 
 
-server = Server("sample", on_list_tools=list_tools, on_call_tool=call_tool)
+server = Server(
+    "sample", instructions=os.environ.get("INSTRUCTIONS"), on_list_tools=list_tools, on_call_tool=call_tool
+)
 
 
 async def over_stdio():

@@ -1,5 +1,7 @@
 """One turn of a chat in the terminal: calls and results as they happen, approvals, and the answer."""
 
+import math
+import time
 from collections.abc import Iterable
 from typing import TextIO
 
@@ -13,6 +15,7 @@ from byref.values.previews import preview
 from byref.workspace.hooks import Call
 
 PAUSED = 3  # the exit status
+PROGRESS_SECONDS = 1  # between two lines about one call
 _UNFINISHED = {
     "max_steps": "The model had to stop calling tools. Raise --max-steps to give it more rounds.",
     "length": "The reply was cut off at the model's output limit.",
@@ -72,6 +75,7 @@ class _Screen:
         self._out = out
         self._live = self._out.isatty()
         self._line_is_open = False
+        self._progress_shown_at: dict[str, float] = {}  # by call id
 
     def show(self, stream: Iterable[events.Event]) -> None:
         try:
@@ -90,6 +94,8 @@ class _Screen:
                     note(event.text.strip())
             case events.CallStarted():
                 show_call(event.call, event.ref)
+            case events.CallProgress():
+                self._show_progress(event)
             case events.CallFinished():
                 if event.started_at is None:
                     show_call(event.call, event.ref)
@@ -97,6 +103,13 @@ class _Screen:
                     f"<- {event.ref or event.name}: {one_line(event.text)}",
                     "red" if event.is_error else "green",
                 )
+
+    def _show_progress(self, event: events.CallProgress) -> None:
+        now = time.monotonic()
+        if now - self._progress_shown_at.get(event.id, -math.inf) >= PROGRESS_SECONDS:
+            self._progress_shown_at[event.id] = now
+            done = f"{event.progress / event.total:.0%}" if event.total else f"{event.progress:,.10g}"
+            note(one_line(f".. {event.ref or event.name}: {done} {event.message}"))
 
     def answer(self, reply: Reply) -> None:
         if not self._live or reply.finish_reason == "stopped":

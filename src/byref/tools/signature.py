@@ -1,7 +1,7 @@
 """What every kind of tool provides: a schema for the model, and a check of what the model sent."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from types import MethodType
 from typing import Any, Generic, Protocol
@@ -9,6 +9,7 @@ from typing import Any, Generic, Protocol
 from typing_extensions import TypeVar
 
 from byref.errors import CallError
+from byref.events import ProgressListener, progress_listener
 from byref.schemas.slots import Slot
 from byref.schemas.walking import Schema
 from byref.values.steps import format_step
@@ -29,6 +30,21 @@ class CallContext(Generic[Deps_co]):
 
     call_id: str
     deps: Deps_co
+    # It is looked up now, so that it also works on a thread that the tool starts.
+    _listener: ProgressListener | None = field(
+        default_factory=progress_listener.get, init=False, compare=False
+    )
+
+    def report_progress(self, progress: float, total: float | None = None, message: str = "") -> None:
+        """Send the event `call_progress`, from any thread. Outside a chat this does nothing.
+
+        Args:
+            progress: How much is done, in any unit.
+            total: How much there is in all, if that is known.
+            message: What is going on, for a person to read.
+        """
+        if self._listener is not None:
+            self._listener(float(progress), None if total is None else float(total), str(message))
 
     def __repr__(self) -> str:
         return f"CallContext(call_id={self.call_id!r})"  # deps are never to reach a log or a record

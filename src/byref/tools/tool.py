@@ -44,6 +44,7 @@ class RunOptions(TypedDict, total=False):
     timeout: float | None
     approve: bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
     inline_limit: int | None
+    instructions: str
 
 
 class ToolOptions(RunOptions, total=False):
@@ -64,6 +65,7 @@ class Tool(Generic[P, R, Deps], HasQualifiedName):
 
     name: str
     description: str
+    instructions = ""
     strict = False
     read_only = False
     concurrent: bool | None = None
@@ -126,7 +128,7 @@ class Tool(Generic[P, R, Deps], HasQualifiedName):
         """A copy with other options.
 
         They are those of `tool`: `name`, `description`, `read_only`, `concurrent`, `timeout`, `approve`,
-        `inline_limit` and `strict`.
+        `inline_limit`, `instructions` and `strict`.
         """
         other = copy.copy(self)
         other._set(options)
@@ -245,7 +247,7 @@ class FunctionTool(Tool[..., Any, Any]):
         parameters: The JSON Schema of the arguments, which describes one object.
         strict: Have the provider enforce the schema. byref validates either way.
         function: What runs. It takes the arguments as keywords. A `Model` runs nothing, so it needs none.
-        **options: `read_only`, `concurrent`, `timeout`, `approve` and `inline_limit`, as for `tool`.
+        **options: `read_only`, `concurrent`, `timeout` and the others of `tool`.
     """
 
     def __init__(
@@ -334,6 +336,7 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
         function: A function, method, partial or callable object, or the tool's name.
         name: What the model calls it. By default the function's name.
         description: What the model is told that it does. By default the docstring.
+        instructions: Added to the system text, once for all tools that have the same.
         read_only: It has no effects, so it may start early and run beside other calls.
         concurrent: It may run beside other concurrent and read-only calls. None leaves it to the chat.
         timeout: The seconds after which a call is reported with an unknown outcome.
@@ -396,6 +399,11 @@ def as_tool(item: Any) -> Tool:
     if inspect.isfunction(item):
         item.__dict__["_byref_tool"] = _Kept([made])
     return made
+
+
+def instructions_of(tools: Iterable[Tool]) -> list[str]:
+    """What the tools add to the system text. Those of one source have the same, which counts once."""
+    return list(dict.fromkeys(tool.instructions for tool in tools if tool.instructions))
 
 
 def as_tools(items: Iterable[Any] | None) -> tuple[Tool, ...]:

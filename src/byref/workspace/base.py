@@ -11,7 +11,7 @@ from byref.messages import Message, ToolCall, text_of
 from byref.refs.labels import NOTE, value_note
 from byref.refs.results import Entry, Results
 from byref.tools import read_result
-from byref.tools.tool import Tool
+from byref.tools.tool import Tool, instructions_of
 from byref.values.sizes import is_large
 from byref.workspace import outcomes
 from byref.workspace.calls import CallRecord
@@ -59,8 +59,8 @@ class BaseWorkspace:
 
     @property
     def instructions(self) -> str:
-        """What the model has to be told of references. Add it to your system text."""
-        return NOTE if self.references else ""
+        """What the model has to be told of the tools and of references. Add it to your system text."""
+        return "\n\n".join([*instructions_of(self.tools.values()), *([NOTE] if self.references else [])])
 
     # The steps of a round
 

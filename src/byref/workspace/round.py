@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from byref.errors import UsageError
-from byref.events import ApprovalNeeded, CallFinished, CallStarted, Event, Failure
+from byref.events import ApprovalNeeded, CallFinished, CallProgress, CallStarted, Event, Failure
 from byref.messages import Message, ToolCall
 from byref.refs.results import FAILED, Entry, Results
 from byref.tools.rendering import CHARACTERS_PER_TOKEN
@@ -19,6 +19,8 @@ from byref.workspace.options import Config
 from byref.workspace.outcomes import Returned
 
 Decisions = Mapping[str, bool | Deny]
+
+MAX_PROGRESS_MESSAGE = 1_000  # characters
 
 
 class Round:
@@ -183,6 +185,11 @@ class Round:
         call.started_at = now
         self.change(call, "running")
         return True
+
+    def report_progress(self, call: CallRecord, progress: float, total: float | None, message: str) -> None:
+        if call.status == "running":  # A tool that has timed out may still be at work.
+            message = message[:MAX_PROGRESS_MESSAGE]
+            self._report(CallProgress(call.as_written(), call.ref, progress, total, message))
 
     def succeed(self, call: CallRecord, result: Returned, unwritten: int = 0) -> None:
         """`unwritten` is about the characters of arguments that references spared the model."""

@@ -1,6 +1,7 @@
 """Takes each call of a round along the one way: resolve, validate, approve, checkpoint, hook, run, record."""
 
 import asyncio
+import contextlib
 import math
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
@@ -10,7 +11,7 @@ from msgspec import Struct
 
 from byref import bridge
 from byref.errors import Abort, CallError
-from byref.events import current_call
+from byref.events import ProgressListener, current_call, progress_listener
 from byref.messages import ToolCall
 from byref.tools.arguments import fetched
 from byref.tools.iterators import with_items_read
@@ -302,6 +303,7 @@ class Scheduler:
         cancellations = task.cancelling()
         inside = OuterCall(self._approver())
         tokens = current_call.set(call.id), outer_call.set(inside)
+        progress_token = progress_listener.set(self._progress_listener(call, task.get_loop()))
         try:
             if hook is None:
                 value = await self._invoke(call, tool, arguments)
@@ -322,12 +324,23 @@ class Scheduler:
         finally:
             current_call.reset(tokens[0])
             outer_call.reset(tokens[1])
+            progress_listener.reset(progress_token)
             inside.approver = None  # A chat that outlives the tool has no parent to ask.
             if round_.results is not None and not call.read_only:
                 for source in call.sources:
                     round_.results.report_change(source.name, certain=False)
         if task.cancelling() > cancellations:  # The tool may have swallowed it.
             raise asyncio.CancelledError
+
+    def _progress_listener(self, call: CallRecord, loop: asyncio.AbstractEventLoop) -> ProgressListener:
+        def listen(progress: float, total: float | None, message: str) -> None:
+            if bridge.on_thread_of(loop):
+                self.round.report_progress(call, progress, total, message)
+                return
+            with contextlib.suppress(RuntimeError):  # The tool has outlived the loop.
+                loop.call_soon_threadsafe(self.round.report_progress, call, progress, total, message)
+
+        return listen
 
     async def _record(self, call: CallRecord, tool: Tool, value: Any, inside: OuterCall) -> None:
         round_, unwritten = self.round, self._unwritten.get(call.id, 0)

@@ -18,6 +18,7 @@ from byref.refs.labels import NOTE_FOR_MCP
 from byref.schemas.widening import widen
 from byref.sources.mcp.content import to_blocks
 from byref.tools.rendering import INLINE_LIMIT, show
+from byref.tools.tool import instructions_of
 from byref.workspace.hooks import Deny
 from byref.workspace.round import Round
 
@@ -119,7 +120,7 @@ async def serve(gateway: Gateway, requests: TextIO, responses: TextIO) -> None:
     server = Server(
         "byref",
         version=version("byref"),
-        instructions=NOTE_FOR_MCP,
+        instructions="\n\n".join([NOTE_FOR_MCP, *instructions_of(gateway.tools)]),
         on_list_tools=handlers.list_tools,
         on_call_tool=handlers.call_tool,
     )

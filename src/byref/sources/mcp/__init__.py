@@ -22,6 +22,7 @@ def mcp_tools(
     trusted: bool = False,
     approve: bool | Collection[str] = False,
     concurrent: bool | None = None,
+    use_instructions: bool = True,
     headers: Mapping[str, str] | None = None,
     env: Mapping[str, str] | None = None,
     cwd: PathLike | None = None,
@@ -41,6 +42,7 @@ def mcp_tools(
         trusted: Believe the server's `readOnlyHint`, so that such tools run early and side by side.
         approve: True, or the names of the tools whose calls wait for approval.
         concurrent: Let the other tools run side by side too. By default the chat decides.
+        use_instructions: Add the server's own instructions to the system text, marked as that server's.
         headers: HTTP headers, for a URL.
         env: Environment variables, for a command. It inherits PATH, HOME and the like, but no keys.
         cwd: The command's working directory.
@@ -58,6 +60,7 @@ def mcp_tools(
         "trusted": trusted,
         "approve": approve,
         "concurrent": concurrent,
+        "use_instructions": use_instructions,
         "headers": dict(headers or {}),
         "env": dict(env or {}),
         "cwd": cwd and os.fspath(cwd),

@@ -46,6 +46,7 @@ class ServerConfig(msgspec.Struct, kw_only=True):
     restrictions: Restrictions = msgspec.field(default_factory=Restrictions)
     prefix: str = ""
     trusted: bool = False
+    use_instructions: bool = True
     concurrent: bool | None = None
     timeout: Seconds = CALL_SECONDS
     start_timeout: Seconds = START_SECONDS

@@ -18,6 +18,7 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from byref import bridge
 from byref.errors import UsageError
+from byref.events import ProgressListener, progress_listener
 from byref.sources.mcp.answers import ListedTool, as_sent, keep_as_sent, listed_tool
 from byref.sources.mcp.config import ServerConfig
 from byref.sources.mcp.content import to_value
@@ -151,6 +152,7 @@ class ServerConnection:
 
     def __init__(self, server: ServerConfig) -> None:
         self.server = server
+        self.instructions = ""  # as they were when the tools were listed
         self._session: ServerSession | None = None
         self._closed = False
 
@@ -168,6 +170,7 @@ class ServerConnection:
         session = self._current()
         try:
             client = await session.client()
+            self.instructions = client.instructions or ""
             try:
                 return await bridge.within(self.server.start_timeout, _all_pages(client))
             except Exception as error:
@@ -179,21 +182,27 @@ class ServerConnection:
 
     async def call(self, name: str, arguments: dict[str, Any]) -> Any:
         msgspec.json.encode(arguments)  # half a surrogate pair must fail this call, not the SDK's writer
-        loop, calling = bridge.background_loop(), self._call(name, arguments)
+        loop, calling = bridge.background_loop(), self._call(name, arguments, progress_listener.get())
         if bridge.on_thread_of(loop):
             return to_value(await calling)
         return to_value(await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(calling, loop)))
 
-    async def _call(self, name: str, arguments: dict[str, Any], again: bool = False) -> dict[str, Any]:
+    async def _call(
+        self, name: str, arguments: dict[str, Any], listener: ProgressListener | None, again: bool = False
+    ) -> dict[str, Any]:
+        async def on_progress(progress: float, total: float | None, message: str | None) -> None:
+            if listener is not None:
+                listener(progress, total, message or "")
+
         session = self._current()
         client = await session.client()
         try:
-            return as_sent(await client.call_tool(name, arguments))
+            return as_sent(await client.call_tool(name, arguments, progress_callback=on_progress))
         except SessionNotFoundError:  # the server has restarted, and refused the call without running it
             session.end_soon()
             if again:
                 raise
-            return await self._call(name, arguments, again=True)
+            return await self._call(name, arguments, listener, again=True)
         except ConnectionClosedError as error:
             if isinstance(error.__cause__, httpx2.ConnectError):
                 raise await session.error("cannot be reached, so the call did not run.") from error
