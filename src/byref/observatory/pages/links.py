@@ -15,6 +15,11 @@ def url(path: str, query: Mapping[str, Any] | None = None, /, **changes: Any) ->
     return f"{path}?{urlencode(kept, doseq=True)}" if kept else path
 
 
+def picked(query: Mapping[str, str], *names: str) -> dict[str, str]:
+    """Those of these parameters that have a value."""
+    return {name: value for name in names if (value := query.get(name))}
+
+
 def anchor(kind: str, own_id: str) -> str:
     """The id of a record's element. It stays the same while the run grows."""
     return f"{kind}-{blake2b(own_id.encode(), digest_size=6).hexdigest()}"

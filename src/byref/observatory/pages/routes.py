@@ -1,36 +1,23 @@
 """The viewer's routes. A view is a plain function of the store and the query, and runs on a reader thread."""
 
 import asyncio
-import base64
-import re
 import time
-import uuid
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable
 
-import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from byref.errors import UsageError
 from byref.observatory.access import ACCESS
 from byref.observatory.api import find_runs, time_span
-from byref.observatory.ingestion import Refusal
-from byref.observatory.pages import download, flow, links, timeline, values
+from byref.observatory.pages import links, run_routes
 from byref.observatory.pages.charts import Series
-from byref.observatory.pages.messages import ContentPart, field, read_message, text_or_empty
 from byref.observatory.pages.rendering import HEADERS, page, static_files
-from byref.observatory.pages.run_view import PAGE_SIZE, Pagination, RunView, value_limit
-from byref.observatory.pages.story import StepItem
+from byref.observatory.pages.run_view import Pagination
 from byref.record import wire
-from byref.record.masking import mask_record
-from byref.record.store.results import RunDetail, RunFilter
+from byref.record.store.results import RunFilter
 from byref.record.store.store import Store
 
 TOOLS_A_PAGE = 50
-VALUE_A_PAGE = 100_000  # characters
-RELATIVES = 20  # runs of its session, and calls of other runs, that a run's page names
 
 View = Callable[[Store, web.Request], web.Response]
 
@@ -44,17 +31,17 @@ def page_routes(store: Store) -> list[web.RouteDef]:
 
     async def feedback(request: web.Request) -> web.Response:
         form = {name: value for name, value in (await request.post()).items() if isinstance(value, str)}
-        return await asyncio.to_thread(_feedback, store, request, form)
+        return await asyncio.to_thread(run_routes.feedback, store, request, form)
 
     views = {
         "/": _live(_runs),
         "/tools": _live(_tools),
-        "/run": _live(_run),
-        "/run/request": _request,
-        "/run/value": _value,
-        "/run/raw": _raw,
-        "/run/image": _image,
-        "/run/chat": _chat,
+        "/run": _live(run_routes.run_page),
+        "/run/request": run_routes.request_page,
+        "/run/value": run_routes.value_page,
+        "/run/raw": run_routes.raw_value,
+        "/run/image": run_routes.image,
+        "/run/chat": run_routes.chat_file,
     }
     return [
         *(web.get(path, on_thread(view)) for path, view in views.items()),
@@ -84,13 +71,9 @@ async def _static(request: web.Request) -> web.Response:
     return web.Response(body=found[0], content_type=found[1], charset="utf-8", headers=headers)
 
 
-def _query(request: web.Request, *names: str) -> dict[str, str]:
-    return {name: value for name in names if (value := request.query.get(name))}
-
-
 def _runs(store: Store, request: web.Request) -> web.Response:
-    query = _query(request, *RunFilter.__struct_fields__)
-    cursor = _query(request, "cursor")
+    query = links.picked(request.query, *RunFilter.__struct_fields__)
+    cursor = links.picked(request.query, "cursor")
     found = find_runs(store, query | cursor)
     if not found.runs and not store.runs(limit=1).runs:
         needs_key = request.app[ACCESS].key is not None
@@ -100,7 +83,7 @@ def _runs(store: Store, request: web.Request) -> web.Response:
 
 
 def _tools(store: Store, request: web.Request) -> web.Response:
-    query = _query(request, "tool", "since", "until")
+    query = links.picked(request.query, "tool", "since", "until")
     report = store.tools(*time_span(query), query.get("tool"))
     paged = Pagination(len(report.tools), TOOLS_A_PAGE, request.query.get("page"))
     return page(
@@ -111,140 +94,3 @@ def _tools(store: Store, request: web.Request) -> web.Response:
         total=Series(report, report.tools),
         rows=[(tool, Series(report, [tool])) for tool in report.tools[paged.part]],
     )
-
-
-def _detail(store: Store, request: web.Request) -> RunDetail:
-    if (run := store.run(request.query.get("id", ""))) is None:
-        raise Refusal(404, "There is no run with this id. It may have been pruned, or not have arrived yet.")
-    return run
-
-
-def _run(store: Store, request: web.Request) -> web.Response:
-    run = _detail(store, request)
-    summary, query = run.summary, _query(request, "id", "failed", "find")
-    view = RunView(run, query | _query(request, "page", "call"), time.time())
-    earlier = [origin for call in view.calls for origin in call.sources if origin.call_id and not origin.call]
-    for origin in earlier[:RELATIVES]:
-        origin.tool = (
-            field(store.record("tool_call", origin.run_id or "", origin.call_id or ""), "tool_name") or ""
-        )
-    parent_id, session_id = summary.parent_run_id, summary.session_id
-    children = store.runs(RunFilter(parent=summary.run_id), limit=PAGE_SIZE)
-    return page(
-        "run.html",
-        query=query,
-        run=run,
-        view=view,
-        graph=flow.lay_out(view.calls, view.source_href),
-        timeline=timeline.lay_out(view.items),
-        can_download=download.holder_of_history(run) is not None,
-        has_parent=bool(parent_id) and parent_id in store.run_ids(parent_id or "", limit=1),
-        children=children,
-        session=store.runs(RunFilter(session=session_id), limit=RELATIVES) if session_id else None,
-        definitions=_definitions(store, run.steps),
-    )
-
-
-def _definitions(store: Store, steps: list[wire.Record]) -> tuple[ContentPart, list[Any]] | None:
-    """The tool definitions of the first step that has any, and the tools in them, if they are a list."""
-    step = next((step for step in steps if step.get("tools_from") or step.get("tool_definitions")), None)
-    if step is None or not (text := wire.tool_definitions(step, store.step)):
-        return None
-    holder = step.get("tools_from") or step
-    piece = ContentPart(text, (holder["run_id"], "step", holder["step_id"], "tool_definitions"))
-    with suppress(ValueError, RecursionError):
-        tools = [tool.get("function", tool) for tool in msgspec.json.decode(text, type=list[dict[str, Any]])]
-        if len(text) <= VALUE_A_PAGE and all(isinstance(field(tool, "name"), str) for tool in tools):
-            return piece, tools
-    return piece, []
-
-
-def _request(store: Store, request: web.Request) -> web.Response:
-    """All that one request to the model held."""
-    run_id, step_id = request.query.get("id", ""), request.query.get("step", "")
-    if (step := store.step(run_id, step_id)) is None:
-        raise Refusal(404, "This run has no such request. It may have been pruned.")
-    messages, missing = wire.conversation(step, store.step)
-    paged = Pagination(len(messages), PAGE_SIZE, request.query.get("page"))
-    shown = [
-        read_message(messages[index], (run_id, "request", step_id, index))
-        for index in range(len(messages))[paged.part]
-    ]
-    return page(
-        "request.html",
-        step=StepItem(step),
-        messages=shown,
-        missing=missing,
-        paged=paged,
-        limit=value_limit(sum(len(said.pieces) + len(said.calls) for said in shown)),
-        definitions=_definitions(store, [step]),
-    )
-
-
-def _stored(store: Store, request: web.Request) -> ContentPart:
-    """The value at a `links.Place`."""
-    run_id, path = request.query.get("id", ""), request.query.getall("at", [])
-    with suppress(LookupError, TypeError, ValueError):
-        kind, own_id, *keys = path
-        value: Any = store.record("step" if kind == "request" else kind, run_id, own_id)
-        if kind == "request" and value:
-            value = wire.conversation(value, store.step)[0]
-        for key in keys:
-            value = value[int(key)] if isinstance(value, list) else value[key]
-        if value is not None:
-            return ContentPart(text_or_empty(value), (run_id, *path))
-    raise Refusal(404, "There is no such value. Its run may have been pruned.")
-
-
-def _value(store: Store, request: web.Request) -> web.Response:
-    piece = _stored(store, request)
-    paged = Pagination(len(piece.text), VALUE_A_PAGE, request.query.get("page"))
-    return page("value.html", piece=piece, paged=paged)
-
-
-def _attachment(text: str, stem: str, suffix: str) -> web.Response:
-    name = re.sub(r"[^A-Za-z0-9]+", "-", stem)[:60].strip("-")
-    headers = HEADERS | {"Content-Disposition": f'attachment; filename="{name}{suffix}"'}
-    return web.Response(text=text, content_type="text/plain", headers=headers)
-
-
-def _raw(store: Store, request: web.Request) -> web.Response:
-    piece = _stored(store, request)
-    return _attachment(piece.text, f"{piece.place[-1]}-{piece.place[2]}-value", ".txt")
-
-
-def _image(store: Store, request: web.Request) -> web.Response:
-    url = _stored(store, request).text
-    if media_type := values.image_type(url):
-        with suppress(ValueError):
-            body = base64.b64decode(url.partition(",")[2])
-            return web.Response(body=body, content_type=media_type, headers=HEADERS)
-    raise Refusal(404, "This value is not a PNG, JPEG, GIF or WebP image.")
-
-
-def _chat(store: Store, request: web.Request) -> web.Response:
-    run = _detail(store, request)
-    if (text := download.chat_text(run, store.step)) is None:
-        raise Refusal(404, "The sender of this run recorded no conversation, so it has no chat file.")
-    return _attachment(text, f"run-{run.summary.run_id[:8]}", ".chat")
-
-
-def _feedback(store: Store, request: web.Request, form: Mapping[str, str]) -> web.Response:
-    run_id = request.query.get("id", "")
-    if run_id not in store.run_ids(run_id, limit=1):
-        raise Refusal(404, "There is no run with this id. It may have been pruned.")
-    score, text = form.get("score"), form.get("text", "").replace("\r\n", "\n").strip()
-    if score not in (None, "thumbs_up", "thumbs_down"):
-        raise UsageError("`score` must be thumbs_up or thumbs_down.")
-    record = {
-        "type": "feedback",
-        "run_id": run_id,
-        "feedback_id": uuid.uuid4().hex if text else "viewer",  # a change of mind replaces the thumb
-        "start_time": wire.format_time(time.time()),
-    }
-    record = wire.check(record | {name: said for name, said in (("score", score), ("text", text)) if said})
-    if text:
-        record["text"] = mask_record(record)["text"]
-    store.add([record])
-    back = links.url("/run", _query(request, "id", "failed", "find", "page"))
-    return web.Response(status=303, headers={"Location": back + "#feedback" * bool(text)})
