@@ -1,7 +1,7 @@
 """A support desk: conversations in SQLite, events over SSE, and large refunds that wait for a person.
 
     pip install fastapi uvicorn
-    BYREF_MODEL=claude-sonnet-4-5 uvicorn examples.support_backend:app
+    BYREF_MODEL=claude-sonnet-5-6 uvicorn examples.support_backend:app
     curl -N localhost:8000/chats/1/messages -H 'X-User: ann' --json '{"text": "Refund order 2"}'
     curl -N localhost:8000/chats/1/decisions -H 'X-User: manager' --json '{"CALL_ID": true}'
 

@@ -291,7 +291,14 @@ class ToolResponse:
         return f"ToolResponse({self.content!r})"
 
 
-_IMAGE_SIGNATURES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}
+_IMAGE_SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
+
+
+def image_type(data: bytes) -> str | None:
+    """The media type of a PNG, JPEG, GIF or WebP image, from its first twelve bytes. None for all else."""
+    if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
+        return "image/webp"
+    return next((media for signature, media in _IMAGE_SIGNATURES.items() if data.startswith(signature)), None)
 
 
 def to_block(part: Any) -> Block:
@@ -301,10 +308,9 @@ def to_block(part: Any) -> Block:
     if isinstance(part, bytes):
         from base64 import b64encode
 
-        for signature, kind in _IMAGE_SIGNATURES.items():
-            if part.startswith(signature):
-                url = f"data:image/{kind};base64,{b64encode(part).decode()}"
-                return {"type": "image_url", "image_url": {"url": url}}
+        if media := image_type(part):
+            url = f"data:{media};base64,{b64encode(part).decode()}"
+            return {"type": "image_url", "image_url": {"url": url}}
         raise UsageError("Bytes in a message must be a PNG, JPEG, GIF or WebP image.")
     if not _is_block(part):
         raise UsageError(

@@ -85,12 +85,6 @@ def test_gemini_keeps_properties_that_are_named_like_keywords(server):
     }
 
 
-def test_anthropic_names_the_parameter_that_it_cannot_take(server):
-    odd = FunctionTool("query", "Query.", {"type": "object", "properties": {"$filter": {"type": "string"}}})
-    with pytest.raises(UsageError, match=r"\$filter.*query"):
-        server.model(protocol="anthropic")("Hi", tools=[odd])
-
-
 def test_a_union_at_the_root_becomes_one_object():
     members = [{"properties": {name: {"type": "string"}}, "required": [name]} for name in ("id", "url")]
     schema = portable({"oneOf": members})

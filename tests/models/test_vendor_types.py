@@ -1,9 +1,14 @@
 """Our requests, against the request types of the openai, anthropic and google-genai packages."""
 
+import re
+from typing import get_args
+
 import pytest
+from anthropic.types import Model as ClaudeModel
 
 from byref import Chat, ToolResponse
 from support.city import PNG, now, weather
+from support.needs import ROOT
 from support.server import call
 from support.vendors import check_request
 
@@ -50,3 +55,10 @@ def test_the_check_can_fail(server, protocol, change):
     server.model(protocol=protocol)("Hi")
     with pytest.raises((AssertionError, ValueError)):
         check_request(protocol, server.requests[0] | change)
+
+
+def test_the_models_that_we_advise_are_in_anthropics_list():
+    files = [*ROOT.glob("README.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.py")]
+    files += ROOT.glob("src/**/*.py")
+    advised = {name for file in files for name in re.findall(rb"claude-[a-z]+-\d[\d-]*", file.read_bytes())}
+    assert advised and {name.decode() for name in advised} <= set(get_args(get_args(ClaudeModel)[0]))

@@ -111,7 +111,7 @@ def _ask_before_download(name: str) -> None:
 
     if (size := pending_download(name)) is None:
         return
-    instead = "To use a provider instead, set its key and pass --model, such as --model claude-sonnet-4-5."
+    instead = "To use a provider instead, set its key and pass --model, such as --model claude-sonnet-5-6."
     if (
         confirm(f"The model {name} has to be downloaded once: {size / 1e9:.1f} GB.\n{instead}\nDownload it?")
         is not True

@@ -71,7 +71,7 @@ class Model:
     Making one does no I/O. For a back end of your own, subclass it and write `respond`.
 
     Args:
-        model: A name that picks the provider, such as "claude-sonnet-4-5", "ollama/qwen3" or "local".
+        model: A name that picks the provider, such as "claude-sonnet-5-6", "ollama/qwen3" or "local".
             With `base_url`, it is the name to send.
         base_url: A server of your own. No key from the environment goes there.
         api_key: A key, or a plain or async function that is asked for one before each attempt.
@@ -99,7 +99,7 @@ class Model:
         **settings: Unpack[Settings],
     ) -> None:
         if not isinstance(model, str) or not model.strip():
-            raise UsageError(f'A model needs a name, such as "claude-sonnet-4-5" or "local", not {model!r}.')
+            raise UsageError(f'A model needs a name, such as "claude-sonnet-5-6" or "local", not {model!r}.')
         if base_url is not None and not str(base_url).lower().startswith(("http://", "https://")):
             raise UsageError("base_url must start with http:// or https://.")
         if not (api_key is None or isinstance(api_key, str) or callable(api_key)):
@@ -114,6 +114,7 @@ class Model:
         self.settings = check_settings(settings)
         self.tools: tuple[Tool, ...] = ()
         self._bound: dict[str, Any] = {}
+        self._provider_tools: list[Mapping[str, Any]] = []
         self._back_end: HttpBackEnd | None = None
         self._connection = _ConnectionOptions(
             base_url=base_url and str(base_url),
@@ -170,6 +171,8 @@ class Model:
             request = request.replace(settings=merged(self.settings, check_settings(request.settings)))
         elif self.settings:
             request = request.replace(settings=self.settings)
+        if self._provider_tools:
+            request = request.replace(settings=_with_tools(request.settings, self._provider_tools))
         if request.tool_choice:
             _check_choice(request.tool_choice, request.tools)
         check = ReplyCheck(request, listener)
@@ -188,12 +191,13 @@ class Model:
         """A new model that offers these tools in every request that names none of its own.
 
         Args:
-            tools: Functions or tools.
+            tools: Functions or tools. The definition of a tool that the provider runs itself, such as
+                `{"type": "web_search"}`, is sent as it is, with every request.
             tool_choice: "auto", "none", "required", a tool's name, or a `ToolChoice`.
             parallel_tool_calls: False asks for at most one call in a reply.
         """
         bound = copy.copy(self)
-        bound.tools = _as_tools(tools)
+        bound.tools, bound._provider_tools = _sorted_tools(tools)
         bound._bound = {"tool_choice": tool_choice, "parallel_tool_calls": parallel_tool_calls}
         return bound
 
@@ -255,20 +259,37 @@ class Model:
             tool_choice = tool_choice or self._bound.get("tool_choice")
         if parallel_tool_calls is None:
             parallel_tool_calls = self._bound.get("parallel_tool_calls")
+        offered, provider_tools = (self.tools, []) if tools is None else _sorted_tools(tools)
+        settings = check_settings(settings)
         return Request(
             model=self,
             messages=[{"role": "system", "content": system}, *history] if system else history,
-            tools=self.tools if tools is None else _as_tools(tools),
+            tools=offered,
             tool_choice=ToolChoice.of(tool_choice) if tool_choice else None,
             parallel_tool_calls=parallel_tool_calls,
-            settings=check_settings(settings),
+            settings=_with_tools(merged(self.settings, settings), provider_tools)
+            if provider_tools
+            else settings,
         )
 
 
-def _as_tools(tools: Iterable[ToolLike]) -> tuple[Tool, ...]:
-    from byref.tools.tool import as_tools
+def _sorted_tools(tools: Iterable[ToolLike]) -> tuple[tuple[Tool, ...], list[Mapping[str, Any]]]:
+    """Our tools, and the definitions of the provider's own."""
+    from byref.tools.tool import as_tools, is_provider_tool
 
-    return as_tools(tools)
+    if isinstance(tools, str | Mapping) or not isinstance(tools, Iterable):
+        return as_tools(tools), []  # which explains the mistake
+    ours: list[Any] = []
+    providers: list[Any] = []
+    for item in tools:
+        (providers if is_provider_tool(item) else ours).append(item)
+    return as_tools(ours), providers
+
+
+def _with_tools(settings: Mapping[str, Any], provider_tools: list[Mapping[str, Any]]) -> dict[str, Any]:
+    given = settings.get("extra_body", {}).get("tools") or []
+    tools = [*given, *(dict(tool) for tool in provider_tools if tool not in given)]
+    return merged(settings, {"extra_body": {"tools": tools}})
 
 
 def _check_choice(choice: ToolChoice, tools: tuple[Tool, ...]) -> None:

@@ -3,13 +3,20 @@
 from byref.errors import UsageError
 from byref.messages import Block, Content
 from byref.protocols.fields import Fields
+from byref.protocols.images import COMMON_TYPES, checked_image
+
+_GEMINI_TYPES = (*COMMON_TYPES, "image/heic", "application/pdf")
+
+
+def chat_content(content: Content) -> Content:
+    return content if isinstance(content, str) else list(map(checked_image, content))
 
 
 def responses_content(content: Content) -> str | list[Fields]:
     if isinstance(content, str):
         return content
     parts: list[Fields] = []
-    for block in content:
+    for block in map(checked_image, content):
         if block.get("type") == "text":
             parts.append({"type": "input_text", "text": block["text"]})
         else:
@@ -21,7 +28,7 @@ def responses_content(content: Content) -> str | list[Fields]:
 def anthropic_content(content: Content | None) -> list[Fields]:
     """Blank text is left out, since Anthropic refuses it."""
     blocks: list[Fields] = []
-    for block in _blocks_of(content):
+    for block in _blocks_of(content, COMMON_TYPES):
         if block.get("type") != "text":
             media, data = _image_of(block)
             source = {"type": "base64", "media_type": media, "data": data}
@@ -33,7 +40,7 @@ def anthropic_content(content: Content | None) -> list[Fields]:
 
 def gemini_content(content: Content | None) -> list[Fields]:
     parts: list[Fields] = []
-    for block in _blocks_of(content):
+    for block in _blocks_of(content, _GEMINI_TYPES):
         if block.get("type") == "text":
             parts += [{"text": block["text"]}] if block["text"] else []
             continue
@@ -47,8 +54,10 @@ def gemini_content(content: Content | None) -> list[Fields]:
     return parts
 
 
-def _blocks_of(content: Content | None) -> list[Block]:
-    return content if isinstance(content, list) else [{"type": "text", "text": content or ""}]
+def _blocks_of(content: Content | None, image_types: tuple[str, ...]) -> list[Block]:
+    if isinstance(content, list):
+        return [checked_image(block, image_types) for block in content]
+    return [{"type": "text", "text": content or ""}]
 
 
 def _url_of(block: Block) -> str:

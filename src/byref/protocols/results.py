@@ -6,6 +6,7 @@ from typing import Any
 from byref.messages import EXTRA, Message, ToolCall, text_of
 from byref.protocols.content import anthropic_content, gemini_content, responses_content
 from byref.protocols.fields import Fields, field
+from byref.protocols.images import checked_image
 from byref.protocols.replies import VendorReply
 
 NO_OUTPUT = "(no output)"  # some providers refuse an empty result
@@ -38,6 +39,7 @@ def chat_results(calls: Sequence[ToolCall], results: list[Message]) -> tuple[lis
     for call, result in zip(calls, results, strict=True):
         content = result.get("content")
         if isinstance(content, list):
+            content = list(map(checked_image, content))
             shown = [block for block in content if block.get("type") != "text"]
             content = text_of(content)
             if shown:
@@ -82,12 +84,13 @@ def gemini_results(
     later: list[Fields] = []
     for call, result in zip(calls, results, strict=True):
         content = result.get("content")
+        parts = gemini_content(content) if isinstance(content, list) else ()
+        text = "\n".join([part["text"] for part in parts if "text" in part]) if parts else text_of(content)
         # The result goes as text: in an object, a "$ref" key would be taken for a reference to media.
-        response = {"error" if _has_failed(result) else "output": text_of(content) if content else NO_OUTPUT}
+        response = {"error" if _has_failed(result) else "output": text if content else NO_OUTPUT}
         answer: Fields = {"id": call.id, "name": call.name, "response": response}
         if not call.id:
             del answer["id"]
-        parts = gemini_content(content) if isinstance(content, list) else ()
         if images := [part for part in parts if "text" not in part]:
             if holds_images and all("inlineData" in image for image in images):
                 answer["parts"] = images

@@ -10,7 +10,6 @@ from weakref import WeakKeyDictionary
 import msgspec
 from msgspec import Struct
 
-from byref.errors import UsageError
 from byref.protocols.fields import encode
 from byref.protocols.names import ProtocolName, check_protocol, wire_name
 from byref.protocols.schemas import for_gemini, portable, strict_for_anthropic, strict_for_openai
@@ -122,17 +121,27 @@ def _for_responses(name: str, description: str, schema: Schema, strict: bool) ->
 
 
 def _for_anthropic(name: str, description: str, schema: Schema, strict: bool) -> EncodedTool:
-    for parameter in schema["properties"]:
-        if not _ANTHROPIC_PARAMETER_NAME.fullmatch(parameter):
-            raise UsageError(
-                f"Anthropic refuses the parameter name {parameter!r} of {name}. "
-                "Use at most 64 ASCII letters, digits, '_', '.' and '-'."
-            )
+    if not all(map(_ANTHROPIC_PARAMETER_NAME.fullmatch, schema["properties"])):
+        schema, strict = _with_odd_names_as_patterns(schema), False
     entry = {"name": name, "description": description, "input_schema": schema}
     if not strict or (fitted := strict_for_anthropic(schema)) is None:
         return EncodedTool(name, encode(entry))
     closed, optional, unions = fitted
     return EncodedTool(name, encode(entry | {"input_schema": closed, "strict": True}), True, optional, unions)
+
+
+def _with_odd_names_as_patterns(schema: Schema) -> Schema:
+    """Anthropic refuses the whole request over a property such as `$top`. A pattern can say the same."""
+    properties, patterns = {}, dict(schema.get("patternProperties", ()))
+    for name, parameter in schema["properties"].items():
+        if _ANTHROPIC_PARAMETER_NAME.fullmatch(name):
+            properties[name] = parameter
+        else:
+            escaped = re.sub(r"[$^\\.*+?()[\]{}|]", r"\\\g<0>", name)
+            patterns[f"^{escaped}$"] = (
+                {"title": name, **parameter} if isinstance(parameter, dict) else parameter
+            )
+    return schema | {"properties": properties, "patternProperties": patterns}
 
 
 def _for_gemini(name: str, description: str, schema: Schema, strict: bool) -> EncodedTool:

@@ -377,11 +377,26 @@ class _Kept(list[Tool]):
         return list, ()  # a function that is pickled by value, as for Ray, leaves its tool behind
 
 
+def is_provider_tool(item: Any) -> bool:
+    """Is this the definition of a tool that a provider has built in, such as its web search?"""
+    if type(item) is not dict or item.keys() & {"function", "parameters", "input_schema", "inputSchema"}:
+        return False
+    if "type" in item:
+        return item["type"] not in ("function", "custom", "object")
+    return len(item) == 1 and all(
+        isinstance(value, dict) for value in item.values()
+    )  # Gemini's {"googleSearch": {}}
+
+
 def as_tool(item: Any) -> Tool:
     """A tool from a `Tool`, a callable, or a definition in the shape of any provider or of MCP."""
     if isinstance(item, Tool):
         return item
     if isinstance(item, Mapping):
+        if is_provider_tool(item):
+            raise UsageError(
+                f"{item!r:.80} is a provider's own tool. Give it to the model: model.bind_tools([...])."
+            )
         spec = item.get("function", item)
         if not isinstance(spec, Mapping) or "name" not in spec:
             raise UsageError(f"A tool's definition needs a name and parameters: {item!r:.80}")

@@ -73,8 +73,8 @@ class AnthropicReader(ReplyReader):
     event_decoder = msgspec.json.Decoder(_AnthropicEvent)
     whole_decoder = msgspec.json.Decoder(_AnthropicMessage)
 
-    def __init__(self, origin: str, names: Mapping[str, str]) -> None:
-        super().__init__(origin, names)
+    def __init__(self, origin: str, names: Mapping[str, str], asked_model: str = "") -> None:
+        super().__init__(origin, names, asked_model)
         self._blocks: dict[int, Draft] = {}
         # By index too. Gateways send pieces for a block of another kind, or for one that they never began.
         self._texts: dict[int, Draft] = {}
@@ -257,6 +257,7 @@ class AnthropicWriter(RequestWriter):
         found = _VERSION.search(model)
         version = (int(found[1]), int(found[2] or 0)) if found else (99, 0)
         self._budgeted = version < (4, 6)
+        self._no_thinking = "between_tools" if "sonnet" in model and version == (5, 5) else "disabled"
         self._binds_thinking = "claude" in model and version >= (5, 1)  # these refuse a forced choice, too
         self.strict_limits = StrictLimits(tools=256) if found and version >= (5, 6) else ANTHROPIC_LIMITS
         self._max_tokens = DEFAULT_MAX_TOKENS if version >= (3, 7) else 4096
@@ -317,7 +318,7 @@ class AnthropicWriter(RequestWriter):
         if (effort := request.settings.get("reasoning_effort")) is None:
             return {}
         if effort == "none":
-            return {"type": "disabled"}
+            return {"type": self._no_thinking}
         if not self._budgeted:
             return {"type": "adaptive", "display": "summarized"}
         limit = self._token_limit(request)

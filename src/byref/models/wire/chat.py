@@ -15,7 +15,9 @@ from byref.models.request import Request
 from byref.models.wire.faults import fields_of
 from byref.models.wire.native import UNSIGNED, Part
 from byref.models.wire.reader import ReplyReader
+from byref.models.wire.shapes import SignedEntries, text_in
 from byref.models.wire.writer import RequestCache, RequestWriter
+from byref.protocols.content import chat_content
 from byref.protocols.endings import chat_ending
 from byref.protocols.fields import Fields, arguments_text
 from byref.protocols.names import wire_name
@@ -23,6 +25,7 @@ from byref.protocols.results import chat_results
 
 _MISTRAL_MODEL = re.compile(r"(mis|mix|minis|magis|codes|devs|pix)tral", re.IGNORECASE)
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
+_REASONING_BLOCKS = ("thinking", "reasoning", "reasoning_content", "reasoning_text", "redacted_thinking")
 
 
 class _ChatFunction(Struct, gc=False):
@@ -32,18 +35,21 @@ class _ChatFunction(Struct, gc=False):
 
 class _ChatFragment(Struct, gc=False):
     index: int | None = None
-    id: str | None = None
+    id: str | int | None = None
     function: _ChatFunction | None = None
     extra_content: Any = None
 
 
 class _ChatDelta(Struct, gc=False):
-    content: str | list[Fields] | None = None
+    content: Any = None
     tool_calls: list[_ChatFragment] | None = None
-    reasoning_content: str | None = None
-    reasoning: str | None = None
-    reasoning_details: list[Fields] | None = None
-    refusal: str | None = None
+    function_call: _ChatFunction | None = None  # the form from before tool_calls
+    reasoning_content: Any = None
+    reasoning: Any = None
+    reasoning_text: Any = None  # Copilot
+    reasoning_details: list[Fields] | None = None  # OpenRouter
+    thinking_blocks: list[Fields] | None = None  # LiteLLM
+    refusal: Any = None
     extra_content: Any = None
 
 
@@ -105,15 +111,17 @@ def _to_usage(usage: _ChatUsage) -> Usage:
 class ChatReader(ReplyReader):
     event_decoder = whole_decoder = msgspec.json.Decoder(_ChatEvent, strict=False)
 
-    def __init__(self, origin: str, names: Mapping[str, str]) -> None:
-        super().__init__(origin, names)
+    def __init__(self, origin: str, names: Mapping[str, str], asked_model: str = "") -> None:
+        super().__init__(origin, names, asked_model)
         self._text: list[str] = []
         self._echo: Fields = {}  # the message's fields that go back with it
+        self._thinking_block: Fields = {}
+        self._old_call: list[_ChatFunction] = []  # the pieces of a `function_call`
         self._refused = False
         self._reasoning_field = ""
         # The latest call's position, how many of its pieces are counted, and the braces that they leave open.
         self._braces = (-1, 0, 0)
-        self._details: list[tuple[Fields, dict[str, list[str]]]] = []
+        self._signed: dict[str, SignedEntries] = {}  # by the field that they came in
 
     def read_whole(self, body: _ChatEvent) -> None:
         if not body.choices and not body.error:
@@ -132,7 +140,9 @@ class ChatReader(ReplyReader):
                     if (
                         delta.reasoning_content
                         or delta.reasoning
+                        or delta.reasoning_text
                         or delta.reasoning_details
+                        or delta.thinking_blocks
                         or delta.extra_content
                     ):
                         self._read_reasoning(delta, chunks)
@@ -143,20 +153,21 @@ class ChatReader(ReplyReader):
                             size += len(content)
                         else:
                             self._read_content(content, chunks)
-                    for fragment in delta.tool_calls or ():
-                        function, draft = fragment.function or _NO_FUNCTION, by_index.get(fragment.index)
-                        piece = function.arguments
-                        if (
-                            draft
-                            and type(piece) is str
-                            and not (fragment.id or function.name or fragment.extra_content)
-                        ):
-                            draft.pieces.append(piece)
-                            size += len(piece)
-                        else:
-                            self._read_fragment(fragment, chunks)
-                    if delta.refusal:
-                        self._read_refusal(delta.refusal, chunks)
+                    if delta.tool_calls:
+                        for fragment in delta.tool_calls:
+                            function = fragment.function or _NO_FUNCTION
+                            draft, piece = by_index.get(fragment.index), function.arguments
+                            if (
+                                draft
+                                and type(piece) is str
+                                and not (fragment.id or function.name or fragment.extra_content)
+                            ):
+                                draft.pieces.append(piece)
+                                size += len(piece)
+                            else:
+                                self._read_fragment(fragment, chunks)
+                    if delta.refusal or delta.function_call:
+                        self._read_rare_fields(delta, chunks)
                 elif choice.message and not self.drafts.parts:
                     self._read_message(choice.message, chunks)
                 if choice.finish_reason or choice.error:
@@ -202,68 +213,71 @@ class ChatReader(ReplyReader):
         return self.closed and bool(self.drafts.parts) and calls_are_whole and not self._refused
 
     def _read_message(self, message: _ChatDelta, chunks: list[Chunk]) -> None:
-        if (
-            message.reasoning_content
-            or message.reasoning
-            or message.reasoning_details
-            or message.extra_content
-        ):
-            self._read_reasoning(message, chunks)
+        self._read_reasoning(message, chunks)
         if message.content:
             self._read_content(message.content, chunks)
-        if message.refusal:
-            self._read_refusal(message.refusal, chunks)
+        if message.refusal or message.function_call:
+            self._read_rare_fields(message, chunks)
         for position, entry in enumerate(message.tool_calls or ()):
             function = entry.function or _NO_FUNCTION
             draft = self.add_call(position, entry.id, function.name, arguments_text(function.arguments))
             if entry.extra_content:
                 draft.fields["extra_content"] = entry.extra_content
 
-    def _read_content(self, content: str | list[Fields], chunks: list[Chunk]) -> None:
-        if isinstance(content, list):  # Mistral
-            for block in content:
-                if isinstance(thought := block.get("thinking"), list):
-                    self._think("".join(str(part.get("text", "")) for part in thought), chunks)
-                elif isinstance(thought, str):
-                    self._think(thought, chunks)
-                elif block.get("text"):
-                    self._read_content(str(block["text"]), chunks)
-            return
-        if not self._text:
-            self.drafts.begin("text", {}).pieces = self._text
-        self._text.append(content)
-        self.size += len(content)
-        chunks.append(Chunk(content))
+    def _read_rare_fields(self, delta: _ChatDelta, chunks: list[Chunk]) -> None:
+        if delta.refusal:
+            self._refused = True
+            self._read_content(text_in(delta.refusal), chunks)
+        elif function := delta.function_call:
+            self._old_call.append(function)
+            self.size += len(arguments_text(function.arguments))
 
-    def _read_refusal(self, text: str, chunks: list[Chunk]) -> None:
-        self._refused = True
-        self._read_content(text, chunks)
+    def _read_content(self, content: Any, chunks: list[Chunk]) -> None:
+        if isinstance(content, list):
+            for block in content:
+                self._read_content(block, chunks)
+        elif isinstance(content, dict) and content.get("type") in _REASONING_BLOCKS:
+            self._think(text_in(content), chunks)
+            if isinstance(content.get("thinking"), list):  # Mistral needs it back in this form
+                self._thinking_block |= {key: value for key, value in content.items() if value}
+        elif text := content if type(content) is str else text_in(content):
+            self._refused |= isinstance(content, dict) and content.get("type") == "refusal"
+            if not self._text:
+                self.drafts.begin("text", {}).pieces = self._text
+            self._text.append(text)
+            self.size += len(text)
+            chunks.append(Chunk(text))
 
     def _think(self, text: str, chunks: list[Chunk]) -> None:
-        self.reasoning.append(text)
-        self.size += len(text)
-        chunks.append(Chunk("", text))
+        if text:
+            self.reasoning.append(text)
+            self.size += len(text)
+            chunks.append(Chunk("", text))
 
     def _read_reasoning(self, delta: _ChatDelta, chunks: list[Chunk]) -> None:
-        if text := delta.reasoning_content or delta.reasoning:
-            self._reasoning_field = "reasoning_content" if delta.reasoning_content else "reasoning"
-            self._think(text, chunks)
+        if text := delta.reasoning_content:
+            self._reasoning_field = "reasoning_content"
+        elif text := delta.reasoning:
+            self._reasoning_field = "reasoning"
+        elif text := delta.reasoning_text:
+            self._reasoning_field = "reasoning_text"
         if delta.extra_content:
             self._echo["extra_content"] = delta.extra_content
-        for detail in delta.reasoning_details or ():  # OpenRouter streams each entry in pieces
-            last = self._details[-1][0] if self._details else {}
-            same = all(detail.get(key) == last.get(key) for key in ("type", "index"))
-            if not (last and same) or "data" in detail or last.get("signature"):
-                self._details.append((dict(detail), {}))
-            fields, texts = self._details[-1]
-            for key, value in detail.items():
-                self.size += (
-                    len(value) if isinstance(value, str) and key in ("text", "summary", "data") else 0
-                )
-                if key in ("text", "summary") and isinstance(value, str):
-                    texts.setdefault(key, []).append(value)
-                elif value:
-                    fields[key] = value
+        if delta.reasoning_details or delta.thinking_blocks:
+            signed = self._read_signed("reasoning_details", delta.reasoning_details)
+            signed += self._read_signed("thinking_blocks", delta.thinking_blocks)
+            if not self._reasoning_field:  # else these only repeat that field
+                text = signed
+        if text:
+            self._think(text if type(text) is str else text_in(text), chunks)
+
+    def _read_signed(self, field: str, pieces: list[Fields] | None) -> str:
+        if not pieces:
+            return ""
+        entries = self._signed.get(field) or self._signed.setdefault(field, SignedEntries())
+        text = "".join(map(entries.add, pieces))
+        self.size += len(text) + sum(len(str(piece.get("data", ""))) for piece in pieces)
+        return text
 
     def _read_fragment(self, fragment: _ChatFragment, chunks: list[Chunk]) -> None:
         function = fragment.function or _NO_FUNCTION
@@ -290,16 +304,28 @@ class ChatReader(ReplyReader):
         self.ending = "stop"
         return None
 
-    def native(self, parts: list[Part]) -> Fields | None:
+    def parts(self) -> list[Part]:
+        if self._old_call and not self.calls:  # some gateways send each call in both forms
+            for piece in self._old_call:
+                if piece.name or piece.arguments:
+                    self.add_fragment([], 0, "", piece.name, arguments_text(piece.arguments))
+        return super().parts()
+
+    def parts_to_send_back(self, parts: list[Part]) -> list[Part]:
         echo = self._echo
-        if self._details:
-            echo["reasoning_details"] = [
-                fields | {key: self.joined(pieces) for key, pieces in texts.items()}
-                for fields, texts in self._details
-            ]
-        elif self._reasoning_field:
+        for field, entries in self._signed.items():
+            echo[field] = entries.joined(self.joined)
+        if self._thinking_block:
+            thinking = [{"type": "text", "text": self.joined(self.reasoning)}]
+            echo["content"] = [self._thinking_block | {"thinking": thinking}]
+        elif self._reasoning_field and "reasoning_details" not in echo:
             echo[self._reasoning_field] = self.joined(self.reasoning)
-        return super().native([(None, echo), *parts] if echo else parts)
+        return [(None, echo), *parts] if echo else parts
+
+
+def _said(message: Message) -> Message:
+    said = {"role": message["role"], "content": chat_content(message["content"])}
+    return said | {"name": message["name"]} if "name" in message else said
 
 
 class ChatWriter(RequestWriter):
@@ -321,13 +347,17 @@ class ChatWriter(RequestWriter):
     def path(self, base: str, stream: bool) -> str:
         return f"{base.removesuffix('/chat/completions')}/chat/completions"
 
+    def without_reasoning(self, parts: list[Part]) -> list[Part]:
+        """Here reasoning is no part of the protocol, so a host's other models may refuse its fields."""
+        return [(value, fields) for value, fields in parts if value is not None]
+
     def write_exchange(
         self, parts: list[Part], calls: list[ToolCall], exchange: Exchange, after: str
     ) -> list[Any]:
         results, images = chat_results(calls, exchange.results)
         items = [self._assistant(parts), *results] if parts else results
         others = [{"role": "user", "content": images}] if images else []
-        others += [{key: m[key] for key in ("role", "content", "name") if key in m} for m in exchange.others]
+        others += map(_said, exchange.others)
         if others and self._alternate and (calls or (after == "tool" and not parts)):
             items.append({"role": "assistant", "content": "OK."})
         return items + others
@@ -338,8 +368,12 @@ class ChatWriter(RequestWriter):
         for value, fields in parts:
             if isinstance(value, ToolCall):
                 calls.append(value.to_dict() | fields)
+            elif value is None:
+                message |= fields
+            elif isinstance(blocks := message["content"], list):  # Mistral's thinking
+                message["content"] = [*blocks, {"type": "text", "text": value}]
             else:
-                message |= fields if value is None else {"content": value}
+                message["content"] = (blocks or "") + value
         if calls:
             message["tool_calls"] = calls
             if self.origin.endswith("@generativelanguage.googleapis.com") and "extra_content" not in message:

@@ -22,7 +22,7 @@ from byref.protocols.results import gemini_results, is_before_gemini_3
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY", "function": "ANY"}
 _LASTING_FAULTS = ("MISSING_THOUGHT_SIGNATURE", "PUP_LIMITED_DISABLED")  # of the request and the account
 _BUDGETS = {"none": 0, "minimal": 512, "low": 2048, "medium": 8192}
-_LEVELS = {"none": "MINIMAL", "minimal": "MINIMAL", "low": "LOW", "medium": "MEDIUM"}
+_LEVELS = {"none": "MINIMAL", "max": "HIGH"}  # the other efforts are levels too
 
 
 class _GeminiContent(Struct, gc=False):
@@ -210,7 +210,7 @@ class GeminiWriter(RequestWriter):
             if config:
                 body["toolConfig"] = {"functionCallingConfig": config}
         if effort := request.settings.get("reasoning_effort"):
-            budget, level = _BUDGETS.get(effort, 24_576), _LEVELS.get(effort, "HIGH")
+            budget, level = _BUDGETS.get(effort, 24_576), _LEVELS.get(effort, effort.upper())
             thinking = {"thinkingBudget": budget} if self._old else {"thinkingLevel": level}
             body["generationConfig"] = {"thinkingConfig": {**thinking, "includeThoughts": effort != "none"}}
         return body

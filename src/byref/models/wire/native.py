@@ -7,6 +7,9 @@ The text and the calls already stand in the message, so the native form keeps on
         {"text": 12, "with": {...}},            the next 12 characters of the text, and their other fields
         {"call": true, "with": {...}}]}         the next call
 
+It also has "model", and "thought" if the text began with reasoning between tags. That goes back in front
+of the text, but to the same model only.
+
 So nothing is stored twice, and an edit of the text or of a call is what gets sent.
 """
 
@@ -21,10 +24,10 @@ UNSIGNED = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="  # Gemini's signature 
 Part = tuple[str | ToolCall | None, Fields]  # text, a call, or None for a part that is all fields
 
 
-def to_native(origin: str, parts: list[Part]) -> Fields | None:
+def to_native(origin: str, model: str, parts: list[Part], thought: str = "") -> Fields | None:
     """The native form of a reply's parts, or None if text and calls say it all."""
     # A gateway may pack a signature into an id, and needs that id back as it is.
-    if not any(
+    if not thought and not any(
         fields or (type(value) is ToolCall and value.id and not PORTABLE_ID.fullmatch(value.id))
         for value, fields in parts
     ):
@@ -36,7 +39,7 @@ def to_native(origin: str, parts: list[Part]) -> Fields | None:
         else:
             place: Fields = {"text": len(value)} if isinstance(value, str) else {"call": True}
             stored.append(place | {"with": fields} if fields else place)
-    return {"origin": origin, "parts": stored}
+    return {"origin": origin, "model": model, "parts": stored} | ({"thought": thought} if thought else {})
 
 
 def native_of(message: Message, origin: str) -> Fields | None:
@@ -55,6 +58,25 @@ def to_parts(message: Message, calls: list[ToolCall], native: Fields | None) -> 
             pass
     parts: list[Part] = [(text, {})] if text else []
     return parts + [(call, {}) for call in calls]
+
+
+def with_thought(parts: list[Part], thought: str) -> list[Part]:
+    """The parts, with this in front of their text."""
+    at = next((at for at, (value, _) in enumerate(parts) if value is not None), len(parts))
+    if at < len(parts) and isinstance(text := parts[at][0], str):
+        return [*parts[:at], (thought + text, parts[at][1]), *parts[at + 1 :]]
+    return [*parts[:at], (thought, {}), *parts[at:]]
+
+
+def without_text(parts: list[Part], length: int) -> list[Part]:
+    """The parts, less this many characters at the start of their text."""
+    kept: list[Part] = []
+    for value, fields in parts:
+        if isinstance(value, str):
+            value, length = value[length:], max(length - len(value), 0)
+        if value != "" or fields:
+            kept.append((value, fields))
+    return kept
 
 
 def _filled(stored: list[Fields], text: str, calls: list[ToolCall]) -> list[Part]:

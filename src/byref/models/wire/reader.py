@@ -10,9 +10,11 @@ from byref.errors import ModelError, ProviderError, ReplyError
 from byref.messages import MAX_ARGUMENTS_DEPTH, MAX_ARGUMENTS_SIZE, Chunk, Reply, ToolCall, Usage
 from byref.models.wire.drafts import Draft, Drafts, is_object
 from byref.models.wire.faults import parse_body, to_error
-from byref.models.wire.native import Part, to_native
+from byref.models.wire.native import Part, to_native, without_text
 from byref.models.wire.repeats import find_copies
+from byref.models.wire.shapes import without_odd_fields
 from byref.models.wire.sse import EventSplitter
+from byref.models.wire.thoughts import ThoughtFilter, may_hold_thought, thought_in
 from byref.protocols.fields import Fields
 
 MAX_REPLY_SIZE = 2 * MAX_ARGUMENTS_SIZE
@@ -20,7 +22,7 @@ MAX_EVENTS = 3_000_000
 
 _NO_USAGE = Usage(requests=1)
 # What reading raises if a field without a declared type holds something unexpected.
-_WRONG_SHAPE = (TypeError, AttributeError, ValueError)
+_WRONG_SHAPE = (TypeError, AttributeError, ValueError, LookupError, RecursionError)
 
 
 class ReplyReader:
@@ -33,8 +35,9 @@ class ReplyReader:
     continuation: Fields | None = None  # if the provider has paused the reply, the fields that ask for more
     all_parts: list[Part]  # once the response has ended; those of `earlier` come first
 
-    def __init__(self, origin: str, names: Mapping[str, str]) -> None:
+    def __init__(self, origin: str, names: Mapping[str, str], asked_model: str = "") -> None:
         self.origin = origin
+        self.asked_model = asked_model
         self.names = names  # of tools, from the wire's to ours
         self.drafts = Drafts(names)
         self.calls = self.drafts.calls
@@ -50,6 +53,7 @@ class ReplyReader:
         self._bytes_since_event = 0  # limited too, since a line or a run of comments may never end
         self._body = bytearray()
         self._splitter: EventSplitter | None = None
+        self._thought_filter: ThoughtFilter | None = ThoughtFilter()  # None once the answer has begun
         # The first half of a character that was split across events. None until the reply splits one.
         self._half_pair: str | None = None
 
@@ -119,15 +123,22 @@ class ReplyReader:
             self.reasoning[:0] = earlier.reasoning
             self.usage += earlier.usage
         self.all_parts = parts
+        text = "".join([value for value, _ in parts if type(value) is str])
+        reasoning, tagged = self.joined(self.reasoning), ""
+        if may_hold_thought(text) and (thought := thought_in(text, bool(reasoning))):
+            tagged, text = text[: thought.length], text[thought.length :]
+            parts = without_text(parts, thought.length)
+            if thought.words not in reasoning:  # some servers give it in both places
+                reasoning = f"{reasoning}\n\n{thought.words}" if reasoning else thought.words
         return Reply(
-            text="".join([value for value, _ in parts if type(value) is str]),
+            text=text,
             tool_calls=[value for value, _ in parts if type(value) is ToolCall],
             finish_reason=self.ending or "stop",
             usage=self.usage,
             id=self.id,
             model=self.model,
-            reasoning=self.joined(self.reasoning),
-            native=self.native(parts),
+            reasoning=reasoning,
+            native=to_native(self.origin, self.asked_model, self.parts_to_send_back(parts), tagged),
         )
 
     def parts(self) -> list[Part]:
@@ -141,8 +152,8 @@ class ReplyReader:
             if d not in copies
         ]
 
-    def native(self, parts: list[Part]) -> Fields | None:
-        return to_native(self.origin, parts)
+    def parts_to_send_back(self, parts: list[Part]) -> list[Part]:
+        return parts
 
     def add_fragment(
         self, chunks: list[Chunk], index: int | None, id: Any, name: Any, arguments: str
@@ -220,6 +231,10 @@ class ReplyReader:
         self.read_events(events, chunks)
         if self._half_pair is not None:
             chunks[:] = map(self._mend_chunk, chunks)
+        if self._thought_filter is not None and chunks:
+            chunks[:] = self._thought_filter.sort(chunks)
+            if self._thought_filter.has_answer_begun:
+                self._thought_filter = None
 
     def _decode_each(self, lines: list[bytes]) -> list[Any]:
         events = []
@@ -237,12 +252,14 @@ class ReplyReader:
                 return decoder.decode(data)
             except ValueError:  # `json` also takes the halves of a character that was split across events
                 self._half_pair = self._half_pair or ""
-                return msgspec.convert(json.loads(data.decode(errors="replace")), decoder.type, strict=False)
+                return without_odd_fields(
+                    json.loads(data.decode(errors="replace"), strict=False), decoder.type
+                )
         except RecursionError:
             raise ReplyError(
                 f"the reply nests deeper than the limit of {MAX_ARGUMENTS_DEPTH} levels"
             ) from None
-        except ValueError:
+        except (ValueError, LookupError):
             pass
         raise self._not_a_reply(data)
 

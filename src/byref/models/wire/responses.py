@@ -14,15 +14,16 @@ from byref.models.request import Request
 from byref.models.wire.drafts import Draft, PartKind
 from byref.models.wire.native import Part
 from byref.models.wire.reader import ReplyReader
+from byref.models.wire.shapes import text_in
 from byref.models.wire.writer import RequestCache, RequestWriter
 from byref.protocols.content import responses_content
 from byref.protocols.endings import responses_ending
-from byref.protocols.fields import Fields, arguments_text
+from byref.protocols.fields import Fields, arguments_text, field
 from byref.protocols.names import wire_name
 from byref.protocols.results import responses_results
 
 _TEXT_DELTAS = frozenset({"response.output_text.delta", "response.refusal.delta"})
-_REASONING_DELTAS = frozenset({"response.reasoning_summary_text.delta", "response.reasoning_text.delta"})
+_REASONING_DELTAS = frozenset(f"response.reasoning{kind}.delta" for kind in ("_summary_text", "_text", ""))
 _LAST_EVENTS = frozenset({"response.completed", "response.incomplete", "response.failed", "response.done"})
 _WITHOUT_REASONING = ("gpt-3", "gpt-4", "chatgpt-", "ft:gpt-3", "ft:gpt-4")
 
@@ -63,7 +64,7 @@ class _ResponsesEvent(Struct, gc=False):
 
 
 def _text_in(parts: Any, separator: str = "") -> str:
-    return separator.join(part.get("text") or part.get("refusal") or "" for part in parts or ())
+    return separator.join(map(text_in, parts)) if isinstance(parts, list) else text_in(parts)
 
 
 def _kind_of(item: Fields) -> PartKind:
@@ -77,11 +78,12 @@ class ResponsesReader(ReplyReader):
     event_decoder = msgspec.json.Decoder(_ResponsesEvent)
     whole_decoder = msgspec.json.Decoder(_Response)
 
-    def __init__(self, origin: str, names: Mapping[str, str]) -> None:
-        super().__init__(origin, names)
+    def __init__(self, origin: str, names: Mapping[str, str], asked_model: str = "") -> None:
+        super().__init__(origin, names, asked_model)
         self._items: dict[int | str | None, Draft] = {}
         self._open_calls: dict[str, Draft] = {}  # by call id
         self._done: set[Draft] = set()
+        self._streamed_reasoning: list[str] = []  # for servers whose finished items leave it out
         self._bad_ending: Literal["", "length", "refusal"] = ""  # as one of the items has shown
 
     def read_events(self, events: list[_ResponsesEvent], chunks: list[Chunk]) -> None:
@@ -99,6 +101,7 @@ class ResponsesReader(ReplyReader):
             elif event.type == "response.function_call_arguments.delta":
                 (items.get(key) or self._unfinished(key, {"type": "function_call"})).pieces.append(piece)
             elif event.type in _REASONING_DELTAS:
+                self._streamed_reasoning.append(piece)
                 chunks.append(Chunk("", piece))
         self.size += size
 
@@ -169,7 +172,7 @@ class ResponsesReader(ReplyReader):
             text = arguments_text(item.get("arguments"))
         else:
             text = _text_in(item.get("content"))
-            if any(part.get("type") == "refusal" for part in item.get("content") or ()):
+            if any(field(part, "type") == "refusal" for part in item.get("content") or ()):
                 self._bad_ending = "refusal"
             if text and not draft.pieces:
                 chunks.append(Chunk(text))
@@ -190,6 +193,7 @@ class ResponsesReader(ReplyReader):
         for draft, item in self._with_drafts(response.output or []):  # some servers list nothing here
             if draft not in self._done:
                 self._close(draft, item, chunks)
+        self.reasoning = self.reasoning or self._streamed_reasoning
         self.id, self.model = response.id or "", response.model or ""
         if usage := response.usage:
             inputs, outputs = (
@@ -216,8 +220,8 @@ class ResponsesReader(ReplyReader):
             queue = streamed[kind, item.get("call_id")] or streamed[kind, ""]
             yield queue.popleft() if queue else self._open(position, item), item
 
-    def native(self, parts: list[Part]) -> Fields | None:
-        return super().native(_replayable([part for part in parts if part[0] or part[1]]))
+    def parts_to_send_back(self, parts: list[Part]) -> list[Part]:
+        return _replayable([part for part in parts if part[0] or part[1]])
 
 
 def _replayable(parts: list[Part]) -> list[Part]:

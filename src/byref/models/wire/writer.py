@@ -5,6 +5,7 @@ Tools and messages are encoded once and kept, so a chat's next step encodes only
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -13,12 +14,13 @@ from urllib.parse import urlsplit
 from msgspec import Raw, Struct
 
 from byref.errors import ModelError, UsageError
-from byref.messages import Message, ToolCall, ToolChoice, text_of
+from byref.messages import Block, Message, ToolCall, ToolChoice, text_of
 from byref.models.history import Exchange, spans, to_exchange
 from byref.models.providers import Provider
 from byref.models.request import Request
 from byref.models.settings import merged
-from byref.models.wire.native import PORTABLE_ID, Part, native_of, to_parts
+from byref.models.wire.efforts import nearest_effort
+from byref.models.wire.native import PORTABLE_ID, Part, native_of, to_parts, with_thought
 from byref.models.wire.reader import ReplyReader
 from byref.protocols.fields import Fields, encode
 from byref.protocols.names import digest, wire_name
@@ -35,6 +37,10 @@ _TOO_STRICT = re.compile(r"grammar|too complex|too many states", re.IGNORECASE)
 _BAD_SIGNATURE = re.compile(
     r"signature|encrypted.content|block_binding|thinking.{1,3}(binding|block)", re.IGNORECASE
 )
+_BAD_EFFORT = re.compile(r"effort|thinking.?level|think value|unsupported value", re.IGNORECASE)
+_NO_REASONING_FIELD = re.compile(r"messages.*(\breasoning(_content|_details|_text)?|thinking_blocks)\b")
+_BAD_IMAGE = re.compile(r"image|multimodal|\bvision", re.IGNORECASE)
+_IMAGE_REFUSED = {"type": "text", "text": "[An image cannot be shown: the provider refused it.]"}
 
 
 def _snapshot(value: Any) -> Any:
@@ -42,6 +48,10 @@ def _snapshot(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: item if type(item) is str else _snapshot(item) for key, item in value.items()}
     return [_snapshot(item) for item in value] if isinstance(value, list) else value
+
+
+def _is_image(block: Block) -> bool:
+    return block.get("type") == "image_url"
 
 
 def _is_forced(choice: ToolChoice | None) -> bool:
@@ -70,6 +80,9 @@ class RequestCache:
         self.rewritten = False  # reasoning may have been signed for other messages or tools than these
         self.refusals: set[str] = set()  # what the provider does not take: "forcing", "strict", ...
         self.signed_from = 0  # native turns before this message are not sent
+        self.images_from = 0  # nor the images of results before this one
+        self.effort: str | None = None  # the reasoning effort that was last sent
+        self.refused_efforts: set[str] = set()
         self.forget_messages()
 
     def note_refusal(self, refusal: str) -> bool:
@@ -86,6 +99,7 @@ class RequestCache:
         self.role = ""  # of the last message sent
         self.last_exchange = (0, 0, "")  # its start, and the count of items and the role before it
         self.signed = False  # a native turn is among the items
+        self.has_result_images = False
 
 
 class RequestWriter:
@@ -123,12 +137,16 @@ class RequestWriter:
     def can_force(self, request: Request) -> bool:
         return self.provider.forcing != "ask"
 
+    def without_reasoning(self, parts: list[Part]) -> list[Part]:
+        """What another model of this provider is sent of a turn. Most providers sort that out themselves."""
+        return parts
+
     def write_continuation(self, body: Fields, paused: ReplyReader) -> Fields:
         """The body that asks for the rest of a paused reply."""
         return body | (paused.continuation or {})
 
     def reader(self, prepared: PreparedRequest, paused: ReplyReader | None = None) -> ReplyReader:
-        reader = self.reader_type(self.origin, prepared.names)
+        reader = self.reader_type(self.origin, prepared.names, self.model)
         reader.earlier = paused
         return reader
 
@@ -140,11 +158,27 @@ class RequestWriter:
         if cache.strict and _TOO_STRICT.search(text):
             cache.tools = None
             return cache.note_refusal("strict")
+        if cache.effort and _BAD_EFFORT.search(text) and re.search(rf"(?i)\b{cache.effort}\b", text):
+            cache.refused_efforts.add(cache.effort)
+            return self._effort(request, cache) is not None
+        if cache.signed and _NO_REASONING_FIELD.search(text) and cache.note_refusal("reasoning"):
+            cache.forget_messages()
+            return True
+        if cache.has_result_images and _BAD_IMAGE.search(text):  # else every later request would fail too
+            logging.getLogger("byref").warning("%s refused a tool's image, so it is left out.", self.model)
+            cache.images_from, cache.rewritten = len(request.messages), True
+            cache.forget_messages()
+            return True
         if cache.signed and _BAD_SIGNATURE.search(text):  # from another account or model, say
             cache.signed_from = len(request.messages)
             cache.forget_messages()
             return True
         return False
+
+    def _effort(self, request: Request, cache: RequestCache) -> str | None:
+        wanted = request.settings.get("reasoning_effort")
+        model = "" if self.provider.name == "openrouter" else self.model  # which finds the nearest itself
+        return wanted and nearest_effort(wanted, model, cache.refused_efforts)
 
     def cache_of(self, request: Request) -> RequestCache:
         memo = {} if request.memo is None else request.memo
@@ -167,6 +201,9 @@ class RequestWriter:
             raise UsageError(
                 "A request needs at least one message that is not empty, beside the system text."
             )
+        cache.effort = self._effort(request, cache) if "reasoning_effort" in request.settings else None
+        if cache.effort and cache.effort != request.settings["reasoning_effort"]:
+            request = request.replace(settings={**request.settings, "reasoning_effort": cache.effort})
         items, choice = cache.items, request.tool_choice
         ask = _is_forced(choice) and ("forcing" in cache.refusals or not self.can_force(request))
         if ask:
@@ -228,6 +265,7 @@ class RequestWriter:
         if messages[:start] != cache.snapshot or not cache.items:
             cache.rewritten |= bool(cache.items)
             cache.signed_from = min(cache.signed_from, len(messages))
+            cache.images_from = min(cache.images_from, len(messages))
             cache.forget_messages()
             start = next(
                 (at for at, m in enumerate(messages) if m.get("role") not in _SYSTEM_ROLES), len(messages)
@@ -259,6 +297,17 @@ class RequestWriter:
                     id = digest(id, 9)
                 calls.append(ToolCall(id, wire_name(call.name), call.arguments))
             parts = to_parts(exchange.assistant, calls, native)
+            if native and (native.get("model", self.model) != self.model or "reasoning" in cache.refusals):
+                parts = self.without_reasoning(parts)
+            elif native and isinstance(thought := native.get("thought"), str):
+                parts = with_thought(parts, thought)
+        for position, result in enumerate(exchange.results):
+            if type(result.get("content")) is list and any(map(_is_image, result["content"])):
+                if at < cache.images_from:
+                    blocks = [_IMAGE_REFUSED if _is_image(block) else block for block in result["content"]]
+                    exchange.results[position] = result | {"content": blocks}
+                else:
+                    cache.has_result_images = True
         if items := self.write_exchange(parts, calls, exchange, cache.role):
             cache.items.append(Raw(encode(items)[1:-1]))
             cache.role = "user" if exchange.others else "tool" if calls else "assistant"
