@@ -1,5 +1,7 @@
 """A program that follows the docs of a release keeps working. The pages come from the git history."""
 
+import pkgutil
+import re
 import subprocess
 
 import pytest
@@ -24,3 +26,11 @@ except (OSError, subprocess.CalledProcessError):
 @pytest.mark.parametrize("page", FOUND)
 def test_examples(page, tmp_path, monkeypatch):
     run_examples(git("show", page), page, tmp_path, monkeypatch)
+
+
+def test_each_function_that_the_pages_name_by_its_path_is_there():
+    pages = git("grep", "-h", "byref", RELEASE, "--", "README.md", "docs/*.md")
+    paths = re.findall(r"`(byref(?:\.\w+)+)\(", pages)
+    assert "byref.sources.mcp.tools_from_config" in paths
+    for path in paths:
+        assert callable(pkgutil.resolve_name(path)), path
