@@ -162,6 +162,7 @@ class CallProgress(_CallEvent, frozen=True):
     progress: float
     total: float | None
     message: str
+    """What the tool says of it, which may be empty."""
 
 
 class ApprovalNeeded(_CallEvent, frozen=True):

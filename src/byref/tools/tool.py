@@ -247,7 +247,8 @@ class FunctionTool(Tool[..., Any, Any]):
         parameters: The JSON Schema of the arguments, which describes one object.
         strict: Have the provider enforce the schema. byref validates either way.
         function: What runs. It takes the arguments as keywords. A `Model` runs nothing, so it needs none.
-        **options: `read_only`, `concurrent`, `timeout` and the others of `tool`.
+        **options: `read_only`, `concurrent`, `timeout`, `approve`, `inline_limit` and `instructions`,
+            as for `tool`.
     """
 
     def __init__(
