@@ -4,8 +4,8 @@ from typing import Literal
 
 import pytest
 
-from byref import Chat, ContextOverflowError, Model, ToolCall, ToolMessage
-from support.llama import llama_server
+from byref import Chat, ContextOverflowError, Model
+from support.llama import example, llama_server
 from support.needs import program
 
 pytestmark = [
@@ -26,17 +26,6 @@ def model(url, protocol):
     return Model(
         "smollm2", base_url=url, provider="llamacpp", protocol=protocol, temperature=0, max_tokens=60
     )
-
-
-def example(city, code):
-    """A model this small calls a tool only after it has seen how."""
-    call = ToolCall(f"call_{code}", "door_code", f'{{"city": "{city}"}}')
-    return [
-        {"role": "user", "content": f"What is the door code in {city}?"},
-        {"role": "assistant", "content": None, "tool_calls": [call.to_dict()]},
-        ToolMessage(code, call.id),
-        {"role": "assistant", "content": f"The door code in {city} is {code}."},
-    ]
 
 
 @pytest.mark.parametrize("streamed", [False, True])

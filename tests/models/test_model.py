@@ -162,6 +162,7 @@ def test_a_rows_key_header_holds_whatever_its_variable_is_called(server, monkeyp
     [
         ("https://api.deepseek.com/v1/", "deepseek"),
         ("http://127.0.0.1:11434/v1", "ollama"),
+        ("http://gpu-box:11434", "ollama"),
         ("https://api.mistral.ai/v1/chat/completions", "mistral"),
         ("https://api.deepseek.com.example/v1", ""),
     ],

@@ -1,6 +1,8 @@
-"""llama.cpp's server with SmolLM2-135M: a real model behind a server that we did not write."""
+"""llama.cpp's server and Ollama with SmolLM2-135M: a real model behind servers that we did not write."""
 
 import json
+import os
+import shutil
 import socket
 import subprocess
 import time
@@ -11,6 +13,8 @@ from pathlib import Path
 import gguf
 import numpy as np
 from huggingface_hub import hf_hub_download
+
+from byref import ToolCall, ToolMessage
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -24,6 +28,25 @@ TEMPLATE = """
 {{- call.function.arguments | tojson }}{{ '}\\n</tool_call>' }}{% endfor %}{{ '<|im_end|>\\n' }}{% endfor %}
 {%- if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}
 """.strip()
+OLLAMA_TEMPLATE = """{{- if .Tools }}<|im_start|>system
+You can call these tools:{{ range .Tools }} {{ .Function.Name }}{{ end }}<|im_end|>
+{{ end }}{{- range .Messages }}<|im_start|>{{ .Role }}
+{{ .Content }}{{ if .ToolCalls }}{{ range .ToolCalls }}<tool_call>
+{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}
+</tool_call>{{ end }}{{ end }}<|im_end|>
+{{ end }}<|im_start|>assistant
+"""
+
+
+def example(city, code):
+    """A model this small calls a tool only after it has seen how."""
+    call = ToolCall(f"call_{code}", "door_code", f'{{"city": "{city}"}}')
+    return [
+        {"role": "user", "content": f"What is the door code in {city}?"},
+        {"role": "assistant", "content": None, "tool_calls": [call.to_dict()]},
+        ToolMessage(code, call.id),
+        {"role": "assistant", "content": f"The door code in {city} is {code}."},
+    ]
 
 
 def _weights():
@@ -36,14 +59,14 @@ def _weights():
             yield name, (bfloat16.astype(np.uint32) << 16).view(np.float32)
 
 
-def write_gguf(path):
+def write_gguf(path, context=None):
     config, tokenizer = (
         json.loads(Path(hf_hub_download(MODEL, name)).read_bytes())
         for name in ("config.json", "tokenizer.json")
     )
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     writer = gguf.GGUFWriter(path, "llama")
-    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_context_length(context or config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_feed_forward_length(config["intermediate_size"])
@@ -103,10 +126,34 @@ def llama_server(program, folder):
         model.unlink()
 
 
-def _is_ready(port):
+@contextmanager
+def ollama_server(program, folder):
+    """Yields the base URL. The model "small" takes 1,024 tokens, and gets 256 by default."""
+    write_gguf(folder / "model.gguf", context=1024)
+    (folder / "Modelfile").write_text(f'FROM ./model.gguf\nTEMPLATE """{OLLAMA_TEMPLATE}"""\n')
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    settings = {"OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1", "OLLAMA_CONTEXT_LENGTH": "256"}
+    options = {"env": {"PATH": os.environ["PATH"], "HOME": str(folder), **settings}, "cwd": folder}
+    with (folder / "server.log").open("w") as output:
+        process = subprocess.Popen([program, "serve"], stdout=output, stderr=output, **options)
+    try:
+        while not _is_ready(port, "api/version"):
+            assert process.poll() is None, (folder / "server.log").read_text()[-2000:]
+            time.sleep(0.1)
+        subprocess.run([program, "create", "small"], check=True, capture_output=True, **options)
+        yield f"http://127.0.0.1:{port}/v1"
+    finally:
+        process.terminate()  # which lets it stop the process that holds the model
+        process.wait()
+        (folder / "model.gguf").unlink()
+        shutil.rmtree(folder / ".ollama")
+
+
+def _is_ready(port, path="health"):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
-        direct.open(f"http://127.0.0.1:{port}/health", timeout=5).close()
+        direct.open(f"http://127.0.0.1:{port}/{path}", timeout=5).close()
     except OSError:
         return False
     return True

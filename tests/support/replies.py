@@ -181,4 +181,17 @@ def gemini(answer):
     return whole, [*events, response([{"text": ""}], finishReason=reason)]
 
 
+def ollama(answer):
+    """Its events are lines of JSON."""
+    calls = [
+        {"id": c["id"], "function": {"name": c["name"], "arguments": _object(c["arguments"])}}
+        for c in answer.calls
+    ]
+    counts = {"prompt_eval_count": answer.input_tokens, "eval_count": answer.output_tokens}
+    last = {"model": "scripted", "done": True, "done_reason": answer.finish, **counts}
+    messages = [{"content": word} for word in _words(answer.text)] + [{"tool_calls": [c]} for c in calls]
+    events = [*({"message": message, "done": False} for message in messages), last]
+    return {"message": {"content": answer.text, "tool_calls": calls}, **last}, events
+
+
 RENDERERS = {"openai-chat": chat, "openai-responses": responses, "anthropic": anthropic, "gemini": gemini}

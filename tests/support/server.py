@@ -16,7 +16,7 @@ import socket
 import threading
 from dataclasses import dataclass, field
 
-from support.replies import RENDERERS, Answer, call, sse, to_answer
+from support.replies import RENDERERS, Answer, call, ollama, sse, to_answer
 
 __all__ = ["PROTOCOLS", "Answer", "ModelServer", "Raw", "call", "sse"]
 
@@ -110,6 +110,9 @@ class ModelServer:
         turn = await turn if inspect.isawaitable(turn) else turn
         if isinstance(turn, Raw):
             return turn
+        if path.endswith("/api/chat"):
+            whole, events = ollama(to_answer(turn, self._ids))
+            return Raw([f"{json.dumps(event)}\n" for event in events] if body["stream"] else whole)
         whole, events = RENDERERS[_protocol_of(path)](to_answer(turn, self._ids))
         if body.get("stream") or "streamGenerateContent" in path:
             return Raw(map(sse, events), content_type="text/event-stream")

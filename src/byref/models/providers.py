@@ -45,6 +45,8 @@ class Provider(Struct, frozen=True):
     """It takes `stream_options`, and then reports a stream's usage."""
     renames: tuple[tuple[str, str], ...] = ()
     """Pairs of a setting and its field in the request. A dot in the field nests it."""
+    own_api: Literal["ollama"] | None = None
+    """An API that is spoken in place of `protocol`, unless a model is given `protocol=`."""
 
     def __post_init__(self) -> None:
         check_protocol(self.protocol)
@@ -131,7 +133,14 @@ for _row in (
         forcing="ask",
         reasoning_field="reasoning_content",
     ),
-    Provider("ollama", "http://localhost:11434/v1", key_required=False, strict=False, forcing="ask"),
+    Provider(
+        "ollama",
+        "http://localhost:11434/v1",
+        key_required=False,
+        strict=False,
+        forcing="ask",
+        own_api="ollama",
+    ),
     Provider(
         "ollama-cloud",
         "https://ollama.com/v1",
@@ -160,6 +169,7 @@ for _row in (
 
 # A server that we know nothing of may well be vLLM or llama.cpp, whose grammars would block references.
 _UNKNOWN = Provider("", key_required=False, enforces_schemas=True)
+_OLLAMA_PORT = re.compile(r"https?://[^/?]*:11434(/|$)", re.IGNORECASE)
 
 
 def _named(provider: str | Provider) -> Provider:
@@ -195,6 +205,7 @@ def locate(
     name: str, base_url: str | None, protocol: ProtocolName | None, provider: str | Provider | None
 ) -> tuple[Provider, str]:
     """The row for a model, with the URL and protocol to use filled in, and the name to send."""
+    is_protocol_chosen = protocol is not None
     if base_url:
         if provider is None:
             rows = (
@@ -202,7 +213,8 @@ def locate(
                 for row in PROVIDERS.values()
                 if _comparable_url(row.base_url or "") == _comparable_url(base_url)
             )
-            row, protocol = next(rows, _UNKNOWN), protocol or "openai-chat"
+            other = PROVIDERS["ollama"] if _OLLAMA_PORT.match(base_url) else _UNKNOWN
+            row, protocol = next(rows, other), protocol or "openai-chat"
         else:
             row = _named(provider)
         row = row.replace(key_variables=(), key_required=False)  # those keys were not given for this URL
@@ -210,4 +222,5 @@ def locate(
         row, name = _by_model(name) if provider is None else (_named(provider), name)
         if not (base_url := os.environ.get(row.url_variable) or row.base_url):
             raise UsageError(f"{row.name} has no fixed URL. Set {row.url_variable}, or give base_url.")
-    return row.replace(base_url=base_url, protocol=protocol or row.protocol), name
+    own_api = None if is_protocol_chosen else row.own_api
+    return row.replace(base_url=base_url, protocol=protocol or row.protocol, own_api=own_api), name

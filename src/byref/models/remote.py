@@ -47,7 +47,7 @@ _log = logging.getLogger("byref")
 @lru_cache(maxsize=256)
 def writer_for(provider: Provider, model: str) -> RequestWriter:
     """The protocol's writer for this model. Only that protocol's module is imported."""
-    module = import_module(f"byref.models.wire.{_MODULES[provider.protocol]}")
+    module = import_module(f"byref.models.wire.{provider.own_api or _MODULES[provider.protocol]}")
     return module.WRITER(provider, model)  # type: ignore[no-any-return]
 
 

@@ -31,3 +31,21 @@ class EventSplitter:
         return b"\n".join(
             line for line in lines if not line.startswith((b"data:", b"event:", b"id:", b":"))
         ).strip()
+
+
+class LineSplitter(EventSplitter):
+    """For a stream that has one JSON object on each line."""
+
+    __slots__ = ()
+
+    def feed(self, data: bytes) -> list[bytes]:
+        end = data.rfind(b"\n") + 1
+        if not end:
+            self.pending += data
+            return []
+        lines = (bytes(self.pending) + data[:end]).splitlines()
+        self.pending[:] = data[end:]
+        return [line for line in lines if line]
+
+    def stray_text(self) -> bytes:
+        return b""

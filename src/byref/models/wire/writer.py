@@ -83,6 +83,7 @@ class RequestCache:
         self.images_from = 0  # nor the images of results before this one
         self.effort: str | None = None  # the reasoning effort that was last sent
         self.refused_efforts: set[str] = set()
+        self.context = 0  # in tokens, for a server that is told how large a context to make
         self.forget_messages()
 
     def note_refusal(self, refusal: str) -> bool:
