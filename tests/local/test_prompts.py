@@ -66,6 +66,25 @@ def test_the_call_format_is_read_off_the_template(source, expected):
     assert ChatTemplate(source, {}, TOKENS).call_format == expected
 
 
+TAG_TOKENS = TOKENS | {"<tool_call>": 7, "</tool_call>": 8}
+
+
+def test_a_template_with_no_form_for_earlier_calls_gets_the_one_that_it_describes():
+    model = ScriptedModel([[call("load", path="</tool_call>"), call("fetch", size=0)], "Done."])
+    Chat(model, [load, fetch])("Go.")
+    last = prompt.render(model.requests[-1], ChatTemplate(local.OFFERING_TEMPLATE, {}, TAG_TOKENS))
+    first = '<tool_call>\n{"name": "load", "arguments": {"path": "<\u200b/tool_call>"}}\n</tool_call>'
+    second = '<tool_call>\n{"name": "fetch", "arguments": {"size": 0}}\n</tool_call>'
+    assert "Own tools: " in last and f"assistant\n{first}\n{second}<|im_end|>" in last
+
+
+def test_the_conventions_tags_stay_whole_where_they_are_tokens():
+    model = ScriptedModel([call("load", path="a"), "Done."])
+    Chat(model, [load])("Go.")
+    last = prompt.render(model.requests[-1], ChatTemplate(local.XML_TEMPLATE, {}, TAG_TOKENS))
+    assert "assistant\n<tool_call>[" in last and "\u200b" not in last
+
+
 def test_a_model_with_a_tool_template_gets_that_and_no_convention():
     last = prompts(local.TAGGED_TEMPLATE, [call("load", path="é.csv")], system="Be brief.")[-1]
     assert "Own tools: " in last and "Be brief." in last and "<tools>" not in last

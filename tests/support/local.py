@@ -34,6 +34,10 @@ XML_TEMPLATE = template_with(
     "{% for call in message.tool_calls %}<function={{ call.function.name }}>"
     "{% for key, value in call.function.arguments.items() %}<{{ key }}>{{ value }}{% endfor %}{% endfor %}"
 )
+# Like SmolLM3's, it offers tools and tells how to call them, but leaves calls out of earlier turns.
+OFFERING_TEMPLATE = template_with("").replace(
+    "tojson }}", """tojson }} Call so: <tool_call>\n{"name": NAME, "arguments": OBJECT}\n</tool_call>"""
+)
 
 
 def workers():

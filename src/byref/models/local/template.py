@@ -24,6 +24,26 @@ class CallFormat(NamedTuple):
     closing: str
 
 
+# For a template that tells the model to call in this way, and has no form of its own for earlier calls.
+_TAGGED_CALLS = CallFormat(
+    '<tool_call>\n{"name": "',
+    '", "arguments": ',
+    '}\n</tool_call>\n<tool_call>\n{"name": "',
+    "}\n</tool_call>",
+)
+# A model whose calls byref cannot follow is shown a convention with these tags. They start no turn.
+_CONVENTION_TAGS = ("<tool_call>", "</tool_call>", "<tools>", "</tools>")
+
+_QUESTION: Message = {"role": "user", "content": "sample question"}
+_ARGUMENTS = {"sample_key": 1}
+_PARAMETERS = {"type": "object", "properties": {"sample_key": {"type": "integer", "description": ""}}}
+_TOOL = {
+    "type": "function",
+    "function": {"name": "sample_tool", "description": "A sample.", "parameters": _PARAMETERS},
+}
+_CALL = {"id": "sample001", "type": "function", "function": {"name": "sample_tool", "arguments": _ARGUMENTS}}
+
+
 def _refuse(message: str) -> NoReturn:
     raise TemplateError(message)
 
@@ -76,18 +96,27 @@ class ChatTemplate:
     def inert(self, value: Any) -> Any:
         """Break each control token in text with a zero-width space, so that no text can start a turn."""
         if isinstance(value, str):
-            return self.token_pattern.sub(
-                lambda found: f"{found[0][0]}\u200b{found[0][1:]}", encodable(value)
-            )
+            return self.token_pattern.sub(self._broken, encodable(value))
         if isinstance(value, dict):
             return {self.inert(key): self.inert(item) for key, item in value.items()}
         return [self.inert(item) for item in value] if isinstance(value, list) else value
 
-    def render(self, messages: list[Message], tools: list[Any] | None = None, *, reply: bool = True) -> str:
+    def _broken(self, found: re.Match[str]) -> str:
+        token = found[0]
+        return token if token in _CONVENTION_TAGS and not self.call_format else f"{token[0]}\u200b{token[1:]}"
+
+    def render(self, messages: list[Message], tools: list[Any] | None = None) -> str:
+        """The prompt for the model's next reply."""
+        messages = self.inert(messages)
+        if self.call_format is _TAGGED_CALLS:
+            messages = list(map(_with_calls_in_text, messages))
+        return self._render(messages, self.inert(tools), reply=True)
+
+    def _render(self, messages: list[Message], tools: list[Any] | None, *, reply: bool) -> str:
         try:
             return self._compiled.render(
-                messages=self.inert(messages),
-                tools=self.inert(tools) or None,
+                messages=messages,
+                tools=tools or None,
                 add_generation_prompt=reply,
                 enable_thinking=False,
                 **self.variables,
@@ -98,31 +127,36 @@ class ChatTemplate:
     @cached_property
     def call_format(self) -> CallFormat | None:
         """Read off a rendered sample. None unless the template knows tools and writes arguments as JSON."""
-        arguments = {"sample_key": 1}
-        parameters = {"type": "object", "properties": {"sample_key": {"type": "integer", "description": ""}}}
-        function = {"name": "sample_tool", "description": "A sample.", "parameters": parameters}
-        tools = [{"type": "function", "function": function}]
-        call = {
-            "id": "sample001",
-            "type": "function",
-            "function": {"name": "sample_tool", "arguments": arguments},
-        }
-        question: Message = {"role": "user", "content": "sample question"}
         for count in (2, 1):  # some templates refuse parallel calls
             try:
-                prompt = self.render([question], tools)
-                calls = {"role": "assistant", "content": "", "tool_calls": [call] * count}
-                whole = self.render([question, calls], tools, reply=False)
+                prompt = self._render([_QUESTION], [_TOOL], reply=True)
+                calls = {"role": "assistant", "content": "", "tool_calls": [_CALL] * count}
+                whole = self._render([_QUESTION, calls], [_TOOL], reply=False)
             except RequestError:
                 continue
+            if "sample_tool" not in prompt:
+                return None
             # Compared from the question on, since some templates move the tools about.
-            reply = whole.rpartition(question["content"])[2]
-            cue = prompt.rpartition(question["content"])[2]
-            parts = re.split(f"(sample_tool|{re.escape(to_json(arguments))})", reply.removeprefix(cue))
-            written = parts[1::2] == ["sample_tool", to_json(arguments)] * count
-            if "sample_tool" in prompt and written and parts[0].strip() and reply.startswith(cue):
+            reply = whole.rpartition(_QUESTION["content"])[2]
+            cue = prompt.rpartition(_QUESTION["content"])[2]
+            parts = re.split(f"(sample_tool|{re.escape(to_json(_ARGUMENTS))})", reply.removeprefix(cue))
+            written = parts[1::2] == ["sample_tool", to_json(_ARGUMENTS)] * count
+            if written and parts[0].strip() and reply.startswith(cue):
                 # The turn's last token ends generation, so it is no part of the grammar.
                 *closing, last = self.token_pattern.split(parts[-1].rstrip())
                 ending = "".join(closing[:-1]) if closing and not last else parts[-1].rstrip()
                 return CallFormat(parts[0], parts[2], parts[4] if count == 2 else "", ending)
+            if len(parts) == 1 and _TAGGED_CALLS.opening.removesuffix('"') in prompt:
+                return _TAGGED_CALLS
         return None
+
+
+def _with_calls_in_text(message: Message) -> Message:
+    if not (calls := message.get("tool_calls")):
+        return message
+    opening, middle, between, closing = _TAGGED_CALLS
+    written = [call["function"]["name"] + middle + to_json(call["function"]["arguments"]) for call in calls]
+    return {
+        "role": message["role"],
+        "content": message["content"] + opening + between.join(written) + closing,
+    }
