@@ -14,6 +14,7 @@ COMMANDS = {
     "test": "Replay .chat files, and check the tools' results.",
     "tools": "Show tools as the model sees them.",
     "mcp": "Serve tools over MCP, with previews and references.",
+    "login": "Log in to a remote MCP server.",
     "serve": "Start the Observatory: ingestion and web viewer.",
     "runs": "List recorded runs.",
     "show": "Show one recorded run.",

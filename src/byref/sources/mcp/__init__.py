@@ -3,12 +3,17 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from byref import bridge
 from byref.errors import UsageError
-from byref.sources.mcp.config import CALL_SECONDS, START_SECONDS, read_config, split_words, to_server
-from byref.sources.mcp.toolset import McpTools, connect
+from byref.sources.mcp.config import CALL_SECONDS, START_SECONDS, is_url, read_config, split_words, to_server
+from byref.sources.mcp.toolset import McpTools, connect, login_to
 
-__all__ = ["McpTools", "mcp_tools", "tools_from_config"]
+if TYPE_CHECKING:
+    import httpx2
+
+__all__ = ["McpTools", "log_in", "log_out", "mcp_tools", "tools_from_config"]
 
 PathLike = str | os.PathLike[str]
 
@@ -24,6 +29,8 @@ def mcp_tools(
     concurrent: bool | None = None,
     use_instructions: bool = True,
     headers: Mapping[str, str] | None = None,
+    oauth: bool | Mapping[str, Any] = True,
+    auth: "httpx2.Auth | None" = None,
     env: Mapping[str, str] | None = None,
     cwd: PathLike | None = None,
     timeout: float = CALL_SECONDS,
@@ -44,13 +51,16 @@ def mcp_tools(
         concurrent: Let the other tools run side by side too. By default the chat decides.
         use_instructions: Add the server's own instructions to the system text, marked as that server's.
         headers: HTTP headers, for a URL.
+        oauth: Use the stored login, and at a terminal open the browser if the server asks for one. A dict
+            gives any of `client_id`, `client_secret`, `issuer`, `scopes`, `callback_port` and `redirect_uri`.
+        auth: Your own authentication instead, such as the SDK's `ClientCredentialsAuth`.
         env: Environment variables, for a command. It inherits PATH, HOME and the like, but no keys.
         cwd: The command's working directory.
         timeout: Seconds for each call.
         start_timeout: Seconds to connect, and as many to list the tools.
 
     Raises:
-        UsageError: An option is wrong, or the server does not start.
+        UsageError: An option is wrong, or the server does not start or needs a login.
     """
     settings = {
         **_address(command_or_url),
@@ -62,6 +72,8 @@ def mcp_tools(
         "concurrent": concurrent,
         "use_instructions": use_instructions,
         "headers": dict(headers or {}),
+        "oauth": oauth,
+        "auth": auth,
         "env": dict(env or {}),
         "cwd": cwd and os.fspath(cwd),
         "timeout": timeout,
@@ -75,12 +87,33 @@ def tools_from_config(path: PathLike) -> McpTools:
     return connect(read_config(Path(path)))
 
 
+def log_in(url: str, *, oauth: Mapping[str, Any] | None = None, scopes: Sequence[str] = ()) -> None:
+    """Log in to a server in the browser, as `byref login` does, and store the tokens for `mcp_tools`.
+
+    Args:
+        url: The server's URL, exactly as `mcp_tools` gets it.
+        oauth: The settings that `mcp_tools` gets.
+        scopes: Permissions to ask for, beside the usual ones.
+
+    Raises:
+        UsageError: The login failed, took over five minutes, or has neither a browser nor a terminal.
+    """
+    if isinstance(scopes, str):
+        raise UsageError('scopes takes a list: scopes=["read"].')
+    bridge.run(login_to(to_server({"url": url, "oauth": oauth or True}, "log_in")).log_in(scopes=scopes))
+
+
+def log_out(url: str, *, oauth: Mapping[str, Any] | None = None) -> None:
+    """Delete a server's tokens, and ask it to revoke them. `url` and `oauth` are as for `log_in`."""
+    bridge.run(login_to(to_server({"url": url, "oauth": oauth or True}, "log_out")).log_out())
+
+
 def _address(target: PathLike | Sequence[PathLike]) -> dict[str, object]:
     if isinstance(target, os.PathLike):
         words = [os.fspath(target)]
     elif not isinstance(target, str):
         words = [str(word) for word in target]
-    elif target.lower().startswith(("http://", "https://")):
+    elif is_url(target):
         return {"url": target}
     else:
         try:

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from byref.errors import UsageError
-from byref.sources.files import read_text
+from byref.sources.files import read_text, shown
 from byref.sources.mcp.restrictions import Restrictions, is_restriction, is_switched_off, read_restrictions
 
 CALL_SECONDS = 120.0
@@ -31,7 +31,28 @@ _CLIENT_FOLDERS = (".vscode", ".cursor", ".gemini", ".roo")  # each lies in the 
 _VARIABLE = re.compile(
     r"\$\{(?:env:)?(?P<name>\w+|/|(?:input|config|command|workspaceFolder):[^}]*)(?::-(?P<default>[^}]*))?\}"
 )
+_LOOPBACK_ADDRESS = re.compile(r"http://(localhost|127\.0\.0\.1|\[::1\]):\d+(/[^\s{}]*)?")
 _BARE_VARIABLE = re.compile(r"(?<!\S)\$(\w+)$")  # as in "$TOKEN" and "Bearer $TOKEN"
+
+
+class OAuthSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    """What a login needs where the server's own metadata is not enough."""
+
+    client_id: str = ""
+    client_secret: str = ""
+    issuer: str = ""
+    scopes: list[str] | str | None = None
+    callback_port: Annotated[int, msgspec.Meta(ge=0, le=65_535)] = 0
+    redirect_uri: str = ""
+
+    def __post_init__(self) -> None:
+        if self.client_secret and not self.client_id:
+            raise ValueError("a client_secret needs its client_id")
+        if self.redirect_uri and not _LOOPBACK_ADDRESS.fullmatch(self.redirect_uri):
+            raise ValueError("the redirect_uri must be like http://localhost:8080/callback")
+
+    def __repr__(self) -> str:
+        return "<OAuth settings>"
 
 
 class ServerConfig(msgspec.Struct, kw_only=True):
@@ -43,6 +64,9 @@ class ServerConfig(msgspec.Struct, kw_only=True):
     url: str = ""
     type: str = ""
     headers: dict[str, str] = {}
+    oauth: bool | OAuthSettings = True
+    auth: Any = None  # an `httpx2.Auth` of the user's
+    login_command: str = "byref login URL"
     restrictions: Restrictions = msgspec.field(default_factory=Restrictions)
     prefix: str = ""
     trusted: bool = False
@@ -56,6 +80,10 @@ class ServerConfig(msgspec.Struct, kw_only=True):
             raise ValueError("give either a command or a URL")
         if self.command and self.headers:
             raise ValueError("headers are for a URL. Give a command its keys with env")
+        if self.command and (self.auth is not None or isinstance(self.oauth, OAuthSettings)):
+            raise ValueError("oauth and auth are for a URL. Give a command its keys with env")
+        if isinstance(self.oauth, OAuthSettings):  # the command line would not know these settings
+            self.login_command = "byref.sources.mcp.log_in(url, oauth=...)"
         address = urlsplit(self.url)
         if self.url and not (address.scheme in ("http", "https") and address.hostname):
             raise ValueError("the URL must start with http:// or https:// and a host")
@@ -66,8 +94,18 @@ class ServerConfig(msgspec.Struct, kw_only=True):
         # Messages use this name, and the rest of a command or a URL can hold a key.
         self.name = self.name or Path(self.command).name or address.netloc.rpartition("@")[2]
 
+    @property
+    def uses_oauth(self) -> bool:
+        """A login would replace credentials that the user has given in another way."""
+        has_own = self.auth is not None or "authorization" in map(str.lower, self.headers)
+        return bool(self.url and self.oauth) and not has_own and "@" not in urlsplit(self.url).netloc
+
     def __repr__(self) -> str:
         return f"<MCP server {self.name}>"
+
+
+def is_url(target: str) -> bool:
+    return target.lower().startswith(("http://", "https://"))
 
 
 def to_server(settings: dict[str, Any], where: str, document: dict[str, Any] | None = None) -> ServerConfig:
@@ -105,6 +143,7 @@ def read_config(path: Path) -> list[ServerConfig]:
         settings = _settings(entry, folder, variables, where)
         server = to_server({"prefix": prefix, **settings, "name": name}, where, document)
         server.cwd = str(folder / Path(server.cwd or "").expanduser())
+        server.login_command = shlex.join(["byref", "login", shown(path.absolute()), name])
         _split_command_line(server)
         server.env[OPEN_FILES] = "\n".join([*opened, str(real_path)])
         servers.append(server)
@@ -129,6 +168,9 @@ def _variables(folder: Path) -> dict[str, str]:
 def _settings(entry: dict[str, Any], folder: Path, variables: dict[str, str], where: str) -> dict[str, Any]:
     """An entry as any client spells it, in the terms of `ServerConfig`."""
     settings = {_OTHER_NAMES.get(key) or str(key): value for key, value in entry.items() if value is not None}
+    cursors_oauth = settings.pop("auth", None)
+    if isinstance(oauth := settings.get("oauth", cursors_oauth), dict) and "url" in settings:
+        settings["oauth"] = _oauth_settings(oauth)
     for key in ("env", "headers"):
         if isinstance(values := settings.get(key), dict):
             settings[key] = {name: _as_text(value) for name, value in values.items() if value is not None}
@@ -142,6 +184,13 @@ def _settings(entry: dict[str, Any], folder: Path, variables: dict[str, str], wh
     if isinstance(timeout := settings.get("timeout"), int | float) and timeout > MAX_SECONDS_IN_FILE:
         settings["timeout"] = timeout / 1_000
     return settings
+
+
+def _oauth_settings(given: dict[str, Any]) -> dict[str, Any] | bool:
+    """Clients write clientId or CLIENT_ID. The endpoints that some of them list are discovered instead."""
+    names = {name.replace("_", ""): name for name in OAuthSettings.__struct_fields__} | {"scope": "scopes"}
+    plain = {key.lower().replace("_", ""): value for key, value in given.items() if value is not None}
+    return plain.get("enabled") is not False and {names[key]: plain[key] for key in plain.keys() & names}
 
 
 def _as_text(value: Any) -> Any:

@@ -14,6 +14,7 @@ import httpx2
 import mcp_types
 import msgspec
 from mcp import Client
+from mcp.client.oauth import AuthorizationRequiredError, OAuthError
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from byref import bridge
@@ -22,6 +23,7 @@ from byref.events import ProgressListener, progress_listener
 from byref.sources.mcp.answers import ListedTool, as_sent, keep_as_sent, listed_tool
 from byref.sources.mcp.config import ServerConfig
 from byref.sources.mcp.content import to_value
+from byref.sources.mcp.oauth import ServerLogin, explain, is_at_terminal
 from byref.sources.mcp.remote import HttpTransport, http_transports
 from byref.sources.mcp.stdio import StdioTransport
 
@@ -38,6 +40,7 @@ class ServerSession:
     def __init__(self, server: ServerConfig) -> None:
         self.loop = asyncio.get_running_loop()
         self.ended = False
+        self.wanted_login: AuthorizationRequiredError | None = None
         self._server = server
         self._choices = http_transports(server) if server.url else [StdioTransport(server, self.end_soon)]
         self.transport = self._choices[0]
@@ -58,21 +61,21 @@ class ServerSession:
             if self.loop.time() >= self._starting.deadline:
                 self._failure = f"no answer within {self._server.start_timeout:g} s (start_timeout)"
         except Exception as error:
-            self._failure = self.transport.fault or _cause(error) or self._failure
+            self._failure = self.cause_of(error) or self._failure
         finally:
             self.ended = True
             self._start_finished.set()
 
     async def _use_either_transport(self) -> None:
-        try:
-            await self._use(self.transport)
-        except Exception:
-            if self._client or not (isinstance(self.transport, HttpTransport) and self.transport.was_refused):
-                raise
-            with contextlib.suppress(Exception):
-                await self._use(self._choices[1])
-            if self._client is None:
-                raise  # the first refusal says more, since it is of the likelier transport
+        for transport in self._choices:
+            self.transport = transport
+            try:
+                return await self._use(transport)
+            except Exception:
+                if self._client or isinstance(transport, StdioTransport) or not transport.was_refused:
+                    raise
+        self.transport = self._choices[0]  # its refusal says more, since it is the likelier one
+        raise ConnectionError("it refused the connection")
 
     async def _use(self, transport: HttpTransport | StdioTransport) -> None:
         async with Client(
@@ -82,7 +85,6 @@ class ServerSession:
             middleware=[keep_as_sent],
             cache=None,
         ) as self._client:
-            self.transport = transport
             self._starting.deadline = math.inf
             self._start_finished.set()
             await self._leave.wait()
@@ -92,6 +94,22 @@ class ServerSession:
         if self._client is None:
             raise await self.error(f"did not start: {self._failure}.")
         return self._client
+
+    def cause_of(self, error: BaseException) -> str:
+        """Why something failed, in words that are safe to show. Empty if the server has simply ended."""
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, AuthorizationRequiredError):
+            self.wanted_login = error
+        if isinstance(error, OAuthError):
+            return explain(error, self._server)
+        if self.transport.fault:
+            return self.transport.fault
+        if isinstance(error, ConnectionClosedError):
+            return self.cause_of(error.__cause__) if error.__cause__ else ""
+        if isinstance(error, httpx2.HTTPStatusError):  # its text quotes the URL, which can hold a key
+            return "it refused the connection"
+        return repr(str(error)[:500].rstrip(".") or type(error).__name__)[1:-1]
 
     async def error(self, what: str) -> ConnectionError:
         """The server's own output goes into a note: that reaches logs and records, but never a model."""
@@ -137,16 +155,6 @@ def _end_at_exit() -> None:
             ending.result(EXIT_SECONDS)
 
 
-def _cause(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    if isinstance(error, ConnectionClosedError):
-        return _cause(error.__cause__) if error.__cause__ else ""
-    if isinstance(error, httpx2.HTTPStatusError):  # its text quotes the URL, which can hold a key
-        return "it refused the connection"
-    return repr(str(error)[:500].rstrip(".") or type(error).__name__)[1:-1]
-
-
 class ServerConnection:
     """The link that a server's tools share. A session that has ended is replaced at the next call."""
 
@@ -167,7 +175,17 @@ class ServerConnection:
         return session
 
     async def list_tools(self) -> list[ListedTool]:
+        """Only here may a login begin unasked, since during a call a model and its timeout are waiting."""
         session = self._current()
+        try:
+            return await self._list_tools(session)
+        except UsageError:
+            if not (session.wanted_login and self.server.uses_oauth and is_at_terminal()):
+                raise
+        await ServerLogin(self.server).log_in(session.wanted_login.challenge)
+        return await self._list_tools(self._current())
+
+    async def _list_tools(self, session: ServerSession) -> list[ListedTool]:
         try:
             client = await session.client()
             self.instructions = client.instructions or ""
@@ -175,7 +193,7 @@ class ServerConnection:
                 return await bridge.within(self.server.start_timeout, _all_pages(client))
             except Exception as error:
                 session.end()
-                cause = session.transport.fault or _cause(error) or "it ended"
+                cause = session.cause_of(error) or "it ended"
                 raise await session.error(f"did not list its tools: {cause}.") from None
         except ConnectionError as error:
             raise UsageError(" ".join([str(error), *getattr(error, "__notes__", ())])) from None
@@ -203,6 +221,9 @@ class ServerConnection:
             if again:
                 raise
             return await self._call(name, arguments, listener, again=True)
+        except OAuthError as error:
+            cause = explain(error, self.server)
+            raise ConnectionError(f"The MCP server {self.server.name} cannot be used: {cause}.") from None
         except ConnectionClosedError as error:
             if isinstance(error.__cause__, httpx2.ConnectError):
                 raise await session.error("cannot be reached, so the call did not run.") from error

@@ -11,6 +11,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from byref.sources.mcp.config import ServerConfig
 from byref.sources.mcp.lines import MAX_MESSAGE_BYTES, MessageTooLarge, whole_lines
+from byref.sources.mcp.oauth import ServerLogin
 
 _WRONG_TRANSPORT = (400, 404, 405, 406)  # how a server answers a request of the transport that it lacks
 
@@ -50,9 +51,13 @@ class HttpTransport:
             yield streams
 
     def _client(self, headers: Any = None, timeout: Any = None, auth: Any = None) -> httpx2.AsyncClient:
+        server = self._server
         # No timeout here: the start and each call have their own.
         return httpx2.AsyncClient(
-            headers=self._server.headers, timeout=None, event_hooks={"response": [self._on_response]}
+            headers=server.headers,
+            auth=ServerLogin(server).auth if server.uses_oauth else server.auth,
+            timeout=None,
+            event_hooks={"response": [self._on_response]},
         )
 
     async def _on_response(self, response: httpx2.Response) -> None:
@@ -62,7 +67,7 @@ class HttpTransport:
         response.headers.pop("content-encoding", None)  # the new stream has been decompressed
 
     async def failure_details(self) -> str:
-        advice = " Pass its key in headers." if self._status in (401, 403) else ""
+        advice = " Pass its key in headers, if it takes one." if self._status in (401, 403) else ""
         return f"It answered with HTTP status {self._status}.{advice}" if self._status else ""
 
 

@@ -18,6 +18,7 @@ from byref.tools.tool import FunctionTool, Tool
 if TYPE_CHECKING:
     from byref.sources.mcp.answers import ListedTool
     from byref.sources.mcp.connection import ServerConnection
+    from byref.sources.mcp.oauth import ServerLogin
 
 MAX_NAME = 128
 MAX_INSTRUCTIONS = 8_000  # characters
@@ -46,6 +47,18 @@ def require_sdk() -> None:
         raise missing_extra("mcp", "MCP")
 
 
+def login_to(server: ServerConfig) -> ServerLogin:
+    require_sdk()
+    from byref.sources.mcp.oauth import ServerLogin
+
+    if not server.uses_oauth:
+        raise UsageError(
+            f"The MCP server {server.name} would not use a login: its settings hold other credentials, "
+            "or switch oauth off."
+        )
+    return ServerLogin(server)
+
+
 def connect(servers: list[ServerConfig]) -> McpTools:
     """Start the servers side by side. If one fails, none is left running."""
     require_sdk()
@@ -65,7 +78,11 @@ def connect(servers: list[ServerConfig]) -> McpTools:
 
 
 async def _list_all(connections: list[ServerConnection]) -> list[list[ListedTool]]:
-    return await asyncio.gather(*(connection.list_tools() for connection in connections))
+    tasks = [asyncio.create_task(connection.list_tools()) for connection in connections]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:  # once one server has failed, no other may go on waiting for a login
+        await bridge.cancel_and_wait(tasks)
 
 
 async def _close(connections: list[ServerConnection]) -> None:
