@@ -18,6 +18,7 @@ from byref.record.store.results import RunFilter
 from byref.record.store.store import Store
 from byref.testing import ScriptedModel, call
 from byref.values.credentials import MASK, Masker
+from byref.values.previews import preview
 from support.chats import add, ref
 from support.endpoint import Endpoint, stored, stored_runs
 from support.observatory import Observatory, batch, call_record, run_record
@@ -81,6 +82,39 @@ def test_a_secret_field_is_masked_however_it_is_laid_out(layout, count):
     assert b"Zq9" not in on_disk()
     if "series" not in layout and layout not in ("nested table", "nested CSV", "rows under a head"):
         assert "Ann 0" in stored_runs()[0].tool_calls[0]["result"]
+
+
+@pytest.mark.parametrize(
+    "layout", [name for name in LAYOUTS if name not in ("rows under a head", "nested table")]
+)
+@pytest.mark.parametrize("length", [1, 40])
+def test_a_secret_field_with_few_values_is_masked_in_its_counts(layout, length):
+    passwords = [None, "Zq9" * length, "Zq9\\" * length] * 200 + ["Zq9 rare; null in 3"]
+    text = preview(LAYOUTS[layout]([USERS[0] | {"password": password} for password in passwords]))
+    assert "Zq9" in text
+    assert "Zq9" not in Masker().mask(text)
+
+
+@pytest.mark.parametrize(
+    "make", [list, pd.DataFrame, lambda rows: pd.DataFrame(rows).set_index("name")["value"]]
+)
+@pytest.mark.parametrize("position", [1, 300])
+def test_a_rare_value_is_never_shown_without_the_name_that_makes_it_secret(make, position):
+    settings = [{"value": "on", "name": f"flag_{n}"} for n in range(600)]
+    settings[position] = {"value": "Zq9-x7", "name": "API_KEY"}
+    assert "Zq9" not in Masker().mask(preview(make(settings)))
+
+
+@pytest.mark.parametrize(
+    ("line", "masked"),
+    [
+        ('"Zq9" (3), "Zq9b" (1); null in 2', f'"{MASK}" (3), "{MASK}" (1); null in 2'),
+        ("48213977 (3), …", f"{MASK} (3), …"),
+        ('"Zq9", … (not in every item)', f'"{MASK}", … (not in every item)'),
+    ],
+)
+def test_masking_leaves_the_counts_of_a_preview(line, masked):
+    assert Masker().mask(f"list, 6 items\n[*].password: {line}") == f"list, 6 items\n[*].password: {masked}"
 
 
 def test_only_pages_that_may_hold_unnamed_secrets_are_left_out():

@@ -28,15 +28,15 @@ ORDERS = {
 
 def test_nested_json_is_an_outline_of_paths():
     assert preview(ORDERS).splitlines() == [
-        "dict, 3 keys",
+        "dict, 3 keys; all items were counted",
         ".total: 5000",
         ".rows: list, 5,000 items",
-        ".rows[*]: dict, 3 keys",
+        ".rows[*]: dict, 3 to 4 keys",
         ".rows[*].id: 0, 1, 2, …",
         '.rows[*]["full name"]: "P0", "P1", "P2", …',
         ".rows[*].tags: list, 1 item",
-        '.rows[*].tags[*]: "a", …',
-        ".rows[*].vip: true, … (not in every item)",
+        '.rows[*].tags[*]: "a" (5,000)',
+        ".rows[*].vip: true (2,500); missing in 2,500",
         ".next: null",
     ]
 
@@ -44,7 +44,9 @@ def test_nested_json_is_an_outline_of_paths():
 @pytest.mark.parametrize("copies", [1, 10])
 def test_a_json_string_shows_the_same_paths(copies):
     text = preview(json.dumps({"rows": ORDERS["rows"][:2000] * copies}))
-    assert text.startswith("JSON text")
+    assert text.startswith("JSON text (a string, not parsed), ")
+    assert "missing in 1\n" not in text + "\n"  # the item in which a long text was cut is not counted
+    assert "JSON text (a string, not parsed) holding a dict" in preview({"body": json.dumps({"a": 1})})
     assert '.rows[*]["full name"]' in text
     assert ("counts cover" in text) == (copies > 1)
 
@@ -66,7 +68,7 @@ def test_the_top_level_is_not_crowded_out():
 
 def test_keys_that_are_data_leave_room_for_the_shape():
     text = preview({f"u-{n}": {"age": n} for n in range(1000)})
-    assert "1,000 keys (the first 3 are shown)" in text
+    assert "1,000 keys; the first 3 keys are shown" in text
     assert '["u-0"].age: 0' in text
 
 

@@ -106,6 +106,7 @@ _AFTER_A_NAME = (
     rb"(?=\\*[\"']?\]?\s{0,40}[:=>]"  # a separator
     rb"|\\*[\"']\s{0,40}[,}\]]"  # the end of a string, as in the pair of a header and its value
     rb"|\\*[\"']?(?:[,;|\t\r\n`\[]|\\[nrt])|\.\w"  # the next cell of a table's head, or step of a path
+    rb'|"\) '  # the label of a row in a series
     rb"| )"
 )
 _NAME_ENDS = [

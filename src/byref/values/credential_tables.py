@@ -42,39 +42,51 @@ def _secret_cell(text: str, span: Span, name: str) -> Iterator[Secret]:
         yield Secret(start, start + len(cell), name)
 
 
-# Outlines, and the matches of a search: `.rows[*].password: "a", "b", …`
+# Outlines, a table's counts, and the matches of a search: `.rows[*].password: "a" (2), "b" (1); null in 3`
 
 _OUTLINE_LINE = re.compile(rf"^((?:{_STEP})++): (?:text, [\d,]+ characters: )?(.*)", re.MULTILINE)
-_SUMMARY = re.compile(r"(?:\w+|JSON text), [\d,]+ (?:key|item|character)s?\b")
+_SUMMARY = re.compile(
+    r"(?:\w+|JSON text)(?: \(a string, not parsed\) holding a \w+)?, "
+    r"(?:[\d,]+ to )?[\d,]+ (?:key|item|character)s?\b"
+)
 _CELL_OF_ROWS = re.compile(r"\[\*\]\[(?:\d+|\*)\]$")
 _STRINGS = re.compile(_STRING)
-_EXAMPLES = re.compile(rf"(?:(?:{_STRING}|[\w.-]+)(?:, |$| (?=\()))+…?(?: ?\(.*\))?")
+_GAP = r"(?:null|NaN|missing) in [\d,]+"
+_EXAMPLE = re.compile(rf"(?!{_GAP})({_STRING}|[\w.+-]++|…)(?: \([\d,]+\))?(?:, |(?=[; >]|$))")
+# Stored chats hold the last of these. A closing bracket ends a preview that stands inside other data.
+_AFTER_EXAMPLES = re.compile(rf"(?:(?:; )?{_GAP})*+(?: \(not in every item\))?>?")
+
+
+def _examples(text: str, start: int, end: int) -> list[Span]:
+    """Where each value of a line is. If it is no list of values, all of it counts as one."""
+    spans, position = [], start
+    while found := _EXAMPLE.match(text, position, end):
+        spans.append(found.span(1))
+        position = found.end()
+    return spans if _AFTER_EXAMPLES.fullmatch(text, position, end) else [(start, end)]
 
 
 def _in_outlines(text: str) -> Iterator[Secret]:
+    lines = [line for line in _OUTLINE_LINE.finditer(text) if not _SUMMARY.match(line[2])]
     secret_beside: dict[str, str] = {}  # by the path of an item such as {"name": "API_KEY", "value": ...}
-    for line in _OUTLINE_LINE.finditer(text):
-        path, shown = line.groups()
-        if _SUMMARY.match(shown):
-            continue
-        strings = list(_STRINGS.finditer(text, *line.span(2))) if _EXAMPLES.fullmatch(shown) else []
-        examples = [string[0].strip('"') for string in strings]
-        *outer, name = names_in_path(path) or [""]
-        item = path.removesuffix(f".{name}")
+    for line in lines:
+        item, _, name = line[1].rpartition(".")
         if name.lower() in ("name", "key"):
-            secret_beside[item] = next((example for example in examples if is_secret_name(example)), "")
-        elif name.lower() == "value" and secret_beside.get(item):
-            name = secret_beside[item]
+            names = (text[start:end].strip('"') for start, end in _examples(text, *line.span(2)))
+            secret_beside[item] = next(filter(is_secret_name, names), secret_beside.get(item, ""))
+    for line in lines:
+        path, shown = line.groups()
+        spans = _examples(text, *line.span(2))
+        examples = [text[start:end].strip('"') for start, end in spans]
+        *outer, name = names_in_path(path) or [""]
+        if name.lower() == "value":
+            name = secret_beside.get(path.rpartition(".")[0]) or name
         elif _CELL_OF_ROWS.search(path) and (heads := list(filter(is_secret_name, examples[:-1]))):
-            name, strings = heads[0], strings[examples.index(heads[0]) + 1 :]  # the first row is the head
+            name, spans = heads[0], spans[examples.index(heads[0]) + 1 :]  # the first row is the head
         if any(is_secret(outer_name, {name: shown}) for outer_name in outer):
             name = "secret"
-        for span in [string.span() for string in strings] or [line.span(2)]:
-            is_numbers = not strings and _NUMBER.fullmatch(shown.partition(", ")[0])
-            if not is_numbers:
-                yield from _secret_cell(text, span, name)
-            elif is_secret(name, 0):
-                yield Secret(*span, name)
+        for span in spans:
+            yield from _secret_cell(text, span, name)
 
 
 # Tables and series: `columns: .id (int64), .password (object)`, then `[0] [1, "a"]`
@@ -82,6 +94,7 @@ def _in_outlines(text: str) -> Iterator[Secret]:
 _COLUMNS = re.compile(r"^columns: (.*)", re.MULTILINE)
 _COLUMN = re.compile(rf"(?:^|(?<=\)), )({_STEP}) \(")
 _SERIES = re.compile(r"(?:pandas|polars) Series (?:'(.*)')?.*")
+_COUNTS_OF_SERIES = re.compile(r"(?:\n[\[…].*)*+\nCounts in .*\nvalues: (.*)")
 _ROW = re.compile(rf"\n\[\d+\] (?:\(index ((?:{_STRING}|[^)\n])*+)\) )?(.*)")
 _PIECES = re.compile(rf"{_STRING}|[\[\](){{}},]")
 
@@ -122,6 +135,9 @@ def _in_tables(text: str) -> Iterator[Secret]:
 
 def _in_series(text: str) -> Iterator[Secret]:
     for title in _SERIES.finditer(text.replace("Series, ", "Series  ")):
+        if counts := _COUNTS_OF_SERIES.match(text, title.end()):
+            for span in _examples(text, *counts.span(1)):
+                yield from _secret_cell(text, span, title[1] or "")
         for row in _rows(text, title.end()):
             for name in title[1] or "", (row[1] or "").strip('"'):  # the series's own, and the row's label
                 yield from _secret_cell(text, row.span(2), name)
@@ -149,7 +165,8 @@ _START_OF_STRING = re.compile(r'(?:: |\[|, )"(?:[\w ,;|-]|\\["t])*$')
 _ONE_COLUMN = re.compile(r'"?(\w+)"?((?:\r?\n\S++(?=[\r\n]|\Z))++)')
 _WORDS = re.compile(r"\S+")
 _RULE = re.compile(r"[|: -]+")  # under the head of a Markdown table
-_CSV_CELLS = {d: re.compile(rf' *"(?:[^"]|""){{0,5000}}"(?=[{d}\r\n]|\Z)|[^{d}\r\n]*') for d in ",;|\t"}
+_QUOTED_CELL = r' *"(?:(?!\n…\n)[^"]|""){0,5000}"'  # none goes on across the part that a preview leaves out
+_CSV_CELLS = {d: re.compile(rf"{_QUOTED_CELL}(?=[{d}\r\n]|\Z)|[^{d}\r\n]*") for d in ",;|\t"}
 
 
 def _in_csv(found: Findings) -> Iterator[Secret]:

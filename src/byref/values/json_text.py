@@ -54,3 +54,25 @@ class JsonTexts:
         if text not in self.parsed:
             self.parsed[text] = _parse_recent(text) if len(text) in _REMEMBERED else _parse(text)
         return self.parsed[text]
+
+
+def parse_start(text: str, most: int) -> Any:
+    """The object or array that the text holds, as far as its first `most` characters go; else None."""
+    if text[:64].lstrip()[:1] not in ("{", "["):
+        return None
+    from pydantic_core import from_json  # it is the one parser at hand that reads the start of a text
+
+    try:
+        parsed = from_json(text[:most])
+        return parsed if len(text) <= most else None
+    except (ValueError, TypeError) as error:
+        # Only JSON that we cut short ourselves is read in part. A log that starts with "[1]" is text.
+        if len(text) <= most or not str(error).startswith("EOF"):
+            return None
+    parsed = last = from_json(text[:most], allow_partial="trailing-strings")
+    while isinstance(last, dict | list) and last:
+        if isinstance(last, list) and len(last) > 1:
+            last.pop()  # it was cut in the middle, so it would seem to lack keys
+            break
+        last = last[-1] if isinstance(last, list) else next(reversed(last.values()))
+    return parsed

@@ -1,36 +1,34 @@
-"""Previews: enough of a value's type, size and shape for a model to write a path into it.
+"""Previews: enough of a value's type, size and shape for a model to write a path into it, or code on it."""
 
-Nested values are shown as an outline whose lines start with the path itself, so a model only has to copy:
-
-    dict, 2 keys
-    .total: 5000
-    .rows: list, 5,000 items
-    .rows[*]: dict, 2 keys
-    .rows[*].id: 0, 1, 2, …
-    .rows[*]["full name"]: "Ada", "Grace", "Edsger", …
-"""
-
-from collections import deque
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import AsyncIterator, Callable, Iterator
+from itertools import accumulate
 from typing import Any, TypeVar
 
 from byref.errors import UsageError
 from byref.values.adapter import Table, counted
 from byref.values.excerpts import excerpt, row_line, table_rows
+from byref.values.field_summaries import (
+    MAX_COUNTED_ITEMS,
+    MAX_COUNTED_VALUES,
+    SAMPLE,
+    FieldSummary,
+    holds_errors,
+    is_named_by_neighbour,
+)
+from byref.values.json_text import parse_start
 from byref.values.jsonform import encodable
 from byref.values.kinds import adapter_for
+from byref.values.outlines import JSON_TEXT, MORE, Outline, no_preview
 from byref.values.parts import BINARY, as_table, parts
+from byref.values.sizes import text_size
 from byref.values.steps import clip, column_list, step
 
 T = TypeVar("T")
 
-_SAMPLES = 12  # items of a list that decide its shape
-_EXAMPLES = 3
-_MAX_KEYS = 60
-_MAX_PARSED = 300_000  # characters of a JSON string
-_MAX_PARSED_INSIDE = 20_000
+_MAX_PARSED = 1_000_000  # characters of a JSON string
+_MAX_SEARCHED_FOR_LINES = 3_000_000
+_MAX_COUNTED_TEXT = 20_000_000  # characters in a table's cells, which are copied to be counted
+_BLOCKS = 10  # a table is sampled in this many runs of rows, since each read has a fixed cost
 
 _registered: dict[type, Callable[[Any], str]] = {}
 
@@ -47,12 +45,8 @@ def preview(value: Any, limit: int = 1200) -> str:
     try:
         text = _describe(value, limit)
     except Exception as error:  # the tool has run, so its result must not be lost to a faulty `__len__`
-        text = _no_preview(value, error)
+        text = no_preview(value, error)
     return clip(encodable(text[: limit + 1]), limit)
-
-
-def _no_preview(value: Any, error: Exception) -> str:
-    return f"{type(value).__name__} (no preview: {type(error).__name__})"
 
 
 def custom_preview(value: Any) -> str | None:
@@ -78,18 +72,19 @@ def _describe(value: Any, limit: int) -> str:
     if isinstance(value, Iterator | AsyncIterator):
         return f"{name}, an iterator that has not been read. It can be passed on once."
     if parts(value) is not None:
-        return _outline(value, limit)
+        return Outline(custom_preview).write(value, limit)
     text = excerpt(value, limit)
     return f"{name} object" if text == f"<{name}>" else f"{name}: {text}"
 
 
 def _describe_text(text: str, limit: int) -> str:
     title = f"text, {counted(len(text), 'character')}"
-    if (parsed := _parse(text, _MAX_PARSED)) is not None:
-        partial = f" (counts cover the first {_MAX_PARSED:,})" if len(text) > _MAX_PARSED else ""
-        title = f"JSON {title}{partial}, holding a "
-        return title + _outline(parsed, limit - len(title))
-    if len(text) <= _MAX_PARSED * 10:
+    if (parsed := parse_start(text, _MAX_PARSED)) is not None:
+        is_whole = len(text) <= _MAX_PARSED
+        partial = "" if is_whole else f" (counts cover only the first {_MAX_PARSED:,})"
+        title = f"{JSON_TEXT}, {counted(len(text), 'character')}{partial}, holding a "
+        return title + Outline(custom_preview).write(parsed, limit - len(title), is_whole=is_whole)
+    if len(text) <= _MAX_SEARCHED_FOR_LINES:
         title += ", " + counted(text.count("\n") + (not text.endswith("\n")), "line")
     room = max(limit - len(title) - 5, 0)
     if len(text) <= room:
@@ -98,39 +93,67 @@ def _describe_text(text: str, limit: int) -> str:
     return f"{title}:\n{text[: room - tail]}\n…\n{text[len(text) - tail :]}"
 
 
-def _parse(text: str, most: int) -> Any:
-    """The object or array that the text holds, as far as its first `most` characters go; else None."""
-    if text[:64].lstrip()[:1] not in ("{", "["):
-        return None
-    from pydantic_core import from_json  # it is the one parser at hand that reads the start of a text
-
-    try:
-        parsed = from_json(text[:most])
-        return parsed if len(text) <= most else None
-    except (ValueError, TypeError) as error:
-        # Only JSON that we cut short ourselves is read in part. A log that starts with "[1]" is text.
-        if len(text) <= most or not str(error).startswith("EOF"):
-            return None
-    return from_json(text[:most], allow_partial="trailing-strings")
-
-
 def _describe_table(table: Table, limit: int) -> str:
-    lines = [table.title]
+    head = [table.title]
     if table.columns:
-        lines.append(column_list(table.columns, table.width, limit * 2 // 3))
-    room = limit - sum(len(line) + 1 for line in lines)
+        head.append(column_list(table.columns, table.width, limit // 2))
+    room = limit - _length(head) - len(f"… {table.height:,} more rows")
     # A small table is usually an answer, such as totals by region, so it is shown whole if it fits.
-    shown = table.height if table.height <= 30 else 5
-    for position, label, row in table_rows(table, 0, shown):
-        line = row_line(position, label, row, 240)
-        room -= len(line) + 1
-        if room < 30:
-            shown = position
-            break
-        lines.append(line)
-    if shown < table.height:
-        lines.append(f"… {counted(table.height - shown, 'more row')}")
-    return "\n".join(lines)
+    rows = [row_line(*row, 240) for row in table_rows(table, 0, table.height if table.height <= 30 else 5)]
+    if len(rows) == table.height and _length(rows) <= room and not any("…" in row for row in rows):
+        return "\n".join([*head, *rows])
+    counts = _column_counts(table, room - _length(rows[:1]))
+    rows = _as_many_as_fit(rows, room - _length(counts))
+    more = [f"… {counted(table.height - len(rows), 'more row')}"] if len(rows) < table.height else []
+    return "\n".join([*head, *rows, *more, *counts])
+
+
+def _length(lines: list[str]) -> int:
+    return sum(len(line) + 1 for line in lines)
+
+
+def _as_many_as_fit(lines: list[str], room: int) -> list[str]:
+    ends = accumulate(len(line) + 1 for line in lines)
+    return [line for line, end in zip(lines, ends, strict=True) if end <= room]
+
+
+def _column_counts(table: Table, room: int) -> list[str]:
+    """A heading, and a line for each column that has nulls, few values or error texts."""
+    if not table.columns and (table.is_frame or table.width != 1):
+        return []
+    rows = _rows_to_count(table)
+    is_sample = len(rows) < table.height
+    names = [str(name) for name, _ in table.columns]
+    lines = []
+    for position, name in enumerate(names or [""]):
+        summary = FieldSummary([row[position] for row in rows] if names else rows)
+        path = step(name) if names else "values"
+        # The label of a series's row is the name of its value too.
+        is_named_elsewhere = (
+            is_named_by_neighbour(name, [*names, *table.index_names]) if names else bool(table.index_names)
+        )
+        errors = summary.errors(room // 2) if holds_errors(path) else None
+        values = None if is_named_elsewhere else errors or summary.few_values(is_sample=is_sample)
+        if notes := [*filter(None, [values]), *summary.gaps()]:
+            lines.append(f"{path}: {'; '.join(notes)}")
+    scope = f"a sample of {counted(len(rows), 'row')}" if is_sample else "all rows"
+    scope += f" and the first {len(names)} columns" if 0 < len(names) < table.width else ""
+    if not lines:
+        return [f"Counts in {scope}: no nulls"]
+    heading = f"Counts in {scope}:"
+    fitting = _as_many_as_fit(lines, room - _length([heading, MORE]))
+    return [heading, *fitting, *([MORE] if len(fitting) < len(lines) else [])]
+
+
+def _rows_to_count(table: Table) -> list[Any]:
+    first = table.rows(0, _BLOCKS)
+    row_size = text_size(first, _MAX_COUNTED_TEXT) // max(len(first), 1) + 1
+    affordable = min(MAX_COUNTED_VALUES // max(len(table.columns), 1), _MAX_COUNTED_TEXT // row_size)
+    if table.height <= max(min(MAX_COUNTED_ITEMS, affordable), _BLOCKS):
+        return table.rows(0, table.height)
+    size = max(min(SAMPLE, affordable) // _BLOCKS, 1)
+    starts = (block * (table.height - size) // (_BLOCKS - 1) for block in range(_BLOCKS))
+    return [row for start in starts for row in table.rows(start, start + size)]
 
 
 def whole_table(value: Any, limit: int) -> str | None:
@@ -141,106 +164,10 @@ def whole_table(value: Any, limit: int) -> str | None:
     lines = (
         [table.title, column_list(table.columns, table.width, limit * 2)] if table.columns else [table.title]
     )
-    room = limit + 1 - sum(len(line) + 1 for line in lines)
+    room = limit + 1 - _length(lines)
     for position, label, row in table_rows(table, 0, table.height):
         if room < 0:
             break
         lines.append(row_line(position, label, row, 3 * room + 3))
         room -= len(lines[-1]) + 1
     return "\n".join(lines) if room >= 0 else None
-
-
-@dataclass
-class _OutlineLine:
-    """A path, and the values found at it: several, once the path has passed through a `[*]`."""
-
-    order: tuple[int, ...]
-    path: str
-    values: list[Any]
-    above: frozenset[int] = frozenset()
-    note: str = ""
-    sampled: bool = False
-
-
-def _outline(value: Any, limit: int) -> str:
-    """Lines are chosen level by level, so that the top is never crowded out, and shown in nested order."""
-    lines: list[tuple[tuple[int, ...], str]] = []
-    queue = deque([_OutlineLine((), "", [value])])
-    room = limit - 20
-    while queue:
-        line = queue.popleft()
-        try:
-            summary, children = _look_at(line)
-        except Exception as error:  # one odd value must not cost the other lines
-            summary, children = _no_preview(line.values[0], error), []
-        text = f"{line.path}: {summary}{line.note}" if line.path else summary
-        room -= len(text) + 1
-        if room < 0 and lines:
-            lines.append(((_MAX_KEYS + 1,), "… more not shown"))
-            break
-        lines.append((line.order, text))
-        queue.extend(children)
-    return "\n".join(line for _, line in sorted(lines))
-
-
-def _look_at(line: _OutlineLine) -> tuple[str, list[_OutlineLine]]:
-    first = next((value for value in line.values if value is not None), None)
-    if id(first) in line.above:
-        return "<cycle>", []
-    if (custom := custom_preview(first)) is not None:
-        return clip(" ".join(custom[:400].split()), 200), []
-    if (table := as_table(first)) is not None:
-        return table.title + (
-            f"; {column_list(table.columns, table.width, 200)}" if table.columns else ""
-        ), []
-    kind, inner = type(first).__name__, parts(first)
-    if isinstance(first, str) and (inner := _parse(first, _MAX_PARSED_INSIDE)) is not None:
-        kind = "JSON text"
-    if inner is None:
-        return _examples(line, first), []
-    others = (parts(value) for value in line.values if value is not first)
-    keyed = isinstance(inner, Mapping)
-    alike = [inner, *(other for other in others if other is not None and isinstance(other, Mapping) == keyed)]
-    above = line.above | {id(first)}
-    found = _fields(alike) if keyed else _items(alike, isinstance(first, tuple))
-    children = [
-        _OutlineLine((*line.order, n), line.path + piece, values, above, note, line.sampled or piece == "[*]")
-        for n, (piece, values, note) in enumerate(found)
-    ]
-    summary = f"{kind}, {counted(len(inner), 'key' if keyed else 'item')}"
-    if isinstance(first, str) and len(first) > _MAX_PARSED_INSIDE:
-        summary = f"{kind}, {counted(len(first), 'character')}"
-    elif keyed and len(children) < len(inner):
-        summary += f" (the first {len(children)} are shown)"
-    return summary, children
-
-
-def _examples(line: _OutlineLine, first: Any) -> str:
-    if not line.sampled:
-        size = f"text, {counted(len(first), 'character')}: " if isinstance(first, str) else ""
-        return (size if size and len(first) > 100 else "") + excerpt(first, 102)
-    examples = list(dict.fromkeys(excerpt(value, 40) for value in line.values))
-    return ", ".join(examples[:_EXAMPLES]) + (", …" if len(line.values) > _EXAMPLES else "")
-
-
-def _fields(mappings: list[Any]) -> list[tuple[str, list[Any], str]]:
-    # So many keys are data, such as ids, and a few of them show the shape of all.
-    most = _MAX_KEYS if len(mappings[0]) <= _MAX_KEYS * 2 else _EXAMPLES
-    found: dict[str, list[Any]] = {}
-    for mapping in mappings:
-        for key, item in islice(mapping.items(), most):
-            found.setdefault(step(key), []).append(item)
-    return [
-        (piece, values, " (not in every item)" if len(values) < len(mappings) else "")
-        for piece, values in islice(found.items(), most)
-    ]
-
-
-def _items(collections: list[Collection[Any]], is_tuple: bool) -> list[tuple[str, list[Any], str]]:
-    heads = [list(islice(collection, _SAMPLES)) for collection in collections]
-    mixed = len({type(item) for item in heads[0]} - {type(None)}) > 1
-    # A short, mixed list is a row or a pair, in which each position has its own meaning.
-    if (mixed or is_tuple) and len(heads[0]) < _SAMPLES and len({len(head) for head in heads}) == 1:
-        return [(f"[{n}]", list(values), "") for n, values in enumerate(zip(*heads, strict=True))]
-    values = [item for head in heads for item in head][:_SAMPLES]
-    return [("[*]", values, "")] if values else []
