@@ -40,7 +40,7 @@ async def use(client, name, /, **arguments):
 async def test_previews_and_references(mode):
     async with connect(TOOLS, mode=mode) as client:
         listed = {tool.name: tool for tool in (await client.list_tools()).tools}
-        assert listed["rows"].description == "Make rows."
+        assert listed["rows"].description == "Make rows.\nReturns [dict]"
         assert listed["rows"].annotations.read_only_hint
         assert not listed["total"].annotations.read_only_hint
         assert "Do not retype" in client.instructions

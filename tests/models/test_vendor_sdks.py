@@ -171,8 +171,9 @@ def test_definitions_are_those_that_a_model_sends(server, protocol):
 
 def test_an_enforced_schema_admits_references(protocol):
     def is_widened(each):
+        described = each.with_options(description=each.describe(references=True))
         return definitions([each], protocol, references=True) != definitions(
-            [each], protocol, references=False
+            [described], protocol, references=False
         )
 
     assert is_widened(total)

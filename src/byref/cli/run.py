@@ -72,9 +72,10 @@ def _describe(script: "Script", tools: list[Path] | None, model: str | None) -> 
     chat = chat_from(Chat, chosen, offered, state, script.document, tc_refs=bool(offered) or None)
     messages = list(filter(None, [chat.conversation.system_message(), *chat.hist, state.reply]))
     messages += [] if script.prompt is None else [{"role": "user", "content": script.prompt}]
+    workspace = chat.conversation.workspace
     request = {
         "model": chat.model.name,
         "messages": [{key: value for key, value in each.items() if key != EXTRA} for each in messages],
-        "tools": [tool.to_dict() for tool in chat.conversation.workspace.tools.values()],
+        "tools": [tool.to_dict(references=workspace.references) for tool in workspace.tools.values()],
     }
     say(json.dumps(request, indent=2))

@@ -43,13 +43,14 @@ NO_LIMITS = StrictLimits()
 NO_STRICT_TOOLS = StrictLimits(tools=0)
 ANTHROPIC_LIMITS = StrictLimits(tools=20, optional_parameters=24, unions=16)
 
-_cache: WeakKeyDictionary[Tool, dict[tuple[str, bool, bool], EncodedTool]] = WeakKeyDictionary()
+_cache: WeakKeyDictionary[Tool, dict[tuple[str, bool, bool, bool], EncodedTool]] = WeakKeyDictionary()
 
 
 def definitions(tools: Iterable[Tool], protocol: ProtocolName, *, references: bool) -> list[dict[str, Any]]:
     """The tools as fresh dicts, for the `tools=` of that protocol's SDK.
 
-    With `references`, each schema that the server may enforce also admits a reference for every value.
+    With `references`, each description ends with the shape of the result, and each schema that the server
+    may enforce also admits a reference for every value.
     """
     check_protocol(protocol)
     encoded = encode_tools(
@@ -81,28 +82,32 @@ def encode_tools(
     result = []
     count = optional = unions = 0
     for tool in tools:
-        if tool.strict and (strict := _encoded(tool, protocol, True, references)).strict:
+        if tool.strict and (strict := _encoded(tool, protocol, True, references, references)).strict:
             count += 1
             optional += strict.optional_parameters
             unions += strict.unions
             if count <= limits.tools and optional <= limits.optional_parameters and unions <= limits.unions:
                 result.append(strict)
                 continue
-        result.append(_encoded(tool, protocol, False, widen_all))
+        result.append(_encoded(tool, protocol, False, widen_all, references))
     return result
 
 
-def _encoded(tool: Tool, protocol: ProtocolName, strict: bool, widened: bool) -> EncodedTool:
+def _encoded(
+    tool: Tool, protocol: ProtocolName, strict: bool, widened: bool, references: bool
+) -> EncodedTool:
     if (known := _cache.get(tool)) is None:
         known = _cache[tool] = {}
-    if (encoded := known.get((protocol, strict, widened))) is None:
+    if (encoded := known.get((protocol, strict, widened, references))) is None:
         schema = portable(tool.parameters)
         if widened:
             from byref.schemas.widening import widen
 
             schema = widen(schema)
-        encoded = _ENCODERS[protocol](wire_name(tool.name), tool.description, schema, strict)
-        known[protocol, strict, widened] = encoded
+        encoded = _ENCODERS[protocol](
+            wire_name(tool.name), tool.describe(references=references), schema, strict
+        )
+        known[protocol, strict, widened, references] = encoded
     return encoded
 
 

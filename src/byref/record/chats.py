@@ -70,13 +70,14 @@ class _AlreadyRecorded:
         self.step = step
         return history
 
-    def describe_tools(self, tools: Sequence[Tool], step: Record) -> Record:
+    def describe_tools(self, tools: Sequence[Tool], step: Record, references: bool) -> Record:
         """The fields that give a step's tool definitions."""
         if tools == self.tools or not tools:
             return {"tools_from": self.tools_step if tools else None}
         self.tools, self.tools_step = tools, step
         definitions = [
-            {"name": t.name, "description": t.description, "parameters": t.parameters} for t in tools
+            {"name": t.name, "description": t.describe(references=references), "parameters": t.parameters}
+            for t in tools
         ]
         return {"tool_definitions": to_json(definitions)}
 
@@ -152,7 +153,7 @@ class _TurnRecorder:
         chat, request = self._chat, event.request
         step = self._step = RecordedStep(self._run.run_id, None, self._run.outbox, self._run.writer)
         link = {"run_id": step.run_id, "step_id": step.step_id}
-        step.fields |= chat.describe_tools(request.tools, link) | {
+        step.fields |= chat.describe_tools(request.tools, link, request.references is not None) | {
             "start_time": format_time(event.at),
             "provider": _free_provider(event.model),
             "history": chat.advance([*self._system, *self._hist], link),

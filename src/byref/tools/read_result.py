@@ -28,6 +28,7 @@ def read_result(reference: Result, offset: int = 0, search: str | None = None) -
 def read_result_tool() -> Tool:
     made = tool(read_result, read_only=True, inline_limit=20_000)  # a page is never itself previewed
     made.parameters["properties"]["reference"]["description"] = "Such as $`r1` or $`r1.rows`."
+    made.result_shape = ""  # a page is for reading, not for passing on
     return made
 
 

@@ -72,6 +72,7 @@ class Tool(Generic[P, R, Deps], HasQualifiedName):
     timeout: float | None = None
     approve: bool | Callable[[dict[str, Any]], bool | Awaitable[bool]] = False
     inline_limit: int | None = None
+    output_schema: Schema | None = None  # of the result, in place of a return annotation
 
     if TYPE_CHECKING:
         __sizeof__: None  # type: ignore[assignment]  # so that it is no `PlainCallable`
@@ -134,9 +135,26 @@ class Tool(Generic[P, R, Deps], HasQualifiedName):
         other._set(options)
         return other
 
-    def to_dict(self) -> dict[str, Any]:
-        """The definition in the Chat Completions shape."""
-        function = {"name": self.name, "description": self.description, "parameters": self.parameters}
+    @functools.cached_property
+    def result_shape(self) -> str:
+        """What it returns, such as `[{id: int, name: str|null}]`. Empty if that is not known."""
+        from byref.schemas.shapes import shape_of
+        from byref.tools.result_schemas import result_schema
+
+        if self.output_schema is not None:
+            return shape_of(self.output_schema)
+        return shape_of(result_schema(self.signature.annotations.get("return")))
+
+    def describe(self, *, references: bool) -> str:
+        """What a model is told of it. With references on, that ends with the shape of its result."""
+        if not references or not self.result_shape:
+            return self.description
+        return f"{self.description}\nReturns {self.result_shape}".lstrip()
+
+    def to_dict(self, *, references: bool = False) -> dict[str, Any]:
+        """The definition in the Chat Completions shape. `references` is as for `describe`."""
+        description = self.describe(references=references)
+        function = {"name": self.name, "description": description, "parameters": self.parameters}
         return {"type": "function", "function": function | ({"strict": True} if self.strict else {})}
 
     def decode(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -247,6 +265,8 @@ class FunctionTool(Tool[..., Any, Any]):
         parameters: The JSON Schema of the arguments, which describes one object.
         strict: Have the provider enforce the schema. byref validates either way.
         function: What runs. It takes the arguments as keywords. A `Model` runs nothing, so it needs none.
+        output_schema: The JSON Schema of the result. With references on, the model is told its shape.
+            Results are not checked against it.
         **options: `read_only`, `concurrent`, `timeout`, `approve`, `inline_limit` and `instructions`,
             as for `tool`.
     """
@@ -258,10 +278,13 @@ class FunctionTool(Tool[..., Any, Any]):
         parameters: Schema | None = None,
         strict: bool = False,
         function: Callable[..., Any] | None = None,
+        *,
+        output_schema: Schema | None = None,
         **options: Unpack[RunOptions],
     ) -> None:
         named: ToolOptions = {"name": name, "description": description or "", "strict": strict, **options}
         super().__init__(function, SchemaSignature(name, parameters), named)
+        self.output_schema = output_schema
 
 
 ToolLike: TypeAlias = (
@@ -404,7 +427,8 @@ def as_tool(item: Any) -> Tool:
         schema = next(
             (spec[key] for key in ("parameters", "input_schema", "inputSchema") if key in spec), None
         )
-        return FunctionTool(spec["name"], spec.get("description"), schema, bool(spec.get("strict")))
+        strict, result = bool(spec.get("strict")), spec.get("outputSchema")
+        return FunctionTool(spec["name"], spec.get("description"), schema, strict, output_schema=result)
     # The function holds its own tool, so that a new chat costs a lookup and the two are freed together.
     known: _Kept | None = item.__dict__.get("_byref_tool") if inspect.isfunction(item) else None
     if known and known[0].function is item:  # `functools.wraps` copies it to wrappers

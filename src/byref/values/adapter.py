@@ -44,6 +44,10 @@ class Adapter:
         """A record's public fields, under the names that a model sees. None for any other value."""
         return None
 
+    def field_types(self, cls: type) -> dict[str, Any] | None:
+        """The annotation of each of a record's public fields, by the name that a model sees. Else None."""
+        return None
+
     def spelling(self, name: str) -> str:
         """The name under which a model sees the field that Python calls `name`."""
         return name

@@ -130,7 +130,7 @@ _NEXT_ARGUMENT = re.compile(
 )  # in a command that Python prints as a list
 _NETRC_LOGIN = re.compile(r"(?:login|machine) \S+(?:\s|\\n)+password$")
 _REJECTED_INPUT = re.compile(r"\n  [^\n]{0,300} input_value=([^\n]*), input_type=")  # in pydantic's errors
-_PREVIEW_SUMMARY = re.compile(r"\w+, [\d,]+ (?:key|item|character)")
+_PREVIEW_SUMMARY = re.compile(r"\w+, (?:[\d,]+ to )?[\d,]+ (?:key|item|character)|JSON text |missing in \d")
 _ATTRIBUTE = re.compile(r"[a-z_]+(?:\.[a-z_]+)+")
 # Not the quote that closes a text, as in `input("Password: ")`.
 _QUOTED = re.compile(r"""b?(\\*["'`])(?!, | [+|]|\)(?:\s|$))((?:(?!\1)(?:\\.|[^\n]))*+)""")

@@ -44,7 +44,7 @@ class _Handlers:
             tools=[
                 mcp_types.Tool(
                     name=tool.name,
-                    description=tool.description,
+                    description=tool.describe(references=True),
                     input_schema=widen(tool.parameters),  # clients hold their models to it
                     annotations=mcp_types.ToolAnnotations(read_only_hint=tool.read_only),
                 )

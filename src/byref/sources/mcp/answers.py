@@ -53,9 +53,24 @@ def listed_tool(tool: mcp_types.Tool) -> ListedTool:
         name=tool.name,
         description=next((text for text in texts if text and isinstance(text, str)), ""),
         input_schema=_input_schema(entry.get("inputSchema")),
-        output_schema=_object(entry.get("outputSchema")) or None,
+        output_schema=_output_schema(_object(entry.get("outputSchema"))),
         read_only_hint=annotations.get("readOnlyHint") is True,
     )
+
+
+def _output_schema(schema: dict[str, Any]) -> dict[str, Any] | None:
+    """The schema of what `to_value` gives, which unwraps some objects of one key. None if in doubt."""
+    properties = _object(schema.get("properties"))
+    if len(properties) != 1:
+        return schema or None
+    [(key, field)] = properties.items()
+    if key != "result":
+        return None if _object(field).get("type", "string") == "string" else schema
+    # The Python SDK's wrapper is an open object with no title, or one such as "searchOutput".
+    is_wrapper = (
+        str(schema.get("title", "Output")).endswith("Output") and "additionalProperties" not in schema
+    )
+    return {"anyOf": [field], "$defs": schema.get("$defs", {})} if is_wrapper else None
 
 
 def _input_schema(schema: Any) -> Any:

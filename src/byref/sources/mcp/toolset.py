@@ -149,6 +149,7 @@ def _tool(connection: ServerConnection, entry: ListedTool, name: str) -> Tool:
         entry.description,
         entry.input_schema,
         function=call,
+        output_schema=entry.output_schema,
         read_only=server.trusted and entry.read_only_hint,
         approve=server.restrictions.needs_approval(server.name, entry.name),
         concurrent=server.concurrent,

@@ -40,19 +40,35 @@ def _first_key(alias: Any) -> str | None:
     return next((str(path[0]) for path in alias.convert_to_aliases() if len(path) == 1), None)
 
 
+def _has_serialiser(field: Any) -> bool:
+    return any(type(item).__name__.endswith("Serializer") for item in field.metadata)
+
+
 class _ModelAdapter(RecordAdapter):
     def __init__(self, cls: type[BaseModel]) -> None:
         fields, decorators = cls.model_fields, cls.__pydantic_decorators__
         super().__init__(fields, plain=True)
         self.public = {name: _spellings(cls).get(name, name) for name in fields if not fields[name].exclude}
         self._has_serialisers = bool(decorators.field_serializers or decorators.model_serializers) or any(
-            type(item).__name__.endswith("Serializer") for field in fields.values() for item in field.metadata
+            map(_has_serialiser, fields.values())
         )
 
     def fields(self, value: Any) -> dict[str, Any]:
         extra = {name: item for name, item in (value.model_extra or {}).items() if not name.startswith("_")}
         declared = super().fields(value)
         return declared | extra | declared  # declared fields come first, and win
+
+    def field_types(self, cls: Any) -> dict[str, Any] | None:
+        """A serialiser may write anything in place of a field, or of the whole model."""
+        decorators, fields = cls.__pydantic_decorators__, cls.model_fields
+        if decorators.model_serializers or issubclass(cls, RootModel):
+            return None
+        rewritten = {name for each in decorators.field_serializers.values() for name in each.info.fields}
+        rewritten.update(name for name in fields if _has_serialiser(fields[name]) or "*" in rewritten)
+        return {
+            shown: Any if name in rewritten else fields[name].annotation
+            for name, shown in self.public.items()
+        }
 
     def to_json(self, value: Any) -> Any:
         if any(isinstance(field, Iterator) for field in vars(value).values()):

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import enum
+import typing
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import Any
 
@@ -38,6 +39,13 @@ class RecordAdapter(Adapter):
 
     def fields(self, value: Any) -> dict[str, Any]:
         return {shown: getattr(value, name, None) for name, shown in self.public.items()}
+
+    def field_types(self, cls: type) -> dict[str, Any] | None:
+        try:
+            hints = typing.get_type_hints(cls, localns={cls.__name__: cls})
+        except NameError:  # the names of the fields are still of use
+            hints = {}
+        return {shown: hints.get(name, Any) for name, shown in self.public.items()}
 
     def spelling(self, name: str) -> str:
         return self.public.get(name, name)
