@@ -1,12 +1,13 @@
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
+from pages.browsing import browser, page
 from pages.reading import Site
 
 from byref.observatory.access import AccessRules
 from byref.observatory.app import make_app
 from support.observatory import location, store
 
-__all__ = ["location", "store"]
+__all__ = ["browser", "location", "page", "store"]
 
 
 @pytest.fixture

@@ -10,43 +10,19 @@ import time
 import pytest
 from pages import shop
 from pages.test_text import records_full_of
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from byref import Chat
 from byref.testing import ScriptedModel, call
 from support.cli import byref
-from support.needs import program
 from support.observatory import Observatory, call_record, run_record
 from support.server import ModelServer, call as model_call
-
-QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-QUIET += ["--disable-component-update", "--disable-sync"]
-
-expect.set_options(timeout=20_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
 
 
 @pytest.fixture
 def server():
     with Observatory() as server:
         yield server
-
-
-@pytest.fixture
-def page(browser, server):
-    """A tab that must see no script error or breach of the policy, and ask no other server for anything."""
-    with browser.new_context(timezone_id="Asia/Tokyo", locale="en-US") as context:
-        page, faults = context.new_page(), []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
-        page.on("request", lambda request: request.url.startswith(server.url) or faults.append(request.url))
-        yield page
-    assert not faults
 
 
 def test_from_the_printed_link_to_a_traceback_and_a_file_that_byref_run_continues(page, server, tmp_path):

@@ -8,7 +8,7 @@ import re
 import time
 
 import pytest
-from pages import shop
+from pages import helpdesk, shop
 
 from byref import Chat, ToolResponse, run, tool
 from byref.testing import ScriptedModel, call
@@ -231,9 +231,44 @@ async def test_a_ten_megabyte_result_is_cut_and_can_be_read_whole(site):
     assert await (await site.fetch(first.link("Download"))).text() == result
 
 
+async def test_all_that_the_page_shows_can_be_found(site):
+    helpdesk.paused()
+    site.take_local_records()
+    first, second = site.store.session(site.store.run(site.newest_id()).summary.session_id).runs
+
+    async def found(run, text):
+        return outline(await site.page("/run", id=run.run_id, find=text))
+
+    assert await found(first, "r2") == ["System", "find_customer"]  # The system text explains the names.
+    for text in "call_2", "MÜLLER", "Mu\u0308ller":
+        assert await found(first, text) == ["find_customer"], text
+    assert await found(first, "question= parcel") == ["ask_carrier"]
+    assert await found(second, "ValueError helpdesk.py") == await found(second, "raised") == ["restock"]
+    assert await found(second, "held") == ["refund", "refund"]
+    elsewhere = await site.page("/run", id=first.run_id, find="shelf")
+    assert elsewhere.one(".found").link("Tool definitions") == "#definitions"
+
+
+async def test_a_preview_and_a_masked_value_are_not_called_more_than_they_are(site):
+    turns = [
+        [call("find_orders"), call("find_customer"), call("ask_carrier", question="password=tulip-77x")],
+        "Hm.",
+    ]
+    helpdesk.chat(turns)("Look")
+    orders, customer, masked = (await site.newest()).all(".call")
+    assert "A preview" in orders.text and "preview" not in customer.text
+    assert "is a preview" in (await site.page(orders.link("Result"))).one(".notice").text
+    assert not (await site.page(customer.link("Result"))).all(".notice")
+    assert "was masked" in (await site.page(masked.link("Arguments"))).one(".notice").text
+
+
 async def test_feedback_is_stored_and_a_change_of_mind_replaces_it(site):
     site.store.add([run_record("r")])
-    for form in {"score": "thumbs_up"}, {"score": "thumbs_down"}, {"text": "Used password=hunter2hunter2"}:
+    for form in (
+        {"score": "thumbs_up"},
+        {"score": "thumbs_down"},
+        *[{"text": "Used password=hunter2hunter2"}] * 2,
+    ):
         assert (await site.client.post("/run/feedback?id=r", data=form)).url.path_qs == "/run?id=r"
     page = await site.page("/run", id="r")
     assert [button["aria-pressed"] for button in page.all(".actions button")] == ["false", "true"]

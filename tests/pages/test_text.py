@@ -8,7 +8,7 @@ from hypothesis import given, settings, strategies as st
 from pages.reading import parse
 
 from byref.chatfile.reader import parse as parse_chat
-from byref.observatory.pages import formats, values
+from byref.observatory.pages import formats, markdown, values
 from support.observatory import call_record, feedback_record, run_record, step_record
 
 MARKUP = "\"'><marquee onstart=x>{{ 7*7 }}</pre></title>&amp;/../?#%\u202e\x1b\x9b\0"
@@ -58,7 +58,7 @@ async def test_markup_in_every_field_stays_text_on_every_page(site):
     site.store.add(records_full_of(MARKUP))
     pages = await site.crawl("/")
     paths = {target.partition("?")[0] for target in pages}
-    assert paths == {"/", "/tools", "/run", "/run/request", "/run/value"}
+    assert paths == {"/", "/tools", "/run", "/session", "/run/request", "/run/value"}
     for target, page in pages.items():
         assert not page.all("marquee") and len(page.all("script")) == 1, target
         assert not {"\u202e", "\x1b", "\x9b", "\0"} & set(page.raw_text), target
@@ -122,6 +122,27 @@ async def test_histories_and_times_of_any_shape_give_pages_and_a_chat_file(site)
     assert (await site.page("/tools")).texts("tbody .name") == ["weather"]
 
 
+MARKDOWN = [
+    "\n",
+    "# ",
+    "- ",
+    "2. ",
+    "> ",
+    "`",
+    "```",
+    "**",
+    "~~",
+    "![a](",
+    "[a](",
+    ")",
+    "<",
+    ">",
+    "<img src=x>",
+]
+MARKDOWN += ["https://a.invalid", "javascript:a", "/run", "//a.invalid", "|a|\n|-:|\n", "---", '"', "[a]: "]
+ALLOWED_TAGS = {"p", "br", "hr", "h4", "h5", "h6", "ul", "ol", "li", "blockquote", "pre", "code", "a", "em"}
+ALLOWED_TAGS |= {"strong", "s", "table", "thead", "tbody", "tr", "th", "td"}
+
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text("<>&\"'$`a \n"),
     lambda inner: st.lists(inner, max_size=20) | st.dictionaries(st.text('<&"k'), inner),
@@ -158,6 +179,20 @@ def test_a_traceback_folds_libraries_but_not_the_frame_that_raised():
     assert shown.one("details").raw_text == "2 frames in libraries" + lines[0] + lines[1]
     assert shown.raw_text.replace("2 frames in libraries", "") == text.rstrip()
     assert shown.texts(".raised") == ["OSError: <gone>"]
+
+
+@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@given(st.lists(st.sampled_from(MARKDOWN)).map("".join))
+def test_markdown_gives_only_plain_elements_and_full_links(text):
+    for element in parse(markdown.render(f"*a*\n\n{text}")).walk():
+        assert element.tag in ALLOWED_TAGS
+        assert element.attributes.keys() <= {"class", "start", "href", "title", "rel", "target"}
+        assert element.attributes.get("href", "https://").startswith("https://")
+
+
+def test_text_without_formatting_or_with_a_huge_table_is_left_as_it_is():
+    for text in "Hello", "2 * 3 and snake_case\n  indented", "|a" * 200 + "\n" + "|-" * 200 + "\na" * 9000:
+        assert markdown.render(text) is None
 
 
 def test_numbers_round_into_the_next_unit():

@@ -76,6 +76,15 @@ def test_every_run_has_its_page_and_its_download(home):
             )
 
 
+def test_a_pause_is_joined_to_its_decision_and_the_session_is_told(home):
+    _, paused, resumed, *_ = RELEASED["runs"]
+    with Observatory(home) as server:
+        assert "held, then approved" in server.get("/run", id=paused["run_id"]).body.decode()
+        assert "<h1>Withdraw 80 for Müller." in server.get("/run", id=resumed["run_id"]).body.decode()
+        session = server.get("/session", id=paused["session_id"]).body.decode()
+    assert session.index("the fourth?") < session.index("Withdraw 80") < session.index("not enough money")
+
+
 def test_unsent_records_reach_a_plain_endpoint_once(home):
     with Endpoint() as endpoint:
         deliver(home, endpoint.url)

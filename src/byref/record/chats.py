@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from byref import events
-from byref.messages import Content, Message, ToolCall, text_of
+from byref.messages import EXTRA, Content, Message, ToolCall, text_of
 from byref.models.providers import PROVIDERS
 from byref.record import wire
 from byref.record.api import RecordedCall, RecordedRun, RecordedStep, enclosing_call, new_id
@@ -47,6 +47,7 @@ class _AlreadyRecorded:
     tools: Sequence[Tool] = ()
     tools_step: Record | None = None
     calls: dict[str, _CallLocation] = field(default_factory=dict)
+    held: set[str] = field(default_factory=set)  # the ids of calls that have waited for approval
     linked_since: float = field(default_factory=time.time)
 
     def drop_old_links(self) -> None:
@@ -134,6 +135,7 @@ class _TurnRecorder:
                     self._finish_step(event)
                 case events.ApprovalNeeded():
                     self._call(event.call, event.ref).fields["failure"] = "held"
+                    self._chat.held.add(event.id)
                 case events.CallStarted():
                     self._start_call(event)
                 case events.CallFinished():
@@ -145,7 +147,19 @@ class _TurnRecorder:
         self._system = [{"role": "system", "content": event.system}] if event.system else []
         if "prompt" not in self._run.fields:
             users_own = (event.system or "").removesuffix(NOTE).removesuffix("\n\n")
-            self._run.prompt(text_of(event.prompt), users_own or None)
+            prompt = event.prompt
+            if prompt is None:
+                self._run.fields["continues"] = True
+                prompt = self._message_under_way()
+            self._run.prompt(text_of(prompt), users_own or None)
+
+    def _message_under_way(self) -> Content | None:
+        """The user's last message. It may hold a secret that only a call in another process has named."""
+        for message in self._hist:
+            for call in message.get("tool_calls") or ():
+                self._run.writer.learn_from_text(call["function"]["arguments"])
+        said = (m for m in reversed(self._hist) if m["role"] == "user" and not m.get(EXTRA, {}).get("added"))
+        return next(said, {}).get("content")
 
     def _start_step(self, event: events.RequestStarted) -> None:
         if self._step is not None and not self._step.has_ended:
@@ -234,6 +248,7 @@ class _TurnRecorder:
         record.fields |= {
             "start_time": format_time(event.started_at or event.at),
             "failure": event.failure,
+            "was_held": event.id in self._chat.held or None,
             "bad_arguments": list(event.bad_arguments) or None,
             "traceback": event.traceback,
             "sources": [self._source(source) for source in event.sources] or None,
@@ -248,6 +263,8 @@ class _TurnRecorder:
         fields = {"argument": source.argument, "reference": source.reference, "name": source.name}
         if location := self._chat.calls.get(source.call_id or ""):
             fields |= {"run_id": location.run_id, "tool_call_id": location.tool_call_id}
+        elif source.call_id:
+            fields["model_call_id"] = source.call_id
         return fields
 
     def _finish_turn(self, event: events.TurnFinished) -> None:

@@ -59,6 +59,7 @@ class SourceLink(Struct):
     name: str  # such as "r1"
     run_id: Id | None = None
     tool_call_id: Id | None = None
+    model_call_id: str | None = None  # in place of those, if another process recorded the call
 
 
 class Prompt(Struct):
@@ -90,6 +91,7 @@ class RunRecord(_TimedRecord, kw_only=True):
     parent_call_id: Id | None = None
     parent_span_id: Id | None = None  # if that span proves to be a call, the store sets the two above
     finish_reason: str | None = None
+    continues: bool = False  # it goes on with an earlier message, such as after a pause; that is its prompt
     references: bool | None = None  # whether the chat had them on
     history: History | None = None  # the (last) chat's conversation when the run ended
 
@@ -127,6 +129,7 @@ class ToolCallRecord(_TimedRecord, kw_only=True):
     step_id: Id | None = None
     model_call_id: str | None = None  # its id in the history, if two chats of one run used the same
     failure: str | None = None  # invalid, error, timeout, denied, skipped or unknown; "held" awaits approval
+    was_held: bool = False  # it waited for approval in this process
     bad_arguments: list[str] | None = None
     ref: str | None = None  # the result's name
     sources: list[SourceLink] | None = None

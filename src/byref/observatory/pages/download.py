@@ -10,8 +10,9 @@ from byref.chatfile import writer
 from byref.chatfile.syntax import escape_mentions
 from byref.messages import EXTRA, Message, ToolCall
 from byref.observatory.pages.formats import clip, iso, plural
+from byref.observatory.pages.items import CallItem, StepItem
 from byref.observatory.pages.messages import RecordedMessage, field, read_message
-from byref.observatory.pages.story import CallItem, StepItem, calls_by_step
+from byref.observatory.pages.story import calls_by_step
 from byref.record import wire
 from byref.record.store.results import RunDetail
 from byref.refs.labels import NOTE, unlabelled
@@ -98,7 +99,7 @@ def _last_round(run: RunDetail, holder: wire.Record) -> list[Message]:
     if not calls:
         is_reply = holder["type"] == "step" and steps[-1].state == "ok"
         return [{"role": "assistant", "content": text}] if text and is_reply else []
-    ids = [call.record.get("model_call_id") or call.id for call in calls]
+    ids = [call.model_id for call in calls]
     reply: Message = {"role": "assistant", "content": text or None, "tool_calls": []}
     for call_id, call in zip(ids, calls, strict=True):
         reply["tool_calls"].append(ToolCall(call_id, call.name, call.record.get("args") or "{}").to_dict())

@@ -11,7 +11,7 @@ from math import inf
 from typing import NamedTuple
 
 from byref.observatory.pages.formats import clip
-from byref.observatory.pages.story import ArgumentSource, CallItem
+from byref.observatory.pages.items import ArgumentSource, CallItem
 
 CHARACTER = 7.25  # the width of one character, in pixels
 HEAD, ROW, LANE = 28, 20, 2  # heights
@@ -137,7 +137,7 @@ def _nodes(calls: list[CallItem], source_href: Callable[[ArgumentSource], str]) 
 
 
 def _outside(origin: ArgumentSource, href: str, key: str) -> Node:
-    name = origin.call.name if origin.call else origin.tool or ("earlier result" if href else "given value")
+    name = origin.call.name if origin.call else "given value" if origin.is_given else "earlier result"
     return Node(clip(origin.name, 20), clip(name, 28), "outside", href, key)
 
 

@@ -41,6 +41,14 @@ def dollars(amount: float | None) -> str:
     return f"${amount:.4f}" if 0 < amount < 0.995 else f"${amount:,.2f}"
 
 
+def exact_dollars(amount: float | None, unpriced_steps: int = 0) -> str:
+    if amount is None:
+        return "No known price"
+    whole, _, fraction = f"{amount:,.9f}".partition(".")
+    rest = f", and {plural(unpriced_steps, 'request')} without a price" if unpriced_steps else ""
+    return f"${whole}.{fraction.rstrip('0'):0<2}{rest}"
+
+
 def percent(share: float) -> str:
     """Never 0% or 100% unless it is."""
     if 0 < share < 0.0005:

@@ -20,14 +20,19 @@ def picked(query: Mapping[str, str], *names: str) -> dict[str, str]:
     return {name: value for name in names if (value := query.get(name))}
 
 
-def anchor(kind: str, own_id: str) -> str:
+def anchor(kind: str, *ids: str | int) -> str:
     """The id of a record's element. It stays the same while the run grows."""
-    return f"{kind}-{blake2b(own_id.encode(), digest_size=6).hexdigest()}"
+    return f"{kind}-{blake2b(repr(ids).encode(), digest_size=6).hexdigest()}"
 
 
 def call_url(run_id: str, call_id: str) -> str:
     """The page of the run that holds this call, scrolled to it."""
-    return f"{url('/run', id=run_id, call=call_id)}#{anchor('call', call_id)}"
+    return f"{url('/run', id=run_id, call=call_id)}#{anchor('call', run_id, call_id)}"
+
+
+def turn_url(session_id: str, run_id: str) -> str:
+    """The page of the session that holds this run, scrolled to it."""
+    return f"{url('/session', id=session_id, run=run_id)}#{anchor('run', run_id)}"
 
 
 def place_url(path: str, place: ValueAddress, **more: Any) -> str:

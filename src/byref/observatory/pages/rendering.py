@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 from aiohttp import web
 
-from byref.observatory.pages import flow, formats, links, values
+from byref.observatory.pages import flow, formats, links, markdown, values
 from byref.record.values import as_text
 
 _FOLDER = Path(__file__).parent
@@ -56,6 +56,7 @@ def _environment() -> jinja2.Environment:
         formats.clip,
         formats.dollars,
         formats.duration,
+        formats.exact_dollars,
         formats.headline,
         formats.iso,
     ):
@@ -63,7 +64,7 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {"amount": formats.count, "plural": formats.plural, "percent": formats.percent}
     environment.filters["as_text"] = as_text
     environment.globals |= {"static": _static_url, "links": links, "url": links.url}
-    environment.globals |= {"values": values, "flow": flow}
+    environment.globals |= {"values": values, "flow": flow, "markdown": markdown.render}
     return environment
 
 

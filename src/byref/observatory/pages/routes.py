@@ -37,6 +37,7 @@ def page_routes(store: Store) -> list[web.RouteDef]:
         "/": _live(_runs),
         "/tools": _live(_tools),
         "/run": _live(run_routes.run_page),
+        "/session": _live(run_routes.session_page),
         "/run/request": run_routes.request_page,
         "/run/value": run_routes.value_page,
         "/run/raw": run_routes.raw_value,
@@ -57,7 +58,7 @@ def _live(view: View) -> View:
         version = f'"{store.revision()}-{time.time() // wire.HEARTBEAT:.0f}"'
         unchanged = request.headers.get("If-None-Match") == version
         response = web.Response(status=304) if unchanged else view(store, request)
-        response.headers["ETag"] = version
+        response.headers.setdefault("ETag", version)
         return response
 
     return answer

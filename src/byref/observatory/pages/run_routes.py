@@ -3,8 +3,7 @@
 import base64
 import re
 import time
-import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -14,49 +13,83 @@ from aiohttp import web
 from byref.errors import UsageError
 from byref.observatory.ingestion import Refusal
 from byref.observatory.pages import download, flow, links, timeline, values
+from byref.observatory.pages.finding import cards_that_hold
+from byref.observatory.pages.items import CallItem, StepItem
 from byref.observatory.pages.messages import ContentPart, field, read_message, text_or_empty
 from byref.observatory.pages.rendering import HEADERS, page
 from byref.observatory.pages.run_view import PAGE_SIZE, Pagination, RunView, value_limit
-from byref.observatory.pages.story import StepItem
+from byref.observatory.pages.session_view import SessionTotals, SessionView
+from byref.observatory.pages.stories import Stories
+from byref.observatory.pages.story import Story
 from byref.record import wire
 from byref.record.masking import mask_record
-from byref.record.store.results import RunDetail, RunFilter
+from byref.record.store.results import RelatedRuns, RunSummary
 from byref.record.store.store import Store
 
 VALUE_A_PAGE = 100_000  # characters
-RELATIVES = 20  # runs of its session, and calls of other runs, that a run's page names
+NEIGHBOURS = 5  # runs of its session that a run's page lists on each side of it
 
-
-def _detail(store: Store, request: web.Request) -> RunDetail:
-    if (run := store.run(request.query.get("id", ""))) is None:
-        raise Refusal(404, "There is no run with this id. It may have been pruned, or not have arrived yet.")
-    return run
+_NO_RUN = "There is no run with this id. It may have been pruned, or not have arrived yet."
 
 
 def run_page(store: Store, request: web.Request) -> web.Response:
-    run = _detail(store, request)
-    summary, query = run.summary, links.picked(request.query, "id", "failed", "find")
-    view = RunView(run, query | links.picked(request.query, "page", "call"), time.time())
-    earlier = [origin for call in view.calls for origin in call.sources if origin.call_id and not origin.call]
-    for origin in earlier[:RELATIVES]:
-        origin.tool = (
-            field(store.record("tool_call", origin.run_id or "", origin.call_id or ""), "tool_name") or ""
-        )
-    parent_id, session_id = summary.parent_run_id, summary.session_id
-    children = store.runs(RunFilter(parent=summary.run_id), limit=PAGE_SIZE)
-    return page(
+    query = links.picked(request.query, "id", "failed", "find")
+    stories = Stories(store, time.time())
+    if (story := stories.get(query.get("id", ""))) is None:
+        raise Refusal(404, _NO_RUN)
+    run, summary = story.run, story.summary
+    view = RunView(story, query | links.picked(request.query, "page", "call"), _nested_runs(store, story))
+    stories.look_up_sources(story, view.calls)
+    parent_id, definitions = summary.parent_run_id, _definitions(store, run.steps)
+    response = page(
         "run.html",
         query=query,
-        run=run,
+        story=story,
         view=view,
         graph=flow.lay_out(view.calls, view.source_href),
         timeline=timeline.lay_out(view.items),
         can_download=download.holder_of_history(run) is not None,
         has_parent=bool(parent_id) and parent_id in store.run_ids(parent_id or "", limit=1),
-        children=children,
-        session=store.runs(RunFilter(session=session_id), limit=RELATIVES) if session_id else None,
-        definitions=_definitions(store, run.steps),
+        session=_neighbours(store, summary),
+        definitions=definitions,
+        found_in=cards_that_hold(run, definitions[0].text if definitions else "", query.get("find", "")),
     )
+    return _ticking(response, [story])
+
+
+def _nested_runs(store: Store, story: Story) -> list[RunSummary]:
+    runs: list[RunSummary] = []
+    while True:
+        found = store.nested_runs([story.summary.run_id], len(runs))
+        runs += found.runs
+        if len(runs) >= found.total or not found.runs:
+            return runs
+
+
+def _neighbours(store: Store, run: RunSummary) -> RelatedRuns | None:
+    if not run.session_id:
+        return None
+    position = store.position_in_session(run.session_id, run.run_id)
+    return store.session(run.session_id, max(position - NEIGHBOURS, 0), 2 * NEIGHBOURS + 1)
+
+
+def _ticking(response: web.Response, stories: Iterable[Story]) -> web.Response:
+    """A page that shows how long a run has been running is never the same twice."""
+    if any(story.summary.status == "running" for story in stories):
+        response.headers["ETag"] = f'"{time.time_ns()}"'
+    return response
+
+
+def session_page(store: Store, request: web.Request) -> web.Response:
+    query = links.picked(request.query, "id", "page", "run")
+    totals = SessionTotals(store, query.get("id", ""))
+    if not totals.runs:
+        raise Refusal(
+            404, "There is no session with this id. It may have been pruned, or not have arrived yet."
+        )
+    view = SessionView(store, totals.runs, query, time.time())
+    response = page("session.html", session_id=query["id"], totals=totals, view=view)
+    return _ticking(response, (told.story for told in view.runs))
 
 
 def _definitions(store: Store, steps: list[wire.Record]) -> tuple[ContentPart, list[Any]] | None:
@@ -113,7 +146,9 @@ def _stored(store: Store, request: web.Request) -> ContentPart:
 def value_page(store: Store, request: web.Request) -> web.Response:
     piece = _stored(store, request)
     paged = Pagination(len(piece.text), VALUE_A_PAGE, request.query.get("page"))
-    return page("value.html", piece=piece, paged=paged)
+    run_id, kind, own_id, *keys = map(str, piece.place)
+    call = store.record(kind, run_id, own_id) if (kind, keys) == ("tool_call", ["result"]) else None
+    return page("value.html", piece=piece, paged=paged, call=call and CallItem(call))
 
 
 def _attachment(text: str, stem: str, suffix: str) -> web.Response:
@@ -137,7 +172,8 @@ def image(store: Store, request: web.Request) -> web.Response:
 
 
 def chat_file(store: Store, request: web.Request) -> web.Response:
-    run = _detail(store, request)
+    if (run := store.run(request.query.get("id", ""))) is None:
+        raise Refusal(404, _NO_RUN)
     if (text := download.chat_text(run, store.step)) is None:
         raise Refusal(404, "The sender of this run recorded no conversation, so it has no chat file.")
     return _attachment(text, f"run-{run.summary.run_id[:8]}", ".chat")
@@ -146,19 +182,17 @@ def chat_file(store: Store, request: web.Request) -> web.Response:
 def feedback(store: Store, request: web.Request, form: Mapping[str, str]) -> web.Response:
     run_id = request.query.get("id", "")
     if run_id not in store.run_ids(run_id, limit=1):
-        raise Refusal(404, "There is no run with this id. It may have been pruned.")
+        raise Refusal(404, _NO_RUN)
     score, text = form.get("score"), form.get("text", "").replace("\r\n", "\n").strip()
     if score not in (None, "thumbs_up", "thumbs_down"):
         raise UsageError("`score` must be thumbs_up or thumbs_down.")
-    record = {
-        "type": "feedback",
-        "run_id": run_id,
-        "feedback_id": uuid.uuid4().hex if text else "viewer",  # a change of mind replaces the thumb
-        "start_time": wire.format_time(time.time()),
-    }
-    record = wire.check(record | {name: said for name, said in (("score", score), ("text", text)) if said})
-    if text:
-        record["text"] = mask_record(record)["text"]
-    store.add([record])
+    # A change of mind replaces the thumb, and a note that is sent twice is stored once.
+    thumb = {"type": "feedback", "run_id": run_id, "feedback_id": "viewer"}
+    thumb["start_time"] = wire.format_time(time.time())
+    records = [thumb | {"score": score}] if score else []
+    if text or not score:
+        text = mask_record(wire.check(thumb | {"text": text}))["text"]
+        records.append(thumb | {"feedback_id": links.anchor("note", text), "text": text})
+    store.add(records)
     back = links.url("/run", links.picked(request.query, "id", "failed", "find", "page"))
     return web.Response(status=303, headers={"Location": back + "#feedback" * bool(text)})

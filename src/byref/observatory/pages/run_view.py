@@ -1,18 +1,22 @@
 """One page of a run's story, and the links within it. No I/O."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from byref.errors import UsageError
-from byref.observatory.pages import links, story
-from byref.observatory.pages.story import ArgumentSource, CallItem, StepItem, StoryItem
+from byref.observatory.pages import links
+from byref.observatory.pages.finding import holds
+from byref.observatory.pages.items import ArgumentSource, CallItem, StepItem, StoryItem
+from byref.observatory.pages.stories import nest
+from byref.observatory.pages.story import Story
 from byref.observatory.pages.values import Linker
 from byref.record.store.entries import cause_of
-from byref.record.store.results import RunDetail
+from byref.record.store.results import RelatedRuns, RunSummary
 from byref.refs.syntax import splits
 
 PAGE_SIZE = 100
 PAGE_TEXT = 400_000  # characters, shared out among a page's values
 LONGEST_VALUE = 20_000
+LISTED_RUNS = 10
 FEW = 3  # up to this many calls, or failed calls, start unfolded
 
 
@@ -32,45 +36,31 @@ def value_limit(values: int) -> int:
     return min(PAGE_TEXT // max(values, 1), LONGEST_VALUE)
 
 
-class RunView:
-    def __init__(self, run: RunDetail, query: Mapping[str, str], now: float) -> None:
-        self.run_id = run.summary.run_id
-        self.place = story.own_place(run)
-        self.everything = items = story.tell(run, now)
-        self.failures = [
-            item for item in items if isinstance(item, StepItem | CallItem) and _has_failed(item)
-        ]
-        self.failed_calls = [item for item in self.failures if isinstance(item, CallItem)]
-        alike: dict[tuple[str, str], list[CallItem]] = {}
-        for call in self.failed_calls:
-            alike.setdefault((call.name, cause_of(call.record)), []).append(call)
-        self.causes = list(alike.values())
-        self.continues = any(isinstance(item, StepItem) and item.continues for item in items)
-        if query.get("failed"):
-            items = [*self.failures]
-        if words := query.get("find", "").casefold().split():
-            items = [item for item in items if _holds(item, words)]
+def has_failed(item: StoryItem) -> bool:
+    return item.state in ("error", "crashed")
 
-        self.chosen = next((i for i in items if isinstance(i, CallItem) and i.id == query.get("call")), None)
-        number = items.index(self.chosen) // PAGE_SIZE + 1 if self.chosen else query.get("page")
-        self.page = Pagination(len(items), PAGE_SIZE, number)
-        self.items = items[self.page.part]
-        self.calls = [item for item in self.items if isinstance(item, CallItem)]
-        self.limit = value_limit(len(self.items) + len(self.calls))
-        self._shown = set(self.items)
+
+class StoryView:
+    """What the entries on a page need to know of that page."""
+
+    def __init__(self, items: Sequence[StoryItem]) -> None:
+        self.calls = [item for item in items if isinstance(item, CallItem)]
+        self.limit = value_limit(len(items) + len(self.calls))
+        self.told_runs: Mapping[str, object] = {}  # by id: nested runs that the page tells inside their calls
+        self._anchors = {item.anchor for item in items}
 
     def is_open(self, call: CallItem) -> bool:
-        if call is self.chosen or len(self.calls) <= FEW or call.record.get("images"):
-            return True
-        return _has_failed(call) and len(self.failures) <= FEW
+        return False
 
-    def href(self, item: StepItem | CallItem) -> str:
-        if item in self._shown:
-            return f"#{item.anchor}"
-        if isinstance(item, CallItem):
-            return links.call_url(self.run_id, item.id)
-        number = self.everything.index(item) // PAGE_SIZE + 1
-        return f"{links.url('/run', id=self.run_id, page=number)}#{item.anchor}"
+    def href(self, call: CallItem) -> str:
+        return f"#{call.anchor}" if call.anchor in self._anchors else links.call_url(call.run_id, call.id)
+
+    def run_href(self, story: Story) -> str:
+        return (
+            f"#{story.anchor}"
+            if story.anchor in self._anchors
+            else links.url("/run", id=story.summary.run_id)
+        )
 
     def source_href(self, origin: ArgumentSource) -> str:
         """Empty for one of the caller's values, which no call made."""
@@ -79,7 +69,12 @@ class RunView:
         return links.call_url(origin.run_id, origin.call_id) if origin.run_id and origin.call_id else ""
 
     def linker(self, call: CallItem) -> Linker:
-        sources = {name: origin for origin in call.sources for name in (origin.name, origin.call_id) if name}
+        sources = {
+            name: origin
+            for origin in call.sources
+            for name in (origin.name, origin.call_id, origin.model_call_id)
+            if name
+        }
 
         def link(target: str) -> str | None:
             return next(
@@ -89,10 +84,42 @@ class RunView:
         return link
 
 
-def _has_failed(item: StoryItem) -> bool:
-    return item.state in ("error", "crashed")
+class RunView(StoryView):
+    def __init__(self, story: Story, query: Mapping[str, str], nested_runs: list[RunSummary]) -> None:
+        nest([story], nested_runs)
+        self.failures = [item for item in story.items if has_failed(item)]
+        self.failed_calls = [call for call in story.calls if has_failed(call)]
+        alike: dict[tuple[str, str], list[CallItem]] = {}
+        for call in self.failed_calls:
+            alike.setdefault((call.name, cause_of(call.record)), []).append(call)
+        self.causes = list(alike.values())
+        self.has_earlier_messages = any(isinstance(item, StepItem) and item.continues for item in story.items)
 
+        items = self.failures if query.get("failed") else story.items
+        if wanted := query.get("find", "").strip():
+            items = [item for item in items if holds(item.texts(), wanted)]
+        # The call that a link asks for, or the one whose very name is looked for, and not its users.
+        self.chosen = next(
+            (
+                item
+                for item in items
+                if isinstance(item, CallItem)
+                and (item.id == query.get("call") or wanted.strip("$`") in (item.ref, item.id))
+            ),
+            None,
+        )
+        number = query.get("page") or (items.index(self.chosen) // PAGE_SIZE + 1 if self.chosen else 1)
+        self.page = Pagination(len(items), PAGE_SIZE, number)
+        self.items = items[self.page.part]
+        super().__init__(self.items)
 
-def _holds(item: StoryItem, words: list[str]) -> bool:
-    text = " ".join(item.texts()).casefold()
-    return all(word in text for word in words)
+        # The list of nested runs starts with the first that a call on this page started.
+        here = {call.id for call in self.calls}
+        start = next((n for n, run in enumerate(nested_runs) if run.parent_call_id in here), 0)
+        start = max(min(start, len(nested_runs) - LISTED_RUNS), 0)
+        self.nested = RelatedRuns(nested_runs[start : start + LISTED_RUNS], start, len(nested_runs))
+
+    def is_open(self, call: CallItem) -> bool:
+        if call is self.chosen or len(self.calls) <= FEW or call.record.get("images"):
+            return True
+        return has_failed(call) and len(self.failures) <= FEW

@@ -7,141 +7,59 @@ several chats, and one whose sender records no history.
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import ClassVar
+from datetime import timedelta
 
 from byref.observatory.pages import links
-from byref.observatory.pages.formats import duration
+from byref.observatory.pages.formats import clip, headline
+from byref.observatory.pages.items import ArgumentSource, CallItem, MessageItem, StepItem, StoryItem
 from byref.observatory.pages.messages import ContentPart, RecordedMessage, read_message
 from byref.record import wire
-from byref.record.store.results import RunDetail
+from byref.record.store.results import RunDetail, RunSummary
 from byref.record.values import before_cut
 from byref.refs.syntax import REFERENCE, splits
 
 
-@dataclass(eq=False)
-class MessageItem:
-    kind: ClassVar[str] = "message"
-    state: ClassVar[str] = "ok"
-    said: RecordedMessage
+class Story:
+    def __init__(self, run: RunDetail, now: float) -> None:
+        self.run = run
+        self.summary = summary = run.summary
+        self.record = run.record or {}
+        self.items = _tell(run, now)
+        self.calls = [item for item in self.items if isinstance(item, CallItem)]
+        self.place = _own_place(run)
+        self.anchor = links.anchor("run", summary.run_id)
+        self.milliseconds = summary.duration_ms
+        if summary.status == "running":
+            self.milliseconds = max((now - summary.start_time.timestamp()) * 1000, summary.duration_ms)
+        # The runs on either side of a pause or a crash, once they have been looked up.
+        self.before: Story | None = None
+        self.after: Story | None = None
 
     @property
-    def anchor(self) -> str:
-        return links.anchor("message", repr(self.said.place))
-
-    def texts(self) -> list[str]:
-        return [self.said.text]
-
-
-@dataclass(eq=False)
-class TimedItem:
-    """A step or a call."""
-
-    kind: ClassVar[str]
-    record: wire.Record
-    alive: bool = False  # whether the run goes on
-    seen: float = 0  # the time now if it does, else its last sign of life
+    def title(self) -> str:
+        return self.before.title if self.before and not self.summary.prompt else title_of(self.summary)
 
     @property
-    def id(self) -> str:
-        return wire.key(self.record)[2]
+    def continues(self) -> bool:
+        """Whether it goes on with an earlier message, and has none of its own."""
+        return bool(self.record.get("continues") or (self.before and not self.summary.prompt))
 
     @property
-    def run_id(self) -> str:
-        return wire.key(self.record)[1]
-
-    @cached_property
-    def anchor(self) -> str:
-        return links.anchor(self.kind, self.id)
-
-    @cached_property
-    def start(self) -> float:
-        return wire.parse_time(self.record["start_time"])
+    def is_paused(self) -> bool:
+        return self.record.get("finish_reason") == "paused"
 
     @property
-    def milliseconds(self) -> float:
-        end = max(wire.parse_time(self.record["end_time"]), self.seen if self.record.get("running") else 0)
-        return max(end - self.start, 0) * 1000
-
-    @property
-    def took(self) -> str:
-        if self.state == "crashed":
-            return f"≥ {duration(self.milliseconds)}" if self.milliseconds >= 1 else duration(None)
-        return duration(self.milliseconds if self.has_run else None)
-
-    @property
-    def has_run(self) -> bool:
-        return self.record.get("failure") not in ("invalid", "denied", "skipped", "held")
-
-    @property
-    def state(self) -> str:
-        if self.record.get("running"):
-            return "running" if self.alive else "crashed"
-        return {wire.OK: "ok", wire.ERROR: "error"}.get(self.record["status_code"], "partial")
-
-    def piece(self, name: str) -> ContentPart:
-        kind, run_id, own_id = wire.key(self.record)
-        return ContentPart(self.record.get(name) or "", (run_id, kind, own_id, name))
-
-    def texts(self) -> list[str]:
-        names = ("tool_name", "args", "result", "response", "status_message")
-        return [text for name in names if isinstance(text := self.record.get(name), str)]
+    def waited(self) -> float:
+        """The milliseconds between the end of the run before it and its own start."""
+        gap = self.summary.start_time - self.before.summary.end_time if self.before else timedelta()
+        return max(gap.total_seconds(), 0) * 1000
 
 
-@dataclass(eq=False)
-class StepItem(TimedItem):
-    kind: ClassVar[str] = "step"
-    number: int = 0
-    cost: float | None = None
-    shows_prompt: bool = False
-    shows_response: bool = True
-    continues: bool = False  # whether its request held messages from before this run
-
-    @property
-    def name(self) -> str:
-        return str(self.record.get("model_used") or self.record.get("model_requested") or "Model")
+def title_of(run: RunSummary) -> str:
+    return headline(run.prompt) or f"Run {clip(run.run_id, 60)}"
 
 
-@dataclass
-class ArgumentSource:
-    """A result, or one of the caller's values, that went into an argument."""
-
-    argument: str
-    reference: str
-    name: str
-    run_id: str | None = None
-    call_id: str | None = None
-    call: "CallItem | None" = None  # if it is in this run
-    tool: str = ""  # if it is in another, and was looked up
-
-
-@dataclass(eq=False)
-class CallItem(TimedItem):
-    kind: ClassVar[str] = "call"
-    sources: list[ArgumentSource] = field(default_factory=list)
-    users: list["CallItem"] = field(default_factory=list)
-
-    @property
-    def name(self) -> str:
-        return str(self.record["tool_name"])
-
-    @property
-    def ref(self) -> str | None:
-        return self.record.get("ref")
-
-    @property
-    def complaint(self) -> str:
-        text = self.record.get("status_message") or self.record.get("result") or ""
-        if self.state == "crashed":
-            return "The run stopped while this call ran."
-        return text.removeprefix(f"Error executing {self.name}: ")
-
-
-StoryItem = MessageItem | StepItem | CallItem
-
-
-def tell(run: RunDetail, now: float) -> list[StoryItem]:
+def _tell(run: RunDetail, now: float) -> list[StoryItem]:
     status, ended = run.summary.status, run.summary.end_time.timestamp()
     alive = status == "running" or (status == "incomplete" and now - ended < wire.LEASE)
     seen = now if alive else ended
@@ -166,25 +84,29 @@ def tell(run: RunDetail, now: float) -> list[StoryItem]:
         step.shows_response = not any(response.startswith(f"{call.name}(") for call in calls[step.id])
         items += [step, *calls[step.id]]
     _connect([item for item in items if isinstance(item, CallItem)], run.summary.run_id)
-    return _with_own_texts(run, items, asked, has_system=bool(system))
+    return _with_own_texts(run, items, asked)
 
 
-def _with_own_texts(
-    run: RunDetail, items: list[StoryItem], asked: RecordedMessage | None, has_system: bool
-) -> list[StoryItem]:
+def _with_own_texts(run: RunDetail, items: list[StoryItem], asked: RecordedMessage | None) -> list[StoryItem]:
     """Add the run's prompts and response, unless the steps have told them."""
-    users = [item.said for item in items if isinstance(item, MessageItem) and item.said.role == "user"]
-    if asked and not any(before_cut(asked.text) in said.text for said in users):
+    said = [item for item in items if isinstance(item, MessageItem)]
+    users = [item.said for item in said if item.said.role == "user"]
+    is_new = not (run.record or {}).get("continues")
+    if asked and is_new and not any(before_cut(asked.text) in each.text for each in users):
         items.insert(0, MessageItem(asked))
-    if not has_system and (system := _own_text(run, "system", "prompt", "system_prompt")):
-        items.insert(0, MessageItem(system))
+    # The system text comes first, also where a resumed run begins with calls.
+    if system := next((item for item in said if item.said.role == "system"), None):
+        items.remove(system)
+        items.insert(0, system)
+    elif own_system := _own_text(run, "system", "prompt", "system_prompt"):
+        items.insert(0, MessageItem(own_system))
     answer = _own_text(run, "assistant", "response")
     if answer and not (run.steps and run.steps[-1].get("response") == answer.text):
         items.append(MessageItem(answer))
     return items
 
 
-def own_place(run: RunDetail) -> links.ValueAddress:
+def _own_place(run: RunDetail) -> links.ValueAddress:
     return run.summary.run_id, "run", run.record["run_id"] if run.record else ""
 
 
@@ -192,7 +114,7 @@ def _own_text(run: RunDetail, role: str, *keys: str) -> RecordedMessage | None:
     value = run.record
     for key in keys:
         value = (value or {}).get(key)
-    place = (*own_place(run), *keys)
+    place = (*_own_place(run), *keys)
     return RecordedMessage(role, place, [ContentPart(str(value), place)]) if value else None
 
 
@@ -205,7 +127,8 @@ def calls_by_step(steps: list[StepItem], calls: list[CallItem]) -> defaultdict[s
         for position, call_id in enumerate(step.record.get("tool_call_ids") or ())
     }
     grouped: defaultdict[str | None, list[CallItem]] = defaultdict(list)
-    for call in sorted(calls, key=lambda call: written.get(call.id, len(calls))):
+    # The step that asked for a resumed call is in another run, but names are given in order too.
+    for call in sorted(calls, key=lambda c: (written.get(c.id, len(calls)), len(c.ref or ""), c.ref or "")):
         step_id = call.record.get("step_id")
         if step_id not in known:
             before = bisect_left(starts, call.start)
@@ -244,6 +167,7 @@ def _connect(calls: list[CallItem], run_id: str) -> None:
             origin = ArgumentSource(
                 source["argument"], source["reference"], source["name"], run_of_source, call_id
             )
+            origin.model_call_id = source.get("model_call_id")
             origin.call = by_id.get(call_id) if run_of_source == run_id else None
             call.sources.append(origin)
         if not call.sources and call.state != "ok":
@@ -261,4 +185,4 @@ def _sources_in_arguments(
     for escaped, target in dict.fromkeys(REFERENCE.findall(call.piece("args").text[:20_000])):
         name = splits(target)[0][0]
         if not escaped and (source := named.get(name)):
-            yield ArgumentSource("", target, name, run_id, source.id, source)
+            yield ArgumentSource("", target, name, run_id, source.id, call=source)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from byref.observatory.pages.formats import duration, round_up
-from byref.observatory.pages.story import CallItem, StepItem, StoryItem
+from byref.observatory.pages.items import CallItem, StepItem, StoryItem
 
 THINNEST = 0.7  # so that what took no time can be seen
 

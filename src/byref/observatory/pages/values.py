@@ -13,7 +13,9 @@ from markupsafe import Markup
 
 from byref.observatory.pages.formats import clip, plural
 from byref.observatory.pages.links import ValueAddress, place_url
+from byref.record.values import before_cut
 from byref.refs.syntax import REFERENCE
+from byref.values.credentials import MASK
 
 MAX_DEPTH = 40
 MAX_TRACEBACK = 12_000  # characters
@@ -77,6 +79,12 @@ def render(
         except (ValueError, RecursionError):
             pass
     return Markup(f'<pre class="code">\n{_linked(text, link)}</pre>')  # HTML drops a first line break
+
+
+def losses(text: str) -> list[str]:
+    """What recording has taken out of a text, in sentences."""
+    masked = [f"{MASK} stands where a credential was masked."] * (MASK in text)
+    return masked + ["Its end was not recorded."] * (before_cut(text[-100:]) != text[-100:])
 
 
 def gist(arguments: str, length: int) -> str:

@@ -68,6 +68,12 @@ class RunPage(Struct):
     next: str | None  # the cursor of the next page
 
 
+class RelatedRuns(Struct):
+    runs: list[RunSummary]  # oldest first
+    start: int  # how many come before these
+    total: int
+
+
 class RunDetail(Struct):
     """A run with its wire records, each list in order of start."""
 

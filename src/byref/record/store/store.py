@@ -13,10 +13,19 @@ import msgspec
 
 from byref.errors import UsageError
 from byref.record import wire
-from byref.record.store import links, listing, migrations, statistics, writing
+from byref.record.store import links, listing, migrations, relatives, statistics, writing
 from byref.record.store.database import Database, Sqlite, StoreConnection, giving_way
-from byref.record.store.entries import NANOS, StoreEntry, micros, prepare, run_key
-from byref.record.store.results import Counts, Names, RunDetail, RunFilter, RunPage, Stats, ToolReport
+from byref.record.store.entries import NANOS, StoreEntry, micros, prepare, run_key, tag
+from byref.record.store.results import (
+    Counts,
+    Names,
+    RelatedRuns,
+    RunDetail,
+    RunFilter,
+    RunPage,
+    Stats,
+    ToolReport,
+)
 from byref.record.store.runs import RunRow, decode_run
 from byref.record.store.spool import INBOX, Spool, home
 
@@ -140,6 +149,29 @@ class Store:
     def step(self, run_id: str, step_id: str) -> wire.Record | None:
         """A `wire.FindStep`."""
         return self.record("step", run_id, step_id)
+
+    def session(self, session_id: str, start: int = 0, limit: int = MAX_PAGE) -> RelatedRuns:
+        """The runs of a session, from the position `start`."""
+        return self._related([tag("session", session_id)], start, limit)
+
+    def nested_runs(self, run_ids: Iterable[str], start: int = 0, limit: int = MAX_PAGE) -> RelatedRuns:
+        """The runs that the tools of these runs started, from the position `start`."""
+        return self._related([tag("parent", run_id) for run_id in run_ids], start, limit)
+
+    def _related(self, tags: list[int], start: int, limit: int) -> RelatedRuns:
+        with self._reading() as connection:
+            found, total = relatives.tagged(connection, tags, start, limit)
+        return RelatedRuns([run.summary(time.time()) for run in found], start, total)
+
+    def position_in_session(self, session_id: str, run_id: str) -> int:
+        """How many of the session's runs started before this one."""
+        with self._reading() as connection:
+            return relatives.position(connection, session_id, run_id)
+
+    def earlier_calls(self, session_id: str, run_id: str, call_id: str) -> list[wire.Record]:
+        """The latest calls with this id in the session, up to and including that run."""
+        with self._reading() as connection:
+            return relatives.earlier_calls(connection, session_id, run_id, call_id)
 
     def run_ids(self, prefix: str, limit: int = 5) -> list[str]:
         """Ids that start with this text, the very text first."""

@@ -54,7 +54,7 @@ function carryOver(old, fresh) {
   const focused = document.activeElement;
   const later = [];
   pair("details", (from, to) => (to.open = from.open));
-  pair(".canvas", ({ scrollLeft, scrollTop }, to) => later.push(() => to.scrollTo(scrollLeft, scrollTop)));
+  pair(".canvas, .code", ({ scrollLeft, scrollTop }, to) => later.push(() => to.scrollTo(scrollLeft, scrollTop)));
   pair("a, summary, button, [tabindex]", (from, to) => {
     if (from === focused) later.push(() => to.focus({ preventScroll: true }));
   });
@@ -135,7 +135,8 @@ function update(main, page) {
 
 function reveal() {
   const target = document.getElementById(location.hash.slice(1));
-  if (target?.matches("details")) target.open = true;
+  for (let fold = target?.closest("details"); fold; fold = fold.parentElement.closest("details")) fold.open = true;
+  target?.scrollIntoView({ block: "nearest" });
   target?.querySelector("[data-stop]")?.focus({ preventScroll: true });
 }
 
@@ -176,6 +177,48 @@ function onKey(event) {
   event.preventDefault();
 }
 
+// A page shows a part of a long value, and with escapes. So the text to copy comes from the server.
+async function copy(button) {
+  const label = (button.dataset.label ??= button.textContent);
+  try {
+    const source = button.dataset.copy;
+    await toClipboard(source ? await fetchText(source) : button.closest("section").querySelector("pre").textContent);
+    button.textContent = "Copied";
+  } catch {
+    button.textContent = "Could not copy";
+  }
+  setTimeout(() => (button.textContent = label), 2000);
+}
+
+async function fetchText(url) {
+  const response = await fetch(url);
+  if (!response.ok) throw new Error(response.statusText);
+  return new TextDecoder("utf-8", { ignoreBOM: true }).decode(await response.arrayBuffer());
+}
+
+// Browsers have no `navigator.clipboard` for a page on plain HTTP.
+async function toClipboard(text) {
+  if (navigator.clipboard) return navigator.clipboard.writeText(text);
+  const fill = (event) => {
+    event.clipboardData.setData("text/plain", text);
+    event.preventDefault();
+  };
+  document.addEventListener("copy", fill);
+  const isDone = document.execCommand("copy");
+  document.removeEventListener("copy", fill);
+  if (!isDone) throw new Error("The browser refused to copy.");
+}
+
+// A note that is half typed outlasts a search in the run, or a visit to another page.
+function keepDraft() {
+  const key = `note ${new URLSearchParams(location.search).get("id")}`;
+  const note = one("#note input");
+  if (!note) return;
+  note.value ||= sessionStorage[key] ?? "";
+  document.addEventListener("input", ({ target }) => target.name === "text" && (sessionStorage[key] = target.value));
+  document.addEventListener("submit", ({ target }) => target.id === "note" && sessionStorage.removeItem(key));
+}
+
 function onClick({ target }) {
   if (target.closest("#theme")) {
     const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
@@ -185,9 +228,7 @@ function onClick({ target }) {
     const open = !one(".call:not([open])");
     for (const call of all(".call")) call.open = !open;
   } else if (target.closest("[data-copy]")) {
-    const code = target.closest("section, main").querySelector("pre");
-    getSelection().selectAllChildren(code); // browsers have no clipboard for a page on plain HTTP
-    navigator.clipboard?.writeText(code.textContent).then(() => (target.textContent = "Copied"));
+    copy(target.closest("[data-copy]"));
   } else if (target.closest("a")?.getAttribute("href") === location.hash) {
     reveal();
   }
@@ -224,6 +265,7 @@ addEventListener("DOMContentLoaded", () => {
   outerRegions().forEach(remember);
   localiseTimes();
   reveal();
+  keepDraft();
   if (location.pathname === "/") sessionStorage.list = location.search;
   for (const link of all("[data-list]")) link.search = sessionStorage.list ?? ""; // back to the same filters
   if (one("main").dataset.live !== undefined) showPulse("Live", "ok");
