@@ -128,7 +128,13 @@ class _CallEvent(_Event, frozen=True):
     call: ToolCall
     """The call as the model wrote it."""
     ref: str | None
-    """The result's name, such as r1, or None with references off."""
+    """The result's name, such as r1. None with references off, and for a child call."""
+    parent_id: str | None
+    """For a child call, the id of the call that made it, such as a `call_each`."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The `type` and the public fields as JSON values. A child call's event has `parent_id` too."""
+        return super().to_dict() | ({} if self.parent_id is None else {"parent_id": self.parent_id})
 
     @property
     def id(self) -> str:

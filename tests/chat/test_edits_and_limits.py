@@ -96,7 +96,7 @@ def without_pay(request, next):
 def test_a_tool_that_a_hook_took_out_does_not_run(hook, read_only):
     paid = []
     pay = tool(lambda: paid.append(1), name="pay", read_only=read_only)
-    chat = play([pay, add], [call("pay"), call("add", a=1, b=2)], around_request=hook)
+    chat = play([pay, add], [call("pay"), call("add", a=1, b=2)], around_request=hook, compute=False)
     assert shown(chat) == [
         "Error executing pay: There is no such tool. The tools are: add, read_result.",
         "3",

@@ -50,7 +50,14 @@ def test_no_save_and_dry_run_write_nothing():
     planned = json.loads(dry.stdout)
     assert planned["messages"] == server.requests[0]["messages"]
     assert planned["messages"][-1]["content"] == "I am Ann."
-    assert [tool["function"]["name"] for tool in planned["tools"]] == ["send", "look", "size", "read_result"]
+    assert [tool["function"]["name"] for tool in planned["tools"]] == [
+        "send",
+        "look",
+        "size",
+        "read_result",
+        "compute",
+        "call_each",
+    ]
 
 
 def test_a_message_starts_a_new_chat_file_but_no_other_file_is_appended_to():

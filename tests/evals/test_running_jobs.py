@@ -139,7 +139,7 @@ def test_runs_of_a_model_are_scored_saved_and_compared(tmp_path, capsys):
 @pytest.mark.parametrize("split", ["tune", "report"])
 @pytest.mark.parametrize("system", ["byref", "pydantic-ai", "code-mode"])
 def test_each_system_starts_each_job_and_doing_nothing_is_wrong(system, split, tmp_path):
-    jobs = [name for name in names(split) if system != "byref" or not load(split, name).many_tools]
+    jobs = list(names(split))
     folder, saved = tmp_path / "folder", tmp_path / "run.json"
     command = [sys.executable, "-m", "evals", "jobs", "--system", system, "--split", split, "--jobs", *jobs]
     command += ["--model", "nobody", "--folder", folder, "--save", saved, "--transcripts", tmp_path]

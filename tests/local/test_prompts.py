@@ -41,7 +41,8 @@ def fetch(size: int) -> str:
 def prompts(source, turns, question="Go.", **options):
     model = ScriptedModel([*turns, "Done."])
     Chat(model, [load, count, fetch], **options)(question)
-    return [prompt.render(request, ChatTemplate(source, {}, TOKENS)) for request in model.requests]
+    requests = map(prompt.without_code_tools, model.requests)
+    return [prompt.render(request, ChatTemplate(source, {}, TOKENS)) for request in requests]
 
 
 @pytest.mark.parametrize(
@@ -121,7 +122,11 @@ def test_references_leave_an_ordinary_first_call_alone():
     for tc_refs in (True, False):
         model = ScriptedModel(["Done."])
         Chat(model, [fetch], tc_refs=tc_refs)("Go.")
-        seen.append(prompt.render(prompt.for_first_call(model.requests[0], template), template))
+        seen.append(
+            prompt.render(
+                prompt.for_first_call(prompt.without_code_tools(model.requests[0]), template), template
+            )
+        )
     assert seen[0] == seen[1]
 
 

@@ -283,7 +283,7 @@ def test_read_result_is_offered_from_the_start_and_finds_what_the_preview_hides(
         return "noise\n" * 5_000 + "the needle\n" + "noise\n" * 5_000
 
     chat = play([log], call("log"), call("read_result", reference=ref("r1"), search="needle"))
-    assert [tool.name for tool in chat.model.requests[0].tools] == ["log", "read_result"]
+    assert [tool.name for tool in chat.model.requests[0].tools][:2] == ["log", "read_result"]
     assert ["the needle" in told for told in shown(chat)] == [False, True]
 
 

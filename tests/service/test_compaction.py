@@ -50,7 +50,7 @@ def test_the_providers_count_corrects_the_estimate():
         return Reply(tool_calls=[call("page", n=1)], usage=Usage(3 * tokens(request.messages)))
 
     model = ScriptedModel([dense] * 20 + ["done"])
-    Chat(model, [page], compact_at=20_000)("go", max_steps=30)
+    Chat(model, [page], compact_at=20_000, compute=False)("go", max_steps=30)
     assert max(3 * tokens(request.messages) for request in model.requests) < 20_000
 
 

@@ -8,7 +8,7 @@ from byref.bridge.loop import background_loop
 from byref.bridge.mailbox import StreamSender, run
 from byref.bridge.streams import AsyncStream, Stream
 from byref.bridge.tasks import TimedOut, cancel_and_wait, in_own_task, on_thread_of, within
-from byref.bridge.threads import ThreadRunner, call, in_caller, in_worker, is_async
+from byref.bridge.threads import ThreadRunner, call, in_caller, in_worker, in_worker_if, is_async
 
 __all__ = [
     "AsyncStream",
@@ -22,6 +22,7 @@ __all__ = [
     "in_caller",
     "in_own_task",
     "in_worker",
+    "in_worker_if",
     "is_async",
     "on_thread_of",
     "run",

@@ -83,6 +83,11 @@ def in_worker(function: Callable[..., Result], *args: Any) -> Awaitable[Result]:
     return _run_in_worker(lambda: function(*args), is_user_code=False)
 
 
+async def in_worker_if(large: bool, function: Callable[[], Result]) -> Result:
+    """Work on a large value would hold up the other chats that share the event loop."""
+    return await in_worker(function) if large else function()
+
+
 async def in_caller(function: Callable[..., Result], *args: Any) -> Result:
     """Run a plain function on the thread of the sync caller, in a copy of the current context."""
     thread_call = ThreadCall(lambda: function(*args), asyncio.get_running_loop())

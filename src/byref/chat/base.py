@@ -64,6 +64,9 @@ class BaseChat(Generic[Deps]):
             max_concurrency: The most calls that run at once. Default: 16.
             inline_limit: A result of more characters than this is shown as a preview. Default: 8,000.
             max_result_bytes: Past this, the least recently used results are dropped. Default: 2 GB.
+            compute: With False, the model gets neither `compute` nor `call_each`. Default: True.
+            max_items: The most items of one `call_each`. Default: 1,000.
+            reachable: If given, built-in tools call only read-only tools and those with these names.
             approve: `approve(call)` decides on a call that needs approval, in place of a pause.
             around_call: `around_call(call, next)` wraps every tool, after validation and approval.
             checkpoint: `checkpoint(state)` is called before and after each call that is not read-only.
@@ -225,9 +228,9 @@ class BaseChat(Generic[Deps]):
             context: What mentions mean, from `make_context`.
             deps: Your own object, for a tool's `CallContext` and for hooks.
             **options: As for the constructor: `system`, `tc_refs`, `record`, `compact_at`, `around_request`,
-                `concurrent`, `max_concurrency`, `inline_limit`, `max_result_bytes`, `approve`,
-                `around_call`, `checkpoint`, `blobs`, `executor` and the model's `Settings`. The file
-                takes the place of `hist` and `state`.
+                `concurrent`, `max_concurrency`, `inline_limit`, `max_result_bytes`, `compute`, `max_items`,
+                `reachable`, `approve`, `around_call`, `checkpoint`, `blobs`, `executor` and the model's
+                `Settings`. The file takes the place of `hist` and `state`.
         """
         from byref.chatfile import saving
 

@@ -79,10 +79,10 @@ class Compactor:
         self._compaction = compaction
         self._limit = limit
         self._size = RequestSize()
-        self._fixed = tokens_in([system or {}, *(tool.to_dict() for tool in tools)])
+        self._fixed = tokens_in([system or {}, *(tool.to_dict(references=True) for tool in tools)])
 
     def _measure(self, hist: list[Message]) -> int:
-        return self._fixed + self._size.of(self._compaction.view(hist), ())
+        return self._fixed + self._size.of(self._compaction.view(hist))
 
     def learn(self, input_tokens: int) -> None:
         """Correct later estimates by the provider's count for the last request."""

@@ -58,6 +58,8 @@ def make_plan(conversation: Conversation, options: Mapping[str, Any], **of_the_c
         check_count("token_budget", token_budget, 0)
     choice = None if options.get("tool_choice") is None else ToolChoice.of(options["tool_choice"])
     if choice and choice.name and choice.name not in workspace.tools:
+        if choice.name in workspace.config.tools:
+            raise UsageError(f"tool_choice names {choice.name}, which is deferred. Leave out its defer=True.")
         known = ", ".join(workspace.tools) or "none"
         raise UsageError(f"tool_choice names {choice.name!r}, and the chat's tools are: {known}.")
     return Plan(

@@ -63,7 +63,13 @@ class Requester:
         self._withheld = set()
         try:
             hook = self._plan.around_request
-            reply = await (self._send(request) if hook is None else self._send_through(hook, request))
+            if hook is not None and len(everything := self._conversation.workspace.config.tools) > len(
+                request.tools
+            ):
+                self._offered = request.replace(
+                    tools=tuple(everything.values())
+                )  # It can remove deferred ones.
+            reply = await (self._send(request) if hook is None else self._send_through(hook, self._offered))
             early = self._early
             if early and not (
                 early.round.is_start_of(reply.tool_calls) and early.round.withheld == self._withheld
@@ -89,14 +95,20 @@ class Requester:
         self._emit(RequestStarted(self._count, request.model.name, time.time(), request))
 
     async def _send(self, request: Request) -> Reply:
-        budget, estimate = self._plan.token_budget, 0
-        if budget is not None:
-            estimate = self._size.of(request.messages, request.tools)
-            if self._progress.tokens + max(estimate + self._miscount, 1) > budget:
-                raise OverBudget
         withheld: set[str] = set()
         if self._offered is not None and request.tools is not self._offered.tools:
             withheld = {tool.name for tool in self._offered.tools} - {tool.name for tool in request.tools}
+        workspace = self._conversation.workspace
+        if len(workspace.tools) < len(workspace.config.tools):
+            deferred = workspace.config.tools.keys() - workspace.tools.keys()
+            request = request.replace(
+                tools=tuple(tool for tool in request.tools if tool.name not in deferred)
+            )
+        budget, estimate = self._plan.token_budget, 0
+        if budget is not None:
+            estimate = self._size.of(request.messages, request.tools, references=workspace.references)
+            if self._progress.tokens + max(estimate + self._miscount, 1) > budget:
+                raise OverBudget
         self._begin(request)
         self._withheld = withheld
         listener = self if self._sender is not None or self._may_start_early else None

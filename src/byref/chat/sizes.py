@@ -31,9 +31,10 @@ class RequestSize:
         self._counted_tools: Sequence[Tool] = ()
         self._counted: list[Message] = []
 
-    def of(self, messages: list[Message], tools: Sequence[Tool]) -> int:
+    def of(self, messages: list[Message], tools: Sequence[Tool] = (), *, references: bool = False) -> int:
         if tools != self._counted_tools:
-            self._counted_tools, self.tools = tools, tokens_in(tool.to_dict() for tool in tools)
+            self._counted_tools = tools
+            self.tools = tokens_in(tool.to_dict(references=references) for tool in tools)
         if messages[: len(self._counted)] != self._counted:
             self._counted, self.messages = [], 0
         added = messages[len(self._counted) :]

@@ -16,7 +16,7 @@ from byref.messages import EXTRA, Message, Reply, ToolChoice, Usage, text_of
 from byref.models.request import References, Request
 from byref.refs.labels import next_name_note, stated_next_name
 from byref.refs.results import UsableResults
-from byref.tools import read_result
+from byref.tools.built_in import is_built_in
 from byref.tools.rendering import show
 from byref.workspace.hooks import Deny, Stop
 from byref.workspace.round import Decisions, Round
@@ -50,7 +50,7 @@ class Turn:
         self._saved_tokens = 0
         # Streaming costs a little, so it is worth it only if a tool could start early.
         self._streams = sender is not None or any(
-            tool.read_only and not tool.approve and tool.name != read_result.NAME for tool in self._tools
+            tool.read_only and not tool.approve and not is_built_in(tool) for tool in self._tools
         )
         self._compactor = None
         if plan.compact_at is not None:
@@ -109,7 +109,7 @@ class Turn:
             round_.listen(self._emit)
             if message is not None:
                 round_.decide(
-                    {call.id: Deny("The user sent a new message instead.") for call in round_.pending}
+                    dict.fromkeys(round_.pending_ids(), Deny("The user sent a new message instead."))
                 )
                 round_.abandon("Not run: the user sent a new message first.")
             if ending := await self._run_round(Scheduler(round_, self._caller), decisions):

@@ -28,6 +28,7 @@ class NewerJournal(Exception):
 
 class JournalChange(Struct, omit_defaults=True):
     calls: dict[int, CallRecord] = {}  # by position in the round
+    children: dict[str, CallRecord] = {}  # by id
     values: dict[str, str | None] = {}  # None takes a value out
     names: dict[str, str] = {}
     missing: dict[str, str] = {}
@@ -54,10 +55,12 @@ class Journal(Struct, kw_only=True, omit_defaults=True):
     saved: tuple[int, Fingerprint] | None = None  # where `chat.save` began to write, and the file it left
 
     def apply(self, change: JournalChange) -> None:
-        for position, call in change.calls.items():
+        if change.calls or change.children:
             if self.round is None:
                 raise LookupError("a call has changed, and no round is open")
-            self.round.calls[position] = call
+            for position, call in change.calls.items():
+                self.round.calls[position] = call
+            self.round.children |= change.children
         for name, file in change.values.items():
             self.missing.pop(name, None)
             if file is None:

@@ -20,6 +20,7 @@ from byref.messages import EXTRA, Content, Message, Reply, ToolCall, text_of
 from byref.refs.labels import exact_value
 from byref.refs.results import FAILED, Entry
 from byref.tools import read_result
+from byref.tools.built_in import BuiltIn
 from byref.tools.rendering import show
 from byref.tools.tool import Tool
 from byref.values.credentials import MASK, Masker
@@ -27,6 +28,7 @@ from byref.values.jsonform import to_json
 from byref.values.storage import NotStorable, comparable_text, restore, store
 from byref.workspace.base import BaseWorkspace
 from byref.workspace.calls import CallRecord
+from byref.workspace.hooks import Call
 from byref.workspace.options import Config
 from byref.workspace.scheduler import Caller, Scheduler
 from byref.workspace.state import OpenRound
@@ -118,12 +120,12 @@ class _Checker:
         assert script.document is not None
         self._transcript, self._folder = script.transcript, script.document.folder
         self._allow, self._varying = allow, varying
-        # Approval has been given by naming the tool in `allow`.
+        # All count as deferred, so that `call_tool` finds any that was deferred when the file was written.
         offered = {
-            tool.name: tool.with_options(approve=False) for tool in tools if tool.name != read_result.NAME
+            tool.name: tool.with_options(defer=True) for tool in tools if tool.name != read_result.NAME
         }
         self._needs_leave = {tool.name for tool in tools if tool.approve or not tool.read_only}
-        self._workspace = BaseWorkspace(Config(tools=offered), references=True)
+        self._workspace = BaseWorkspace(Config(tools=offered, approve=_allowed), references=True)
         self._results = self._workspace.results
         self._results.next_number = script.transcript.last_number + 1
         self._unavailable: set[str] = set()
@@ -136,14 +138,15 @@ class _Checker:
         # In a file that was written by hand, calls are named by their order.
         ref = self._transcript.names.get(call.id) or self._results.name_at()
         reason = self._reason_to_skip(call, stored, masked)
-        if reason is None and call.name not in self._workspace.tools:
+        if reason is None and call.name not in self._workspace.config.tools:
             hint = (
-                suggestion(call.name, self._workspace.tools)
+                suggestion(call.name, self._workspace.config.tools)
                 or " Mention it in the file, or give it with --tools."
             )
             return Outcome(entry, block, expected="a result", actual=f"There is no tool {call.name}.{hint}")
         if reason is None and stored is not None:
             ran = CallRecord(call.id, call.name, call.arguments, ref=ref)
+            ran.clock = stored.get(EXTRA, {}).get("clock")
             value = bridge.run(self._run(ran))
             lacking = [source.name for source in ran.sources if source.name in self._unavailable]
             if not (lacking and ran.started_at is None):
@@ -173,10 +176,12 @@ class _Checker:
             return _NEVER_RAN[failure]
         if masked or MASK in call.arguments:
             return "its arguments were masked"
-        if call.name == read_result.NAME:
+        round_, record = self._workspace.new_round(), CallRecord(call.id, call.name, call.arguments)
+        tool = round_.target_of(record)
+        if call.name == read_result.NAME or (isinstance(tool, BuiltIn) and tool.job == "find_tools"):
             return "it is built in"
-        if call.name in self._needs_leave and call.name not in self._allow:
-            return f"it needs --allow {call.name}"
+        if tool is not None and tool.name in self._needs_leave and tool.name not in self._allow:
+            return f"it needs --allow {tool.name}"
         return None
 
     def _keep_stored(self, name: str, stored: Message | None) -> None:
@@ -224,6 +229,11 @@ class _Checker:
         if MASK in expected:  # the diff must not show what the file hides
             actual = expected if _fits_around_masks(expected, actual) else _masked(actual)
         return expected, actual
+
+
+async def _allowed(call: Call) -> bool:
+    """A tool that needs approval runs only if `allow` names it, and that is the approval."""
+    return True
 
 
 def _fits_around_masks(expected: str, actual: str) -> bool:

@@ -68,13 +68,22 @@ class FileSaver:
             self._write_journal()
         else:
             calls, self._changes_seen = round_.changes[self._changes_seen :], len(round_.changes)
-            change.calls = {round_.positions[call.id]: structs.replace(call) for call in calls}
+            for call in calls:
+                if call.id in round_.positions:
+                    change.calls[round_.positions[call.id]] = structs.replace(call)
+                else:
+                    change.children[call.id] = structs.replace(call)
             self._document.add_to_journal(change)
         if failure is not None:
             raise failure
 
     def _take_changed_values(self) -> Changed:
-        entries = self._conversation.workspace.results.entries
+        results, journal = self._conversation.workspace.results, self._document.journal
+        entries = results.entries
+        for name in self._changed_values:
+            if not results.knows(name):  # It was the result of a child call, whose parent has finished.
+                journal.values.pop(name, None)
+                journal.missing.pop(name, None)
         changed = [
             (name, entries[name], sure) for name, sure in self._changed_values.items() if name in entries
         ]

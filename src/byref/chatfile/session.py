@@ -151,8 +151,8 @@ def run_chat(
         **options: Those of a message: `max_steps`, `token_budget`, `tool_choice`, `parallel_tool_calls`,
             `values` and the model's `Settings`. And those of `Chat`: `system`, `tc_refs`, `record`,
             `compact_at`, `around_request`, `concurrent`, `max_concurrency`, `inline_limit`,
-            `max_result_bytes`, `approve`, `around_call`, `checkpoint`, `blobs` and `executor`. The file
-            takes the place of `hist` and `state`.
+            `max_result_bytes`, `compute`, `max_items`, `reachable`, `approve`, `around_call`, `checkpoint`,
+            `blobs` and `executor`. The file takes the place of `hist` and `state`.
     """
     text = text_or_path if isinstance(text_or_path, str) and not _is_path(text_or_path) else None
     if save and text is not None:

@@ -20,6 +20,7 @@ from byref.workspace.outcomes import failure_text
 from byref.workspace.state import VERSION, OpenRound
 
 FILE_EDITED = "Not run: the chat file was edited first."
+_UNSTARTED = ("waiting", "held", "approved")
 
 Restored = TypeVar("Restored", bound=BaseChat[Any])
 
@@ -62,6 +63,13 @@ def chat_from(
     return chat
 
 
+def _skip_unstarted(calls: Iterable[CallRecord]) -> None:
+    for call in calls:
+        if call.status in _UNSTARTED:
+            move(call, "skipped")
+            call.content = failure_text(call.name, FILE_EDITED)
+
+
 class _StateFromFile:
     def __init__(self, transcript: Transcript, document: Document | None) -> None:
         self._transcript = transcript
@@ -73,6 +81,7 @@ class _StateFromFile:
             next_number=transcript.last_number + 1,
         )
         self._begun: dict[str, CallRecord] = {}  # by id, what became of the last calls before an edit
+        self._children: dict[str, CallRecord] = {}  # by id, the child calls of those
 
     def build(self, to_run: bool) -> ChatState:
         state, groups = self._state, list(rounds(self._transcript.messages))
@@ -139,19 +148,18 @@ class _StateFromFile:
         if journal.round is None:
             return
         calls = [structs.replace(call) for call in journal.round.calls]
+        self._children = {call_id: structs.replace(call) for call_id, call in journal.round.children.items()}
         if journal.file != document.fingerprint and [call.id for call in calls] != open_ids:
             # The model has to be told what has happened. What has not happened was meant for another text.
-            begun = {call.id: call for call in calls if call.status not in ("waiting", "held", "approved")}
+            begun = {call.id: call for call in calls if call.status not in _UNSTARTED}
+            _skip_unstarted(self._children.values())
             if begun.keys() <= set(open_ids):  # The file's own calls can tell it.
                 self._begun = begun
                 return
-            for call in calls:
-                if call.id not in begun:
-                    move(call, "skipped")
-                    call.content = failure_text(call.name, FILE_EDITED)
+            _skip_unstarted(calls)
         else:
             state.progress = journal.progress
-        state.reply, state.round = journal.reply, OpenRound(calls, journal.round.withheld)
+        state.reply, state.round = journal.reply, OpenRound(calls, journal.round.withheld, self._children)
 
     def _take_round_of_file(self, reply: Message, results: list[Message]) -> None:
         state, transcript = self._state, self._transcript
@@ -170,7 +178,7 @@ class _StateFromFile:
                 call.ref = f"r{state.next_number}"
                 state.next_number += 1
             calls.append(call)
-        state.reply, state.round = reply, OpenRound(calls)
+        state.reply, state.round = reply, OpenRound(calls, children=self._children)
 
     def _history(
         self, groups: list[tuple[Message, list[Message]]], next_ref: str, fill_last: bool
@@ -190,7 +198,11 @@ class _StateFromFile:
                     after = next_ref if result is newest else f"r{(number_of(ref) or 0) + 1}"
                     last = result is results[-1]
                     result["content"] = labelled(
-                        result["content"], ref, result["tool_call_id"], after if last else None
+                        result["content"],
+                        ref,
+                        result["tool_call_id"],
+                        result[EXTRA].get("form"),
+                        after if last else None,
                     )
             hist += [message, *results]
         return hist

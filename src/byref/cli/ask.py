@@ -24,6 +24,7 @@ SILENT_STDIN_SECONDS = 3
 def command(
     prompt: Annotated[list[str] | None, Argument(help="The question. Without one, a chat starts.")] = None,
     tools: options.Tools = None,
+    defer: options.Deferred = None,
     model: options.ModelName = None,
     base_url: options.BaseUrl = None,
     protocol: options.Protocol = None,
@@ -54,7 +55,7 @@ def command(
     _refuse_existing(document)
 
     script = Script("", pick=options.model_picker(model, base_url, protocol, api_key_env), notify=note)
-    offered = options.tools_at(tools, script.host())
+    offered = options.tools_at(tools, script.host(), defer)
     chat = Chat(script.model(), offered, system=system, tc_refs=bool(offered), record=not no_record)
     with document.folder.locked() if document else contextlib.nullcontext():
         if document:

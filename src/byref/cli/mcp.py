@@ -26,6 +26,15 @@ def command(
         int,
         typer.Option(min=1, metavar="SIZE", help="Show a result of more characters than this as a preview."),
     ] = INLINE_LIMIT,
+    reach: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Let call_each and call_tool run this tool, though the client then cannot see its name. "
+            "* is a wildcard. Repeatable.",
+        ),
+    ] = None,
+    defer: options.Deferred = None,
     no_record: options.NoRecord = False,
     model: options.ModelName = None,
     base_url: options.BaseUrl = None,
@@ -47,7 +56,9 @@ def command(
     requests, responses = _take_stdio()
     pick = options.model_picker(model, base_url, protocol, api_key_env)
     host = Script("", options.context_from(None, None), pick, notify=note).host()
-    gateway = Gateway(options.tools_at(paths, host), inline_limit=inline_limit, record=not no_record)
+    tools = options.tools_at(paths, host, defer)
+    reachable = options.names_matching(reach, tools, "--reach")
+    gateway = Gateway(tools, inline_limit=inline_limit, record=not no_record, reachable=reachable)
     if requests.isatty():
         note(f"Serving {len(gateway.tools)} tools on stdio, for an MCP client. Ctrl-C ends it.")
 

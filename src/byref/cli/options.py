@@ -3,13 +3,14 @@
 import os
 import sys
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from byref.cli.console import confirm
-from byref.errors import UsageError
+from byref.errors import UsageError, suggestion
 
 if TYPE_CHECKING:
     from byref.chatfile.context import Context
@@ -32,6 +33,14 @@ Tools = Annotated[
         "-t",
         metavar="PATH",
         help="A Python file, a NAME.tool.* file, a folder of those, or an mcpServers JSON file. Repeatable.",
+    ),
+]
+Deferred = Annotated[
+    list[str] | None,
+    Option(
+        "--defer",
+        metavar="NAME",
+        help="Leave this tool out of the tool list, for the model to search. * is a wildcard. Repeatable.",
     ),
 ]
 ModelName = Annotated[
@@ -72,11 +81,24 @@ def context_from(path: list[Path] | None, variables: list[str] | None) -> "Conte
     return make_context(dict(each.split("=", 1) for each in variables or ()), path=path or ())
 
 
-def tools_at(paths: Iterable[Path] | None, host: "ToolHost") -> "tuple[Tool, ...]":
+def tools_at(
+    paths: Iterable[Path] | None, host: "ToolHost", deferred: list[str] | None = None
+) -> "tuple[Tool, ...]":
     from byref.sources.load import tools_from
     from byref.tools.tool import as_tools
 
-    return as_tools([tools_from(path, host) for path in paths or ()])
+    tools = as_tools([tools_from(path, host) for path in paths or ()])
+    names = names_matching(deferred, tools, "--defer")
+    return tuple(tool.with_options(defer=True) if tool.name in names else tool for tool in tools)
+
+
+def names_matching(patterns: list[str] | None, tools: "Iterable[Tool]", option: str) -> set[str]:
+    names, found = [tool.name for tool in tools], set()
+    for pattern in patterns or ():
+        if not (matches := [name for name in names if fnmatchcase(name, pattern)]):
+            raise UsageError(f"{option} {pattern!r} matches no tool.{suggestion(pattern, names)}")
+        found.update(matches)
+    return found
 
 
 def model_picker(

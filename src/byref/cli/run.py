@@ -21,6 +21,7 @@ def command(
     no_save: Annotated[bool, Option("--no-save", help="Leave the file and its folder as they are.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print what the model would get, as JSON.")] = False,
     tools: options.Tools = None,
+    defer: options.Deferred = None,
     model: options.ModelName = None,
     base_url: options.BaseUrl = None,
     protocol: options.Protocol = None,
@@ -41,8 +42,8 @@ def command(
     with opened(file, save=save, create=bool(user), notify=note) as document:
         script = Script(document, options.context_from(path, variables), pick, user=user, notify=note)
         if dry_run:
-            return _describe(script, tools, model)
-        offered = options.tools_at(tools, script.host())
+            return _describe(script, tools, defer, model)
+        offered = options.tools_at(tools, script.host(), defer)
         session = ChatFileRun(script, offered, user=user, save=save, step=step, record=not no_record)
         if session.answer is not None:
             return note(f"{document.name} ends with an answer. Add a 'user:' block, or pass --user.")
@@ -58,7 +59,7 @@ def command(
     raise Exit(status)
 
 
-def _describe(script: "Script", tools: list[Path] | None, model: str | None) -> None:
+def _describe(script: "Script", tools: list[Path] | None, defer: list[str] | None, model: str | None) -> None:
     import json
 
     from byref.chat import Chat
@@ -66,7 +67,7 @@ def _describe(script: "Script", tools: list[Path] | None, model: str | None) -> 
     from byref.chatfile.states import chat_from
     from byref.messages import EXTRA
 
-    offered = script.tools(options.tools_at(tools, script.host()))
+    offered = script.tools(options.tools_at(tools, script.host(), defer))
     state = script.state(to_run=True)
     chosen = picker(model)(script.mentioned_model)
     chat = chat_from(Chat, chosen, offered, state, script.document, tc_refs=bool(offered) or None)

@@ -92,6 +92,8 @@ class _Screen:
                 self._end_line()
                 if event.reply.has_tool_calls and event.text.strip() and not self._live:
                     note(event.text.strip())
+            case events.CallStarted() | events.CallFinished() if event.parent_id is not None:
+                self._show_child(event)
             case events.CallStarted():
                 show_call(event.call, event.ref)
             case events.CallProgress():
@@ -110,6 +112,12 @@ class _Screen:
             self._progress_shown_at[event.id] = now
             done = f"{event.progress / event.total:.0%}" if event.total else f"{event.progress:,.10g}"
             note(one_line(f".. {event.ref or event.name}: {done} {event.message}"))
+
+    def _show_child(self, event: events.CallStarted | events.CallFinished) -> None:
+        """One line for each that has run. Its parent's result counts the others."""
+        if isinstance(event, events.CallFinished) and event.started_at is not None:
+            line = one_line(f"{event.name} {event.call.arguments}: {event.text}")
+            note(f"   {line}", "red" if event.is_error else "dim")
 
     def answer(self, reply: Reply) -> None:
         if not self._live or reply.finish_reason == "stopped":

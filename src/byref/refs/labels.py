@@ -30,8 +30,10 @@ reference becomes the full text. Long results are shown as previews: references 
 read_result shows more. Other servers' tools and the user cannot use references."""
 
 _LABEL = re.compile(
-    r"\[\$`(?P<name>[^`\n]+)`, tool_call_id: (?P<id>[^\n]*?)(?:; your next call is (?P<next>\w+))?\](?:\n|$)"
+    r"\[\$`(?P<name>[^`\n]+)`, tool_call_id: (?P<id>[^\n]*?)(?:; JSON in a string)?"
+    r"(?:; your next call is (?P<next>\w+))?\](?:\n|$)"
 )
+_JSON_OPENING = re.compile(r'\s*(\{\s*"|\[\s*[\[{"\d])')
 _NEXT_NAME_AT_END = re.compile(r"[Yy]our next call is (r\d+)\.\]?$")
 
 
@@ -47,9 +49,13 @@ def read_label(text: str) -> Label | None:
     return Label(found["name"], found["id"], found["next"]) if found else None
 
 
-def labelled(content: Content, name: str, call_id: str, next_name: str | None = None) -> Content:
+def labelled(
+    content: Content, name: str, call_id: str, exact: Exact | None, next_name: str | None = None
+) -> Content:
     """The content under its label. A round's last result also says which name comes next."""
     following = f"; your next call is {next_name}" if next_name else ""
+    if exact == "text" and isinstance(content, str) and _JSON_OPENING.match(content):
+        following = f"; JSON in a string{following}"  # It looks like data, and code has to parse it.
     return _under(f"[{reference_to(name)}, tool_call_id: {' '.join(call_id.split())}{following}]", content)
 
 

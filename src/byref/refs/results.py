@@ -21,6 +21,7 @@ FAILED = "its call failed"
 DROPPED = "it was dropped from memory"
 NOT_STORED = "it could not be stored with the chat"
 AMBIGUOUS = "the history gives this name to two calls"
+GAVE_NONE = "its code gave None"
 LEFT_HISTORY = "its call is no longer part of this conversation"
 
 _ID_PREFIX = re.compile(r"[A-Za-z]+[_\-.:]")
@@ -130,6 +131,11 @@ class Results(MutableMapping[str, Any]):
         self.missing[name] = cause
         self.report_change(name)
 
+    def remove(self, name: str) -> None:
+        """Leave no trace of a value that was kept only for a while."""
+        self.forget(name, DROPPED)
+        del self.missing[name]
+
     def trim(self, spare: Collection[str]) -> None:
         """Drop the least recently used results, other than those in `spare`, until the rest fit."""
         if self.max_bytes is None or self._total <= self.max_bytes:
@@ -160,15 +166,7 @@ class Results(MutableMapping[str, Any]):
         cause = LEFT_HISTORY if name in self.left_history else self.missing.get(name)
         if cause is None:
             raise CallError(f"Tool result '{name}' not found!")
-        if cause == FAILED:
-            advice = ""
-        elif self.number_of(name) is None:
-            advice = " No tool made it, so tell the user that it has to be given again."
-        elif cause == LEFT_HISTORY:
-            advice = " Use a name that you can see, or call the tool again."
-        else:
-            advice = " Call the tool again."
-        raise CallError(f"Tool result '{name}' has no value: {cause}.{advice}")
+        raise no_value(name, cause, from_a_tool=self.number_of(name) is not None)
 
     def latest_names(self) -> list[str]:
         usable = (name for name in reversed(self.entries) if name not in self.left_history)
@@ -200,6 +198,21 @@ class UsableResults(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
+
+
+def no_value(name: str, cause: str, *, from_a_tool: bool = True) -> CallError:
+    """The error for a reference to a name that has no value, with advice that the model can follow."""
+    if cause == FAILED:
+        advice = ""
+    elif cause == GAVE_NONE:
+        advice = " End the code with an expression."
+    elif not from_a_tool:
+        advice = " No tool made it, so tell the user that it has to be given again."
+    elif cause == LEFT_HISTORY:
+        advice = " Use a name that you can see, or call the tool again."
+    else:
+        advice = " Call the tool again."
+    return CallError(f"Tool result '{name}' has no value: {cause}.{advice}")
 
 
 def number_of(name: str, prefix: str = "r") -> int | None:

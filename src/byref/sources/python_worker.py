@@ -43,7 +43,7 @@ class ToolFile:
                 "a tool file's own process. Put the function in a plain .py file, and offer that with --tools"
             )
         options = {"read_only": made.read_only, "approve": bool(made.approve), "strict": made.strict}
-        options |= {name: getattr(made, name) for name in ("concurrent", "timeout", "inline_limit")}
+        options |= {name: getattr(made, name) for name in ("concurrent", "timeout", "inline_limit", "defer")}
         return {"value": {"description": made.description, "parameters": made.parameters, **options}}
 
     def call(self, arguments: dict[str, Any]) -> dict[str, Any]:

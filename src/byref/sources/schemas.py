@@ -43,6 +43,7 @@ class _SchemaFile(msgspec.Struct, omit_defaults=True):
     concurrent: bool | None = None
     timeout: float | None = None
     inline_limit: int | None = None
+    defer: bool = False
 
 
 def make_tool(name: str, definition: Any, function: Callable[..., Any] | None) -> Tool:

@@ -46,15 +46,21 @@ class Resolved:
     """A call's arguments with the parts that its references select, before any is checked or used up.
 
     `values` has the value of each name that is referred to. Raises `CallError` for a path that fails.
+    Calls that share `texts` parse each JSON string that their paths go into once.
     """
 
     def __init__(
-        self, tool: Tool, marked: dict[str, Any], references: list[Reference], values: dict[str, Any]
+        self,
+        tool: Tool,
+        marked: dict[str, Any],
+        references: list[Reference],
+        values: dict[str, Any],
+        texts: JsonTexts | None = None,
     ) -> None:
         self._tool = tool
         self._marked = marked
         self._references = references
-        self._texts = JsonTexts()
+        self._texts = texts or JsonTexts()
         targets = {str(ref): ref for ref in references}
         self.parts = {
             target: select(values[ref.name], ref.steps, ref.name, self._texts)
@@ -63,7 +69,7 @@ class Resolved:
         self.iterators: list[tuple[Reference, Any]] = []  # also those deep inside a part
         self._to_drain: list[tuple[Reference, Iterator[Any], list[Any]]] = []
         self._slot = Slot.of(tool.parameters)
-        self._given = self._fill(marked, self._slot, self._own_copy)
+        self.given = self._fill(marked, self._slot, self._own_copy)
 
     def unwritten(self) -> int:
         """About the characters that the model would have written without references."""
@@ -76,7 +82,7 @@ class Resolved:
         try:
             for reference, items, target in self._to_drain:
                 target += _bounded(items, reference)
-            return self._given, tool.validate(self._given)
+            return self.given, tool.validate(self.given)
         except BadArguments as refusal:
             if self.iterators:
                 raise

@@ -45,6 +45,7 @@ class RunOptions(TypedDict, total=False):
     approve: bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
     inline_limit: int | None
     instructions: str
+    defer: bool
 
 
 class ToolOptions(RunOptions, total=False):
@@ -73,6 +74,7 @@ class Tool(Generic[P, R, Deps], HasQualifiedName):
     approve: bool | Callable[[dict[str, Any]], bool | Awaitable[bool]] = False
     inline_limit: int | None = None
     output_schema: Schema | None = None  # of the result, in place of a return annotation
+    defer = False
 
     if TYPE_CHECKING:
         __sizeof__: None  # type: ignore[assignment]  # so that it is no `PlainCallable`
@@ -102,7 +104,7 @@ class Tool(Generic[P, R, Deps], HasQualifiedName):
                 f"{self.name!r} cannot name a tool. Give it up to 128 letters, digits, _ or -: "
                 'tool(function, name="...").'
             )
-        for option in ("strict", "read_only", "concurrent"):
+        for option in ("strict", "read_only", "concurrent", "defer"):
             if isinstance(getattr(self, option), str):  # "false" from a config file would be true
                 raise UsageError(f"The option {option} of tool {self.name} must be True or False.")
         for option in ("timeout", "inline_limit"):
@@ -129,7 +131,7 @@ class Tool(Generic[P, R, Deps], HasQualifiedName):
         """A copy with other options.
 
         They are those of `tool`: `name`, `description`, `read_only`, `concurrent`, `timeout`, `approve`,
-        `inline_limit`, `instructions` and `strict`.
+        `inline_limit`, `instructions`, `defer` and `strict`.
         """
         other = copy.copy(self)
         other._set(options)
@@ -267,8 +269,8 @@ class FunctionTool(Tool[..., Any, Any]):
         function: What runs. It takes the arguments as keywords. A `Model` runs nothing, so it needs none.
         output_schema: The JSON Schema of the result. With references on, the model is told its shape.
             Results are not checked against it.
-        **options: `read_only`, `concurrent`, `timeout`, `approve`, `inline_limit` and `instructions`,
-            as for `tool`.
+        **options: `read_only`, `concurrent`, `timeout`, `approve`, `inline_limit`, `defer` and
+            `instructions`, as for `tool`.
     """
 
     def __init__(
@@ -367,6 +369,7 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
         approve: True makes every call wait for approval. A predicate gets the validated arguments as a
             dict, and returns True for the calls that have to wait.
         inline_limit: Results of more characters are shown as previews. None leaves it to the chat.
+        defer: Leave it out of a chat's tool list. The model finds it by a search when it needs it.
         strict: Have the provider enforce the schema. byref validates either way.
 
     Raises:

@@ -10,7 +10,6 @@ from byref.errors import UsageError
 from byref.messages import Message, ToolCall, text_of
 from byref.refs.labels import NOTE, value_note
 from byref.refs.results import Entry, Results
-from byref.tools import read_result
 from byref.tools.tool import Tool, instructions_of
 from byref.values.sizes import is_large
 from byref.workspace import outcomes
@@ -24,6 +23,7 @@ from byref.workspace.saving import StateWriter, stored_round
 from byref.workspace.scheduler import Caller, Scheduler
 from byref.workspace.state import OpenRound, ResultsState, escaped
 from byref.workspace.stored_results import Blobs, restore_results
+from byref.workspace.toolset import tools_for_deferring, tools_for_references
 
 VALUE_INLINE_LIMIT = 1_000
 
@@ -40,27 +40,36 @@ class BaseWorkspace:
         self._uncarried: set[str] = set()  # names that no message carries, so that a state has to
         self._unreadable: dict[str, Any] = {}  # stored forms that this process cannot read, by name
         self._writer: StateWriter | None = None
+        self._offered = config.tools
+        self._add_tools(tools_for_deferring(config))
         if references:
             self.switch_references_on()
 
     def switch_references_on(self) -> None:
         """Name results from now on, and offer the built-in tools. If that is so already, do nothing."""
-        if self.references:
-            return
-        if read_result.NAME in self.config.tools:
-            raise UsageError(f"With references on, {read_result.NAME} is a built-in tool. Rename yours.")
-        self.references = True
-        self.config.tools = {**self.config.tools, read_result.NAME: read_result.read_result_tool()}
+        if not self.references:
+            self._add_tools(tools_for_references(self.config, self.results))
+            self.references = True
+
+    def _add_tools(self, built_in: list[Tool]) -> None:
+        if built_in:
+            config = self.config
+            config.tools = {**config.tools, **{tool.name: tool for tool in built_in}}
+            self._offered = {
+                name: tool for name, tool in config.tools.items() if not config.is_deferred(tool)
+            }
 
     @property
     def tools(self) -> Mapping[str, Tool]:
-        """The tools to offer the model by name, the built-in ones included."""
-        return self.config.tools
+        """The tools to offer the model by name, the built-in ones included and the deferred ones not."""
+        return self._offered
 
     @property
     def instructions(self) -> str:
         """What the model has to be told of the tools and of references. Add it to your system text."""
-        return "\n\n".join([*instructions_of(self.tools.values()), *([NOTE] if self.references else [])])
+        return "\n\n".join(
+            [*instructions_of(self.config.tools.values()), *([NOTE] if self.references else [])]
+        )
 
     # The steps of a round
 
@@ -80,7 +89,7 @@ class BaseWorkspace:
         for call in stored.calls:
             if not call.finished and self.references:
                 call.ref = call.ref or self.results.names.get(call.id)
-        reopen(round_, stored.calls)
+        reopen(round_, stored)
         names = set(round_.by_name)
         self.results.left_history -= names
         self._uncarried -= names
@@ -186,7 +195,7 @@ class BaseWorkspace:
         other._uncarried, other._writer = self._uncarried.copy(), None
         if self.round is not None:
             other.round = other.new_round(self.round.withheld)
-            reopen(other.round, stored_round(self.round).calls, self.round.held)
+            reopen(other.round, stored_round(self.round), self.round.held)
         return other
 
 

@@ -3,6 +3,7 @@
     waiting ──► starting ──► running ──► done, error, timeout, denied, unknown
       │  │         ▲
       │  └► held ⇄ approved
+      ├► delegated ──► the outcome of its child calls
       └► invalid, error, skipped
 
 `move` is the only function that changes a status, so nothing else can make an effect run twice.
@@ -18,18 +19,20 @@ from byref.events import Failure, Source
 from byref.messages import EXTRA, Content, Exact, Message, ToolCall
 from byref.refs.labels import after_unnamed_calls, labelled, unlabelled
 
-Status = Literal["waiting", "held", "approved", "starting", "running", "done", Failure]
+Status = Literal["waiting", "held", "approved", "starting", "running", "delegated", "done", Failure]
 
 # A status that is not a key here is final.
 NEXT_STATUSES: dict[Status, tuple[Status, ...]] = {
-    "waiting": ("held", "starting", "invalid", "error", "skipped"),
+    "waiting": ("held", "starting", "delegated", "invalid", "error", "skipped"),
     "held": ("approved", "denied", "invalid", "skipped"),
     # It is held again if an object that it shows has changed.
-    "approved": ("starting", "held", "invalid", "skipped"),
+    "approved": ("starting", "delegated", "held", "invalid", "skipped"),
     # From here on, a saved state says that the call may have run. Restoring such a state makes an effect
     # "unknown", and takes a read-only call back to where it was.
     "starting": ("running", "skipped", "unknown", "waiting", "approved"),
     "running": ("done", "error", "timeout", "denied", "unknown", "waiting", "approved"),
+    # It has no effect of its own. Its child calls have records of their own, so it can pause and be restored.
+    "delegated": ("done", "invalid", "error", "timeout", "denied", "skipped", "unknown"),
 }
 NOT_BEGUN: tuple[Status, ...] = ("waiting", "held", "approved", "starting")
 FAILURES: tuple[Failure, ...] = get_args(Failure)
@@ -59,6 +62,10 @@ class CallRecord(Struct, omit_defaults=True):
     started_at: float | None = None
     content: Content = ""  # what the model is shown, less the label
     exact: Exact | None = None
+    incomplete: bool = (
+        False  # It is, or is made from, the result of a `call_each` with items that are not done.
+    )
+    clock: float | None = None  # the time that `compute` gives its code, which also seeds its random numbers
 
     @classmethod
     def from_messages(cls, call: ToolCall, result: Message | None) -> Self:
@@ -69,6 +76,7 @@ class CallRecord(Struct, omit_defaults=True):
             failure: Failure = facts["failure"] if facts.get("failure") in FAILURES else "error"
             record.status = failure if facts.get("error") else "done"
             record.ref, record.content, record.exact = facts.get("ref"), unlabelled(result), facts.get("form")
+            record.incomplete, record.clock = facts.get("incomplete") is True, facts.get("clock")
         return record
 
     @property
@@ -89,8 +97,12 @@ class CallRecord(Struct, omit_defaults=True):
         if self.status != "done":
             facts["error"] = True
             facts["failure"] = self.status
+        if self.incomplete:
+            facts["incomplete"] = True
+        if self.clock is not None:
+            facts["clock"] = self.clock
         if self.ref:
-            content = labelled(content, self.ref, self.id, next_name)
+            content = labelled(content, self.ref, self.id, self.exact, next_name)
             facts["ref"] = self.ref
             if self.exact:
                 facts["form"] = self.exact

@@ -1,18 +1,22 @@
 """What stays the same through a workspace's life: its tools, its hooks and its limits."""
 
-from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, MutableMapping
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypedDict
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict
 
 from byref.errors import UsageError
 from byref.refs.results import MAX_RESULT_BYTES
-from byref.tools import read_result
+from byref.tools.built_in import is_built_in
 from byref.tools.rendering import INLINE_LIMIT
 from byref.tools.tool import Tool
 from byref.workspace.hooks import Call, Deny, Deps
 from byref.workspace.order import CallKind
 
+if TYPE_CHECKING:
+    from byref.tools.search import ToolIndex
+
 MAX_CONCURRENCY = 16
+MAX_ITEMS = 1_000
 
 
 class Executor(Protocol):
@@ -31,6 +35,9 @@ class WorkspaceOptions(TypedDict, Generic[Deps], total=False):
     max_concurrency: int
     inline_limit: int
     max_result_bytes: int | None
+    compute: bool
+    max_items: int
+    reachable: Collection[str] | None
     approve: Callable[[Call[Deps]], bool | Deny | Awaitable[bool | Deny]] | None
     around_call: Callable[[Call[Deps], Callable[[Call[Deps]], Any]], Any] | None
     checkpoint: Callable[[dict[str, Any]], object] | None
@@ -51,15 +58,22 @@ class Config:
     max_concurrency: int = MAX_CONCURRENCY
     inline_limit: int = INLINE_LIMIT
     max_result_bytes: int | None = MAX_RESULT_BYTES
+    compute: bool = True
+    max_items: int = MAX_ITEMS
+    reachable: Collection[str] | None = None
     approve: Callable[..., Any] | None = None
     around_call: Callable[..., Any] | None = None
     checkpoint: Callable[..., Any] | None = None
     blobs: MutableMapping[str, bytes] | None = None
     executor: Executor | None = None
+    index: "ToolIndex | None" = None  # of the deferred tools, once the model has searched them
 
     def __post_init__(self) -> None:
         check_count("max_concurrency", self.max_concurrency, 1)
         check_count("inline_limit", self.inline_limit, 1)
+        check_count("max_items", self.max_items, 1)
+        if isinstance(self.reachable, str):
+            raise UsageError(f"reachable takes a list of names: reachable=[{self.reachable!r}].")
         if self.max_result_bytes is not None:
             check_count("max_result_bytes", self.max_result_bytes, 0)
         for name in ("approve", "around_call", "checkpoint"):
@@ -68,9 +82,21 @@ class Config:
             raise UsageError(f"blobs must be a mutable mapping of names to bytes, not {self.blobs!r:.80}.")
 
     def executor_for(self, tool: Tool) -> Executor | None:
-        if self.executor is None or tool.name == read_result.NAME:
+        if self.executor is None or is_built_in(tool):
             return None
         return self.executor if self.executor.takes(tool) else None
+
+    def reaches(self, tool: Tool) -> bool:
+        """Whether a built-in tool may call this one."""
+        if is_built_in(tool):
+            return False
+        if self.reachable is None or tool.read_only:
+            return True
+        return tool.name in self.reachable
+
+    def is_deferred(self, tool: Tool) -> bool:
+        """Whether a tool is left out of the tool list. One that `call_tool` cannot reach stays in it."""
+        return tool.defer and self.reaches(tool)
 
     def kind_of(self, tool: Tool | None) -> CallKind:
         if tool is not None and tool.read_only:

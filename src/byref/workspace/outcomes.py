@@ -1,20 +1,26 @@
 """What a tool returned or raised, as the model and the log are told it."""
 
 import logging
+import re
 import traceback
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from types import TracebackType
 from typing import Any
 
 from msgspec import Struct
 
-from byref.messages import Content, Exact, ToolResponse, to_block
+from byref.events import Source
+from byref.messages import Content, Exact, ToolResponse, text_of, to_block
 from byref.tools.rendering import INLINE_LIMIT, cut, show
 from byref.values.copies import snapshot
+from byref.values.excerpts import excerpt
+from byref.workspace.calls import CallRecord
 
 log = logging.getLogger("byref")
 
 TOOLS_SHOWN = 50
+ARGUMENTS_SHOWN = 4
 
 INTERRUPTED = "The call was interrupted while it ran, so its outcome is unknown."
 CANCELLED = "Not run: the turn was cancelled first."
@@ -27,9 +33,13 @@ class Returned(Struct, frozen=True):
 
     value: Any
     content: Content
-    exact: Exact | None
-    size: int  # about the bytes that the value holds
-    hidden: int  # about the characters that the model was spared
+    exact: Exact | None = None
+    size: int = 0  # about the bytes that the value holds
+    hidden: int = 0  # about the characters that the model was spared
+    shown_whole: bool = (
+        False  # The content is all of the value and nothing else, so a preview could replace it.
+    )
+    no_value: str | None = None  # why a reference to it has to fail
 
 
 def returned(value: Any, inline_limit: int | None, note: str | None = None) -> Returned:
@@ -39,17 +49,36 @@ def returned(value: Any, inline_limit: int | None, note: str | None = None) -> R
     shown = show(value, inline_limit)
     content, exact = shown.content, shown.exact
     if note:
-        content, exact = (
-            f"{content}\n{note}" if isinstance(content, str) else [*content, to_block(note)],
-            None,
-        )
+        content = f"{content}\n{note}" if isinstance(content, str) else [*content, to_block(note)]
+        exact = None
     if isinstance(value, ToolResponse):
         value = snapshot(value.content)
-    return Returned(value, content, exact, shown.size, shown.hidden)
+    whole = isinstance(content, str) and not note and not shown.hidden
+    return Returned(value, content, exact, shown.size, shown.hidden, whole)
+
+
+def within(result: Returned, room: int) -> Returned:
+    """The result as a preview if it takes more than `room` characters, and if that is shorter."""
+    if not result.shown_whole or len(result.content) <= room:
+        return result
+    shorter = returned(result.value, room)
+    return shorter if len(shorter.content) < len(result.content) else result
+
+
+def with_arguments(message: str, sources: Sequence[Source], arguments: Mapping[str, Any]) -> str:
+    """An error's message, with the start of each argument that the model knows only by a reference."""
+    fed = {re.split(r"[.[]", source.argument)[0] for source in sources}
+    got = [f"{name}={excerpt(value, 100)}" for name, value in arguments.items() if name in fed]
+    return f"{message}\nIt got {masked(', '.join(got[:ARGUMENTS_SHOWN]))}" if got else message
 
 
 def failure_text(tool_name: str, message: str) -> str:
     return cut(f"Error executing {tool_name[:200]}: {message}", INLINE_LIMIT)
+
+
+def message_in(call: CallRecord) -> str:
+    """What a failed call's content says, without the words that name its tool."""
+    return text_of(call.content).removeprefix(failure_text(call.name, ""))
 
 
 def unknown_tool(name: str, known: list[str]) -> str:

@@ -6,24 +6,28 @@ from typing import Any
 
 from byref.errors import CallError, UsageError
 from byref.values.remote import local
-from byref.workspace.approval import HeldArguments
+from byref.workspace.approval import NOT_RESTORED, HeldArguments
+from byref.workspace.call_each import ItemsRound
 from byref.workspace.calls import CallRecord
 from byref.workspace.history import adopt
+from byref.workspace.items import WrittenItems
 from byref.workspace.outcomes import INTERRUPTED, unknown_tool
-from byref.workspace.resolving import WrittenArguments
+from byref.workspace.preparing import marked_arguments, values_here
+from byref.workspace.resolving import Sources
 from byref.workspace.round import Round
+from byref.workspace.state import OpenRound
+
+Held = Mapping[str, HeldArguments]
 
 
-def reopen(
-    round_: Round, calls: Sequence[CallRecord], held: Mapping[str, HeldArguments] | None = None
-) -> None:
+def reopen(round_: Round, stored: OpenRound, held: Held | None = None) -> None:
     """Fill a new round, so that it can go on without repeating an effect.
 
     `held` has the arguments of held calls by id, if they are still in this process.
     """
+    calls, results = stored.calls, round_.results
     if not calls or len({call.id for call in calls}) < len(calls):
         raise UsageError("An open round needs at least one call, and each call needs an id of its own.")
-    results = round_.results
     round_.accept()
     for call in calls:
         if results is not None and call.finished and call.ref:
@@ -36,32 +40,68 @@ def reopen(
                 del results[call.ref]
     for call in calls:
         round_.add(call, named=call.status == "waiting" and not call.problem)
+        round_.room.shown += len(call.content)
     for call in calls:
-        if call.status in ("starting", "running"):
-            if not call.read_only:
-                round_.fail(call, "unknown", INTERRUPTED)
-                continue
-            call.started_at = None
-            round_.change(call, "approved" if call.stored_arguments else "waiting")
-            tool = round_.tool_of(call)
-            call.read_only = tool is None or tool.read_only
-        if held and call.id in held:
-            round_.held[call.id] = copy.copy(held[call.id])
-        elif call.status in ("held", "approved"):
-            _hold_again(round_, call)
+        if call.status == "delegated":
+            _reopen_items(round_, call, stored.children_of(call), held or {})
+        else:
+            _reopen_call(round_, call, held or {})
+
+
+def _reopen_call(round_: Round, call: CallRecord, held: Held) -> None:
+    if call.status in ("starting", "running"):
+        if not call.read_only:
+            round_.fail(call, "unknown", INTERRUPTED)
+            return
+        call.started_at = None
+        round_.change(call, "approved" if call.stored_arguments else "waiting")
+        tool = round_.tool_of(call)
+        call.read_only = tool is None or tool.read_only
+    if call.id in held:
+        round_.held[call.id] = copy.copy(held[call.id])
+    elif call.status in ("held", "approved"):
+        _hold_again(round_, call)
+
+
+def _reopen_items(round_: Round, call: CallRecord, children: Sequence[CallRecord], held: Held) -> None:
+    items = round_.delegates[call.id] = ItemsRound(round_, call)
+    for child in children:
+        items.add(child)
+        if child.status == "starting":  # It may have run, so it must not be skipped with those that have not.
+            items.change(child, "running")
+    try:
+        written = WrittenItems(round_, call)
+        values = values_here(round_, call, written.references)
+        again = written.items(values)
+        if [item.text for item in again] != [child.arguments for child in children]:
+            raise CallError("its items have changed")
+    except CallError:
+        items.skip_the_rest(NOT_RESTORED)
+        items.interrupt()
+    else:
+        call.read_only = written.tool.read_only
+        items.watch_objects_in(values)
+        for child, item in zip(children, again, strict=True):
+            items.attach(child, item)
+        for child in [child for child in children if child.finished]:
+            items.take_note_of(child)
+        for child in children:
+            _reopen_call(items, child, held)
+    items.conclude_if_finished()
 
 
 def _hold_again(round_: Round, call: CallRecord) -> None:
     tool = round_.tool_of(call)
     if tool is None:
-        round_.fail(call, "invalid", unknown_tool(call.name, list(round_.config.tools)))
+        round_.fail(call, "invalid", unknown_tool(call.name, round_.offered_names()))
         return
     source_values: dict[str, Any] = {}
 
     def resolve() -> dict[str, Any]:
-        written = WrittenArguments(round_, call)
-        source_values.update(written.values())
-        resolved = written.filled({name: local(value) for name, value in source_values.items()})
+        marked = marked_arguments(round_, call)
+        if marked.references:
+            source_values.update(marked.values or Sources(round_, call, marked.references).values())
+        resolved = marked.filled({name: local(value) for name, value in source_values.items()})
         if resolved.iterators:
             raise CallError("an iterator serves only one call")
         return resolved.validate()[0]

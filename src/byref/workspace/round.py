@@ -1,14 +1,18 @@
 """The calls of one reply, and what becomes of each. A round runs nothing: the scheduler does that."""
 
+import contextlib
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
-from byref.errors import UsageError
+from msgspec import Struct
+
+from byref.errors import CallError, UsageError
 from byref.events import ApprovalNeeded, CallFinished, CallProgress, CallStarted, Event, Failure
 from byref.messages import Message, ToolCall
 from byref.refs.results import FAILED, Entry, Results
-from byref.tools.rendering import CHARACTERS_PER_TOKEN
+from byref.tools.built_in import BuiltIn
+from byref.tools.rendering import CHARACTERS_PER_TOKEN, cut
 from byref.tools.signature import BadArguments
 from byref.tools.tool import Tool
 from byref.workspace import outcomes
@@ -17,17 +21,50 @@ from byref.workspace.calls import NOT_BEGUN, CallRecord, Status, move
 from byref.workspace.hooks import Call, Deny, Stop
 from byref.workspace.options import Config
 from byref.workspace.outcomes import Returned
+from byref.workspace.room import ALWAYS_SHOWN, Room
 
 Decisions = Mapping[str, bool | Deny]
 
 MAX_PROGRESS_MESSAGE = 1_000  # characters
 
 
+class Delegate(Protocol):
+    """Does the work of a delegated call through child calls, and finishes that call after the last."""
+
+    @property
+    def pending(self) -> list[Call]: ...
+
+    def pending_ids(self) -> list[str]: ...
+
+    def decide(self, decisions: Mapping[str, Any]) -> None: ...
+
+    def interrupt(self) -> None:
+        """Give a result to the child calls that were under way."""
+
+    def skip_the_rest(self, message: str) -> None:
+        """Give a result to the child calls that have not begun."""
+
+    def child_records(self) -> Sequence[CallRecord]:
+        """What has to be stored with the round."""
+
+
+class Ending(Struct):
+    """How a call ended, beyond what its record says."""
+
+    result: Returned | None
+    at: float
+    unwritten: int = 0  # about the characters of arguments that references spared the model
+    bad_arguments: tuple[str, ...] = ()
+    traceback: str | None = None
+
+
 class Round:
     """Until its reply is complete and `accept` is called, no name, value or event leaves a round.
 
-    `results` is None with references off. `withheld` names the tools that the request did not offer.
+    `results` is None if its calls get no names. `withheld` names the tools that the request did not offer.
     """
+
+    parent_id: str | None = None
 
     def __init__(self, config: Config, results: Results | None, withheld: Collection[str] = ()) -> None:
         self.config = config
@@ -35,13 +72,15 @@ class Round:
         self.withheld = withheld
         self.calls: list[CallRecord] = []
         self.accepted = False
-        self.ending: BaseException | None = None  # A `Stop`, or an error for the caller. No call starts then.
         self.changes: list[CallRecord] = []  # a call for each change of status, for those who save the round
         self.positions: dict[str, int] = {}  # by call id
         self.names: dict[str, str] = {}  # each call's name, by that name and by its id
         self.by_name: dict[str, CallRecord] = {}
         self.held: dict[str, HeldArguments] = {}  # by call id
-        self.early_results: dict[str, Returned] = {}  # by name, until the round is accepted
+        self.delegates: dict[str, Delegate] = {}  # by the id of the delegated call
+        self.early: dict[str, Ending] = {}  # by call id, until the round is accepted
+        self.room = Room(config, self.calls)
+        self._ending: BaseException | None = None
         self._listener: Callable[[Event], None] | None = None
         self._unsent: list[Event] = []
 
@@ -50,7 +89,7 @@ class Round:
     def add(self, call: CallRecord, *, named: bool = True) -> CallRecord:
         """Add a call, and name it unless it comes with a name."""
         if call.status == "waiting":
-            tool = self.tool_of(call)
+            tool = self.target_of(call)
             call.read_only = tool is None or tool.read_only  # A call to no tool has no effect either.
         self.positions[call.id] = len(self.calls)
         self.calls.append(call)
@@ -72,21 +111,42 @@ class Round:
         if self.results is not None:
             for name, call in self.by_name.items():
                 self.results.claim(name, call.id)
-                if call.finished:
-                    self._keep(call, self.early_results.pop(name, None))
         for new in calls[len(self.calls) :]:
             self.add(CallRecord(new.id, new.name, new.arguments, new.problem), named=named)
-        self.listen(self._listener)
-        if self.ending is not None:
-            self.end(self.ending)
+        listener, self._listener = self._listener, None
+        early, self.early = self.early, {}
+        for call_id, ending in early.items():
+            self._publish(self.calls[self.positions[call_id]], ending)
+        self.listen(listener)
+        if self._ending is not None:
+            self.end(self._ending)
 
     # Looking at them
 
     def tool_of(self, call: CallRecord) -> Tool | None:
         return None if call.name in self.withheld else self.config.tools.get(call.name)
 
+    def target_of(self, call: CallRecord) -> Tool | None:
+        """The tool whose rules hold for a call. For `call_each` that is the one that it names."""
+        tool = self.tool_of(call)
+        if not (isinstance(tool, BuiltIn) and tool.calls_another):
+            return tool
+        with contextlib.suppress(CallError):
+            name = call.as_written().get_arguments().get("tool")
+            if isinstance(name, str) and name not in self.withheld:
+                return self.config.tools.get(name)
+        return None
+
+    def offered_names(self) -> list[str]:
+        return [name for name in self.config.tools if name not in self.withheld]
+
     def inline_limit(self, tool: Tool) -> int | None:
         return None if self.results is None else tool.inline_limit or self.config.inline_limit
+
+    @property
+    def ending(self) -> BaseException | None:
+        """A `Stop`, or an error for the caller. No call starts once there is one."""
+        return self._ending
 
     @property
     def finished(self) -> bool:
@@ -95,9 +155,17 @@ class Round:
     @property
     def pending(self) -> list[Call]:
         """The calls that wait for approval, with the arguments that will run."""
-        return [
-            self.for_hooks(call, self.held[call.id].copy()) for call in self.calls if call.status == "held"
-        ]
+        pending = []
+        for call in self.calls:
+            if call.status == "held":
+                pending.append(self.for_hooks(call, self.held[call.id].copy()))
+            elif call.status == "delegated":
+                pending += self.delegates[call.id].pending
+        return pending
+
+    def pending_ids(self) -> list[str]:
+        inner = (call_id for delegate in self.delegates.values() for call_id in delegate.pending_ids())
+        return [*(call.id for call in self.calls if call.status == "held"), *inner]
 
     def for_hooks(self, call: CallRecord, arguments: dict[str, Any]) -> Call:
         return Call(call.id, call.name, arguments, self.config.tools[call.name], self.config.deps)
@@ -118,9 +186,9 @@ class Round:
         if self._unsent:
             events, self._unsent = self._unsent, []
             for event in events:
-                self._report(event)
+                self.report(event)
 
-    def _report(self, event: Event) -> None:
+    def report(self, event: Event) -> None:
         if self._listener is None or not self.accepted:
             self._unsent.append(event)
             return
@@ -140,34 +208,37 @@ class Round:
         """Show a held or approved call as it is now, and wait for a decision on that."""
         if call.status == "approved":
             self.change(call, "held")
-        self._report(ApprovalNeeded(call.as_written(), call.ref, self.held[call.id].copy()))
+        self.report(ApprovalNeeded(call.as_written(), call.ref, self.parent_id, self.held[call.id].copy()))
 
     def check_decisions(self, decisions: Decisions) -> None:
         """Raise `UsageError` unless each decision is on a pending call."""
         if not isinstance(decisions, Mapping):
             raise UsageError("resume takes a dict by call id, such as {chat.pending[0].id: True}.")
-        pending = [call.id for call in self.calls if call.status == "held"]
+        pending = self.pending_ids()
         # A call can fail while its state is restored. Whoever decides on it has not heard of that yet.
         known = {*pending, *(event.id for event in self._unsent if isinstance(event, CallFinished))}
         for call_id, decision in decisions.items():
             if call_id not in known:
-                listed = ", ".join(pending) or "none"
+                listed = cut(", ".join(pending), 500) or "none"
                 raise UsageError(f"No call with the id {call_id!r} is pending. Pending are: {listed}.")
             if not isinstance(decision, bool | Deny):
                 raise UsageError(f"The decision on {call_id} must be True, False or Deny(reason).")
 
     def decide(self, decisions: Mapping[str, Any]) -> None:
         for call_id, decision in decisions.items():
-            call = self.calls[self.positions[call_id]]
-            if call.finished:
-                continue
-            if decision is True:  # Nothing else allows a call, since the answer "no" is true as well.
-                self.change(call, "approved")
-            else:
-                reason = decision.reason if isinstance(decision, Deny) else ""
-                self.fail(
-                    call, "denied", f"The call was denied, and did not run.{reason and f' Reason: {reason}'}"
-                )
+            if call_id not in self.positions:
+                for parent_id, delegate in list(self.delegates.items()):
+                    if call_id.startswith(f"{parent_id}/"):
+                        delegate.decide({call_id: decision})
+            elif not (call := self.calls[self.positions[call_id]]).finished:
+                self._decide_on(call, decision)
+
+    def _decide_on(self, call: CallRecord, decision: Any) -> None:
+        if decision is True:  # Nothing else allows a call, since the answer "no" is true as well.
+            self.change(call, "approved")
+        else:
+            reason = f" Reason: {decision.reason}" if isinstance(decision, Deny) and decision.reason else ""
+            self.fail(call, "denied", f"The call was denied, and did not run.{reason}")
 
     # From the start to the result
 
@@ -179,7 +250,7 @@ class Round:
         """Announce a call that is starting. False if it must not run after all."""
         now = time.time()
         if call.status == "starting":
-            self._report(CallStarted(call.as_written(), call.ref, now))
+            self.report(CallStarted(call.as_written(), call.ref, self.parent_id, now))
         if call.status != "starting":
             return False
         call.started_at = now
@@ -189,12 +260,19 @@ class Round:
     def report_progress(self, call: CallRecord, progress: float, total: float | None, message: str) -> None:
         if call.status == "running":  # A tool that has timed out may still be at work.
             message = message[:MAX_PROGRESS_MESSAGE]
-            self._report(CallProgress(call.as_written(), call.ref, progress, total, message))
+            self.report(CallProgress(call.as_written(), call.ref, self.parent_id, progress, total, message))
+
+    def delegate(self, call: CallRecord, delegate: Delegate) -> None:
+        """Leave a call to its child calls."""
+        call.started_at = time.time()
+        self.delegates[call.id] = delegate
+        self.change(call, "delegated")
+        self.changes += delegate.child_records()
+        self.report(CallStarted(call.as_written(), call.ref, self.parent_id, call.started_at))
 
     def succeed(self, call: CallRecord, result: Returned, unwritten: int = 0) -> None:
         """`unwritten` is about the characters of arguments that references spared the model."""
-        call.content, call.exact = result.content, result.exact
-        self._finish(call, "done", result, saved_tokens=(result.hidden + unwritten) // CHARACTERS_PER_TOKEN)
+        self._finish(call, "done", Ending(result, time.time(), unwritten))
 
     def fail(
         self, call: CallRecord, failure: Failure, message: str, error: BaseException | None = None
@@ -202,43 +280,60 @@ class Round:
         if call.finished:
             return
         call.content = outcomes.failure_text(call.name, message)
-        trace = None
+        ending = Ending(None, time.time())
         if failure == "error" and error is not None:
-            trace = outcomes.log_failure(f"Tool {call.name} failed", error)
-        faulty = error.parameters if failure == "invalid" and isinstance(error, BadArguments) else ()
-        self._finish(call, failure, None, bad_arguments=faulty, traceback=trace)
+            ending.traceback = outcomes.log_failure(f"Tool {call.name} failed", error)
+        elif failure == "invalid" and isinstance(error, BadArguments):
+            ending.bad_arguments = error.parameters
+        self._finish(call, failure, ending)
 
-    def _finish(self, call: CallRecord, status: Status, result: Returned | None, **details: Any) -> None:
+    def _finish(self, call: CallRecord, status: Status, ending: Ending) -> None:
         self.change(call, status)
+        self.delegates.pop(call.id, None)
         if self.held.pop(call.id, None):
             call.stored_arguments = None
         if self.accepted:
-            self._keep(call, result)
-        elif call.ref and result is not None:
-            self.early_results[call.ref] = result
-        value = None if result is None else result.value
-        times = call.started_at, time.time()
-        self._report(
+            self._publish(call, ending)
+        else:
+            self.early[call.id] = ending
+
+    def _publish(self, call: CallRecord, ending: Ending) -> None:
+        """Keep a finished call's result under its name, and report it."""
+        value, spared = None, 0
+        if (result := ending.result) is not None:
+            result = self._within_room(call, result)
+            call.content, call.exact = result.content, result.exact
+            value, spared = result.value, result.hidden + ending.unwritten
+        if self.results is not None and call.ref is not None:
+            if result is None or result.no_value:
+                self.results.forget(call.ref, (result and result.no_value) or FAILED)
+            else:
+                shown = (result.content, result.exact) if result.exact else None
+                self.results.keep(call.ref, Entry(value, shown), result.size)
+        self.report(
             CallFinished(
                 call.as_written(),
                 call.ref,
+                self.parent_id,
                 call.content,
                 call.failure,
-                *times,
+                call.started_at,
+                ending.at,
                 value,
                 call.sources,
-                **details,
+                ending.bad_arguments,
+                ending.traceback,
+                spared // CHARACTERS_PER_TOKEN,
             )
         )
 
-    def _keep(self, call: CallRecord, result: Returned | None) -> None:
-        if self.results is None or call.ref is None:
-            return
-        if result is None:
-            self.results.forget(call.ref, FAILED)
-        else:
-            shown = (result.content, result.exact) if result.exact else None
-            self.results.keep(call.ref, Entry(result.value, shown), result.size)
+    def _within_room(self, call: CallRecord, result: Returned) -> Returned:
+        if call.ref is not None and len(result.content) > ALWAYS_SHOWN:
+            tool = self.target_of(call)
+            if tool is not None and tool.inline_limit is None:
+                result = outcomes.within(result, self.room.left_for(call))
+        self.room.shown += len(result.content)
+        return result
 
     # Ending early
 
@@ -246,30 +341,42 @@ class Round:
         for call in calls:
             if call.status in NOT_BEGUN:
                 self.fail(call, "skipped", message)
+            elif call.status == "delegated":
+                self.delegates[call.id].skip_the_rest(message)
+
+    def skip_the_rest(self, message: str) -> None:
+        self.skip(self.calls, message)
+
+    def skip_effects_after(self, call: CallRecord, message: str) -> None:
+        later = self.calls[self.positions[call.id] + 1 :]
+        self.skip([other for other in later if not other.read_only], message)
 
     def end(self, cause: BaseException) -> None:
         """Let no further call start. The first error is the one for the caller, and it outranks a `Stop`."""
-        if self.ending is not None and cause is not self.ending:
-            if isinstance(self.ending, Stop) and not isinstance(cause, Stop):
-                self.ending = cause
+        if self._ending is not None and cause is not self._ending:
+            if isinstance(self._ending, Stop) and not isinstance(cause, Stop):
+                self._ending = cause
             return
-        self.ending = cause
-        self.skip(self.calls, outcomes.AFTER_STOP if isinstance(cause, Stop) else outcomes.AFTER_ERROR)
+        self._ending = cause
+        self.skip_the_rest(outcomes.AFTER_STOP if isinstance(cause, Stop) else outcomes.AFTER_ERROR)
 
     def abandon(self, message: str) -> None:
         """Give a result to every call that has none, without running anything more."""
-        self._interrupt()
-        self.skip(self.calls, message)
+        self.interrupt()
+        self.skip_the_rest(message)
 
     def cancel(self) -> None:
         """Abandon the round. If it waits for a person it stays paused, so that the question stands."""
-        if self.config.approve is None and any(call.status == "held" for call in self.calls):
-            self._interrupt()
-            self.skip([call for call in self.calls if call.status == "starting"], outcomes.CANCELLED)
+        if self.config.approve is None and self.pending_ids():
+            self.interrupt()
         else:
             self.abandon(outcomes.CANCELLED)
 
-    def _interrupt(self) -> None:
+    def interrupt(self) -> None:
         for call in self.calls:
             if call.status == "running":
                 self.fail(call, "unknown", outcomes.INTERRUPTED)
+            elif call.status == "starting":
+                self.fail(call, "skipped", outcomes.CANCELLED)
+            elif call.status == "delegated":
+                self.delegates[call.id].interrupt()

@@ -21,6 +21,7 @@ class StateWriter:
         self._stored = StoredResults(results, blobs, follow=follow)
         self._round: Round | None = None
         self._calls: list[Any] = []  # the encoded records of that round
+        self._children: dict[str, Any] = {}  # and of its child calls
         self._changes_seen = 0
 
     def fresh(self, round_: Round | None) -> dict[str, Any]:
@@ -37,11 +38,23 @@ class StateWriter:
             return self._fields(None)
         if round_ is self._round:
             for call in round_.changes[self._changes_seen :]:
-                self._calls[round_.positions[call.id]] = escaped(call)
+                if call.id in round_.positions:
+                    self._calls[round_.positions[call.id]] = escaped(call)
+                else:
+                    self._children |= escaped({call.id: call})
         else:
             self._round, self._calls = round_, escaped(round_.calls)
+            self._children = escaped({child.id: child for child in _children(round_)})
+        if not round_.delegates:
+            self._children = {}
         self._changes_seen = len(round_.changes)
-        return self._fields({"calls": self._calls.copy(), "withheld": sorted(round_.withheld)})
+        return self._fields(
+            {
+                "calls": self._calls.copy(),
+                "withheld": sorted(round_.withheld),
+                "children": self._children.copy(),
+            }
+        )
 
     def _fields(self, round_: Any) -> dict[str, Any]:
         return {
@@ -56,7 +69,12 @@ class StateWriter:
 
 def stored_round(round_: Round) -> OpenRound:
     """A copy of the round's records, which says if an object has changed since its call was held."""
-    return OpenRound([_checked(round_, call) for call in round_.calls], sorted(round_.withheld))
+    children = {child.id: _checked(round_, child) for child in _children(round_)}
+    return OpenRound([_checked(round_, call) for call in round_.calls], sorted(round_.withheld), children)
+
+
+def _children(round_: Round) -> list[CallRecord]:
+    return [child for delegate in round_.delegates.values() for child in delegate.child_records()]
 
 
 def _checked(round_: Round, call: CallRecord) -> CallRecord:

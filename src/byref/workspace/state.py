@@ -1,5 +1,6 @@
 """A workspace's part of a state: its results and its open round, as versioned JSON."""
 
+import itertools
 import json
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, TypeVar
@@ -26,6 +27,11 @@ class OpenRound(Struct, omit_defaults=True):
 
     calls: list[CallRecord]
     withheld: list[str] = []  # the tools that its request did not offer
+    children: dict[str, CallRecord] = {}  # by id, the child calls of those that are delegated
+
+    def children_of(self, call: CallRecord) -> list[CallRecord]:
+        ids = (f"{call.id}/{index}" for index in itertools.count())
+        return [self.children[id_] for id_ in itertools.takewhile(self.children.__contains__, ids)]
 
 
 class ResultsState(Struct, kw_only=True):

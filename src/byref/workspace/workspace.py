@@ -12,14 +12,14 @@ from byref.errors import CallError, UsageError
 from byref.messages import Content, Message
 from byref.protocols import ProtocolName, VendorReply
 from byref.tools.tool import ToolLike, as_tools
-from byref.values.remote import local
 from byref.workspace import outcomes, state as states
 from byref.workspace.base import BaseWorkspace, need_references
 from byref.workspace.calls import CallRecord, with_own_ids
 from byref.workspace.hooks import Call, Deps, Stop, call_back
 from byref.workspace.options import OPTION_NAMES, Config, WorkspaceOptions, check_names
+from byref.workspace.preparing import marked_arguments, values_here
 from byref.workspace.replies import OpenReply, Replies, WorkspaceState
-from byref.workspace.resolving import WrittenArguments
+from byref.workspace.resolving import Sources, use_up
 from byref.workspace.round import Decisions, Round
 from byref.workspace.scheduler import Caller, Scheduler
 
@@ -46,6 +46,9 @@ class Workspace(BaseWorkspace, Generic[Deps]):
         max_concurrency: The most calls that run at once. Default: 16.
         inline_limit: A result of more characters than this is shown as a preview. Default: 8,000.
         max_result_bytes: Past this, the least recently used results are dropped. Default: 2 GB.
+        compute: With False, the model gets neither `compute` nor `call_each`. Default: True.
+        max_items: The most items of one `call_each`. Default: 1,000.
+        reachable: If given, built-in tools call only read-only tools and those with these names.
         approve: `approve(call)` decides on a call that needs approval, in place of a pause.
         around_call: `around_call(call, next)` wraps every tool, after validation and approval.
         checkpoint: `checkpoint(state)` is called before and after each call that is not read-only.
@@ -157,7 +160,7 @@ class Workspace(BaseWorkspace, Generic[Deps]):
             return await self._advance(self.round, decisions, run_plain)
 
     def _read(self, response: Any, history: Iterable[Any] | None) -> tuple[VendorReply, str]:
-        reply = protocols.read_response(response, self.tools)
+        reply = protocols.read_response(response, self.config.tools)
         earlier = None if history is None else list(protocols.results_in(history))
         if earlier is not None and self.references:
             self.follow_labels(earlier)
@@ -215,7 +218,9 @@ class Workspace(BaseWorkspace, Generic[Deps]):
     def needs(self, call_id: str) -> list[CallRecord]:
         """The calls of the same reply that this one refers to. They have to finish before it is resolved."""
         try:
-            return WrittenArguments(*self._unfinished(call_id)).calls_needed()
+            round_, call = self._unfinished(call_id)
+            references = marked_arguments(round_, call).references
+            return Sources(round_, call, references).calls_needed() if references else []
         except CallError:  # `resolve` will report it.
             return []
 
@@ -226,13 +231,11 @@ class Workspace(BaseWorkspace, Generic[Deps]):
         a call that it needs has failed or has not run.
         """
         round_, call = self._unfinished(call_id)
-        written = WrittenArguments(round_, call)
-        if not written.references:
-            return written.marked
-        call.sources = written.sources()
-        written.calls_needed()
-        resolved = written.filled({name: local(value) for name, value in written.values().items()})
-        written.use_up(resolved)
+        marked = marked_arguments(round_, call)
+        if not marked.references:
+            return marked.arguments
+        resolved = marked.filled(values_here(round_, call, marked.references))
+        use_up(resolved, round_.results)
         return resolved.validate()[0]
 
     def keep(self, call_id: str, value: Any) -> Content:

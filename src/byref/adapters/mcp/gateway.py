@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import secrets
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from byref import bridge
@@ -31,8 +31,12 @@ from byref.workspace.scheduler import Caller, Scheduler
 class Gateway:
     """Each call is a round of its own. Calls that overlap keep a chat's rules, in order of arrival."""
 
-    def __init__(self, tools: Iterable[Any], *, inline_limit: int, record: bool) -> None:
-        config = Config(tools={tool.name: tool for tool in as_tools(tools)}, inline_limit=inline_limit)
+    def __init__(
+        self, tools: Iterable[Any], *, inline_limit: int, record: bool, reachable: Collection[str] = ()
+    ) -> None:
+        by_name = {tool.name: tool for tool in as_tools(tools)}
+        # A client approves by a tool's name, which a built-in tool would hide from it.
+        config = Config(tools=by_name, inline_limit=inline_limit, reachable=reachable)
         # A client's conversation outlives this process, and its old names must not find new values.
         self._workspace = BaseWorkspace(config, references=True, name_prefix=f"ref_{secrets.token_hex(4)}_")
         self._queue = CallQueue()
@@ -58,7 +62,7 @@ class Gateway:
         )
 
     async def run(self, round_: Round, decision: bool | Deny | None = None) -> bool:
-        """False if the call waits for a `decision` on its approval. Other calls go on meanwhile."""
+        """False if the call or its items wait for a `decision` on approval. Other calls go on meanwhile."""
         [call] = round_.calls
         run_id = str(uuid.uuid5(self._run_ids, call.id))
         queue = None if call.name == read_result.NAME else self._queue  # It reads only finished results.
@@ -69,7 +73,9 @@ class Gateway:
                 # There is no turn for these to end, and the call has failed.
                 with contextlib.suppress(Abort, SystemExit):
                     scheduler = Scheduler(round_, Caller(_in_main_thread), queue)
-                    await scheduler.run(None if decision is None else {call.id: decision})
+                    await scheduler.run(
+                        None if decision is None else dict.fromkeys(round_.pending_ids(), decision)
+                    )
             except asyncio.CancelledError:
                 round_.abandon(CANCELLED)
                 raise

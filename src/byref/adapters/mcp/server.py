@@ -19,7 +19,7 @@ from byref.schemas.widening import widen
 from byref.sources.mcp.content import to_blocks
 from byref.tools.rendering import INLINE_LIMIT, show
 from byref.tools.tool import instructions_of
-from byref.workspace.hooks import Deny
+from byref.workspace.hooks import Call, Deny
 from byref.workspace.round import Round
 
 MAX_QUESTIONS = 100  # that wait for an answer; a client need not ever give one
@@ -96,10 +96,14 @@ async def _ask_by_request(context: ServerRequestContext[Any], round_: Round) -> 
 
 
 def _question(round_: Round) -> str:
-    [call] = round_.pending
+    pending = round_.pending
+    calls = "this call" if len(pending) == 1 else f"these {len(pending)} calls"
+    return f"Allow {calls} to {pending[0].name}?\n" + "\n\n".join(map(_arguments_text, pending))
+
+
+def _arguments_text(call: Call) -> str:
     # One by one, so that a long argument's preview cannot hide the others.
-    lines = [str(show({name: value}, INLINE_LIMIT).content) for name, value in call.arguments.items()]
-    return "\n".join([f"Allow this call to {call.name}?", *lines])
+    return "\n".join(str(show({name: value}, INLINE_LIMIT).content) for name, value in call.arguments.items())
 
 
 def _allows(response: object) -> bool:

@@ -27,6 +27,7 @@ def mcp_tools(
     trusted: bool = False,
     approve: bool | Collection[str] = False,
     concurrent: bool | None = None,
+    defer: bool = False,
     use_instructions: bool = True,
     headers: Mapping[str, str] | None = None,
     oauth: bool | Mapping[str, Any] = True,
@@ -49,6 +50,7 @@ def mcp_tools(
         trusted: Believe the server's `readOnlyHint`, so that such tools run early and side by side.
         approve: True, or the names of the tools whose calls wait for approval.
         concurrent: Let the other tools run side by side too. By default the chat decides.
+        defer: Leave the tools out of a chat's tool list. The model finds them by a search.
         use_instructions: Add the server's own instructions to the system text, marked as that server's.
         headers: HTTP headers, for a URL.
         oauth: Use the stored login, and at a terminal open the browser if the server asks for one. A dict
@@ -70,6 +72,7 @@ def mcp_tools(
         "trusted": trusted,
         "approve": approve,
         "concurrent": concurrent,
+        "defer": defer,
         "use_instructions": use_instructions,
         "headers": dict(headers or {}),
         "oauth": oauth,

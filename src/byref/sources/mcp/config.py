@@ -70,6 +70,7 @@ class ServerConfig(msgspec.Struct, kw_only=True):
     restrictions: Restrictions = msgspec.field(default_factory=Restrictions)
     prefix: str = ""
     trusted: bool = False
+    defer: bool = False
     use_instructions: bool = True
     concurrent: bool | None = None
     timeout: Seconds = CALL_SECONDS

@@ -154,4 +154,5 @@ def _tool(connection: ServerConnection, entry: ListedTool, name: str) -> Tool:
         approve=server.restrictions.needs_approval(server.name, entry.name),
         concurrent=server.concurrent,
         timeout=server.timeout,
+        defer=server.defer,
     )

@@ -1,0 +1,159 @@
+"""The child calls of `call_each` and `call_tool`, and the result that is made of them."""
+
+import contextlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from byref.messages import text_of
+from byref.refs.labels import exact_value
+from byref.refs.results import Entry
+from byref.tools.built_in import BuiltIn
+from byref.tools.rendering import cut
+from byref.values.copies import shared_parts
+from byref.values.excerpts import excerpt
+from byref.values.sizes import estimate
+from byref.workspace import outcomes
+from byref.workspace.calls import CallRecord
+from byref.workspace.children import ChildRound
+from byref.workspace.items import Item
+from byref.workspace.outcomes import Returned
+from byref.workspace.room import ALWAYS_SHOWN
+from byref.workspace.round import Ending, Round
+
+MAX_ERRORS_IN_A_ROW = 5
+FAILURES_SHOWN = 5  # of each list
+ERROR_SHOWN = 1_000  # characters
+
+LISTS = ("done", "failed", "denied", "not_run", "unknown")
+_LIST_OF = {"done": "done", "invalid": "failed", "error": "failed", "denied": "denied", "skipped": "not_run"}
+
+
+class ItemsRound(ChildRound):
+    """A call for each item. When the last has finished, so has the call that they were delegated by."""
+
+    def __init__(self, outer: Round, parent: CallRecord) -> None:
+        super().__init__(outer, parent)
+        self.changes, self.held = outer.changes, outer.held  # These calls are saved with the outer round.
+        self._own_arguments: dict[str, dict[str, Any]] = {}  # by call id
+        self._returned: dict[str, Returned] = {}  # by call id
+        self._sources_with_objects: list[str] = []
+        self._errors_in_a_row = 0
+
+    def add_items(self, items: Sequence[Item]) -> None:
+        for index, item in enumerate(items):
+            self.attach(self.add_child(index, item.marked, item.text), item)
+
+    def attach(self, child: CallRecord, item: Item) -> None:
+        self.arguments[child.id], self._own_arguments[child.id] = item.marked, item.own
+
+    def watch_objects_in(self, values: dict[str, Any]) -> None:
+        """An item's effect may change an object among these results, and a checkpoint has to notice."""
+        self._sources_with_objects = [name for name, value in values.items() if shared_parts(value)]
+
+    def child_records(self) -> Sequence[CallRecord]:
+        return self.calls
+
+    def _publish(self, call: CallRecord, ending: Ending) -> None:
+        results = self.outer.results
+        if ending.result is not None:
+            self._returned[call.id] = ending.result
+            if results is not None and not ending.result.exact:  # Otherwise its record has the value.
+                results.keep(call.id, Entry(ending.result.value), None)
+        if results is not None and not call.read_only:
+            for name in self._sources_with_objects:
+                results.report_change(name, certain=False)
+        super()._publish(call, ending)
+        self.take_note_of(call)
+        self.conclude_if_finished()
+
+    def take_note_of(self, call: CallRecord) -> None:
+        """Stop further starts if this finished call gives cause to."""
+        if _list_of(call) == "done":
+            self._errors_in_a_row = 0
+        elif _list_of(call) == "unknown":
+            self.skip_the_rest("Not run: the outcome of an earlier item is unknown.")
+        elif _list_of(call) == "failed":
+            self._errors_in_a_row += 1
+            if self._errors_in_a_row == MAX_ERRORS_IN_A_ROW:
+                self.skip_the_rest(f"Not run: {MAX_ERRORS_IN_A_ROW} items in a row had failed.")
+
+    def conclude_if_finished(self) -> None:
+        parent, outer = self.parent, self.outer
+        if parent.status != "delegated" or not self.finished:
+            return
+        built_in = outer.config.tools.get(parent.name)
+        if not (isinstance(built_in, BuiltIn) and built_in.job == "call_tool"):
+            parent.incomplete |= any(child.failure for child in self.calls)
+            outer.succeed(parent, self._all_outcomes())
+        elif (child := self.calls[0]).failure:
+            outer.fail(parent, child.failure, outcomes.message_in(child))
+        else:
+            outer.succeed(parent, self._returned[child.id])
+        if outer.results is not None:
+            for child in self.calls:
+                if outer.results.knows(child.id):
+                    outer.results.remove(child.id)
+
+    def _all_outcomes(self) -> Returned:
+        lists: dict[str, list[dict[str, Any]]] = {name: [] for name in LISTS}
+        for child in self.calls:
+            lists[_list_of(child)].append(self._entry(child))
+        done = [child for child in self.calls if child.status == "done"]
+        # Of effects the model needs the count. What was read, it may well want to see.
+        room = self.outer.room.left_for(self.parent) if self.parent.read_only else ALWAYS_SHOWN // 2
+        lines = [self._done_text(done, room)] if done or not self.calls else []
+        lines += [_failures_text(name, lists[name]) for name in LISTS[1:] if lists[name]]
+        content = "\n".join(lines)
+        hidden = sum(len(child.content) for child in self.calls) - len(content)
+        size = (
+            sum(result.size for result in self._returned.values())
+            + estimate(list(self._own_arguments.values()))[0]
+        )
+        return Returned(lists, content, size=size, hidden=max(hidden, 0))
+
+    def _arguments_of(self, child: CallRecord) -> dict[str, Any]:
+        own = self._own_arguments.get(child.id)
+        return json.loads(child.arguments) if own is None else own
+
+    def _entry(self, child: CallRecord) -> dict[str, Any]:
+        entry = {"arguments": self._arguments_of(child)}
+        if child.failure:
+            return entry | {"error": outcomes.message_in(child)}
+        with contextlib.suppress(LookupError):  # A value that could not be stored is left out.
+            return entry | {"result": self._value_of(child)}
+        return entry
+
+    def _value_of(self, child: CallRecord) -> Any:
+        if child.id in self._returned:
+            return self._returned[child.id].value
+        if self.outer.results is not None and child.id in self.outer.results:
+            return self.outer.results.entries[child.id].value
+        return exact_value(child.content, child.exact)
+
+    def _done_text(self, done: list[CallRecord], room: int) -> str:
+        lines = [f"done: {len(done)}"]
+        for child in done:
+            lines.append(f"{excerpt(self._arguments_of(child), 200)} -> {text_of(child.content)}")
+            if (room := room - len(lines[-1])) < 0:
+                return (
+                    f"{lines[0]}, the first: {lines[1][:ALWAYS_SHOWN]}{'…' * (len(lines[1]) > ALWAYS_SHOWN)}"
+                )
+        return "\n".join(lines)
+
+
+def _list_of(call: CallRecord) -> str:
+    """A read that was interrupted has simply failed, since it is safe to try again."""
+    return _LIST_OF.get(call.status) or ("failed" if call.read_only else "unknown")
+
+
+def _failures_text(name: str, entries: list[dict[str, Any]]) -> str:
+    """The model is told of every unknown outcome, and of the first few of each other kind."""
+    shown = entries if name == "unknown" else entries[:FAILURES_SHOWN]
+    lines = [f"{name}: {len(entries)}{'' if len(shown) == len(entries) else f', the first {len(shown)}:'}"]
+    before = None
+    for entry in shown:
+        error = "the same" if entry["error"] == before else cut(entry["error"], ERROR_SHOWN)
+        lines.append(f"{excerpt(entry['arguments'], ERROR_SHOWN)} -> {error}")
+        before = entry["error"]
+    return "\n".join(lines)
