@@ -64,7 +64,7 @@ async def test_a_chat_with_references(site):
     dollars = (3 * chat.usage.input_tokens + 15 * chat.usage.output_tokens) / 1e6
     assert shown["Cost"] == f"${dollars:.4f}"
     assert shown["Saved by references"] == f"≈{chat.usage.saved_tokens / 1000:.1f}k tokens"
-    assert page.texts("#definitions summary b") == [*(each.name for each in shop.TOOLS), "read_result"]
+    assert page.texts("#definitions summary b") == [each.name for each in chat.model.requests[0].tools]
 
     sent = await site.page(page.link("Request 2"))
     roles = ["System", "User", "Assistant", *["Tool result"] * 4]
@@ -229,6 +229,12 @@ async def test_a_ten_megabyte_result_is_cut_and_can_be_read_whole(site):
     second = await site.page(first.link("Next"))
     assert first.one("pre").raw_text[1:] + second.one("pre").raw_text[1:] == result[:200_000]
     assert await (await site.fetch(first.link("Download"))).text() == result
+
+
+async def test_a_compacted_request_of_an_earlier_version_is_not_called_what_was_sent(site):
+    site.store.add([step_record(history={"messages": [{"role": "user", "content": "Hi"}]}, compacted=True)])
+    page = await site.page("/run/request", id="run", step="step")
+    assert "was sent" not in page.text and "does not say which" in page.one(".notice").text
 
 
 async def test_all_that_the_page_shows_can_be_found(site):

@@ -78,6 +78,25 @@ def test_what_happened_to_a_customer_across_a_pause_a_restore_and_a_sub_agent(pa
     assert "/session?" in page.url
 
 
+def test_a_request_shows_what_was_sent_with_its_settings(page, server):
+    def remind(request, next):
+        messages = [*request.messages, {"role": "user", "content": "Be kind."}]
+        return next(request.replace(messages=messages, settings={"temperature": 0.25}))
+
+    turns = [*(call("read_log", repeat=150) for _ in range(6)), "Done."]
+    chat = Chat(
+        ScriptedModel(turns), [helpdesk.read_log], record=True, compact_at=6000, around_request=remind
+    )
+    chat("Read it again and again")
+    sent = chat.model.requests[-1].messages
+    open_run(page, server, "Read it again")
+    page.get_by_role("link", name="Request 7").click()
+    expect(page.locator(".turn")).to_have_count(len(sent))
+    expect(page.locator(".turn.tool").first).to_contain_text("(shortened;")
+    expect(page.locator(".turn").last).to_contain_text("Be kind.")
+    expect(page.locator("#settings dl")).to_have_text("temperature0.25")
+
+
 def test_copies_are_exact_notes_are_kept_and_the_clock_runs(page, server):
     release, started = threading.Event(), threading.Event()
 

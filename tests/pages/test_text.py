@@ -39,6 +39,7 @@ def records_full_of(text):
             **dict.fromkeys(("prompt", "response", "reasoning", "model_used", "finish_reason"), text),
             tool_definitions=json.dumps([{"name": text, "description": text}]),
             history={"messages": messages},
+            settings=as_json,
             **failed,
         ),
         call_record(
@@ -114,6 +115,8 @@ async def test_histories_and_times_of_any_shape_give_pages_and_a_chat_file(site)
         odd = {"start_time": start, "end_time": end, "status_code": chance.randint(-1, 3)}
         tools = json.dumps([anything(3)])
         step = step_record(f"r{n}", history={"messages": messages}, tool_definitions=tools, ttft_ms=-5, **odd)
+        if n % 2:
+            step["sent"] = [{"of": of, "start": 0, "stop": n * 9} for of in ("stubs", "added", "omitted")]
         site.store.add([step | {"failure": anything(2)}, call_record(f"r{n}", response=anything(2), **odd)])
         assert (await site.page("/run", id=f"r{n}")).all(".call")
         assert (await site.page("/run/request", id=f"r{n}", step="step")).all(".turn")

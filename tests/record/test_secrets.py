@@ -13,7 +13,7 @@ import pytest
 
 from byref import Chat, flush, run, tool, tool_call
 from byref.observatory.pages.download import chat_text
-from byref.observatory.pages.story import tell
+from byref.observatory.pages.story import Story
 from byref.record.store.results import RunFilter
 from byref.record.store.store import Store
 from byref.testing import ScriptedModel, call
@@ -177,7 +177,9 @@ def test_a_secret_that_is_recognised_late_leaves_no_clear_copy(password, is_watc
         texts = repr(found.to_dict()), chat_text(found, store.step)
     assert not any(word in text for text in texts for word in ("lip", "swordfish", "48213977"))
     assert found.summary.prompt == f"Log in with {MASK}, please."
-    assert [item.texts() for item in tell(found, 0) if item.kind == "message"] == [[found.summary.prompt]]
+    assert [item.said.text for item in Story(found, 0).items if item.kind == "message"] == [
+        found.summary.prompt
+    ]
     assert (len(found.steps), len(found.tool_calls)) == (3, 2)
 
 
@@ -209,7 +211,7 @@ def test_a_call_that_names_its_run_by_id_shares_its_secrets():
 
 def test_a_long_prompt_is_shown_once_while_its_run_goes_on():
     def look():
-        return [item.kind for item in tell(stored_runs()[0], 0)].count("message")
+        return [item.kind for item in Story(stored_runs()[0], 0).items].count("message")
 
     chat = Chat(ScriptedModel([call("look"), "done"]), [look], record=True)
     chat("Go on. " * 1000)

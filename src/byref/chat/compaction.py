@@ -8,12 +8,10 @@ from collections.abc import Sequence
 
 from byref.chat.sizes import RequestSize, tokens_in
 from byref.events import Compacted
-from byref.messages import EXTRA, Message, text_of
-from byref.refs.labels import next_name_note, stated_next_name, unlabelled, with_other_content
+from byref.messages import EXTRA, Message
+from byref.refs.labels import as_stub, next_name_note, stated_next_name
 from byref.refs.syntax import reference_to
 from byref.tools.tool import Tool
-
-STUB_CHARACTERS = 60
 
 # These are shares of the limit.
 RECENT_SHARE = 0.25  # The newest results stay whole up to this.
@@ -37,7 +35,7 @@ class Compaction:
             self.folded = self.stubbed = 0
         while 0 < self.folded < self.stubbed and hist[self.folded]["role"] == "tool":
             self.folded += 1
-        self._old = _folded(hist[: self.folded]) + list(map(_stub, hist[self.folded : self.stubbed]))
+        self._old = _folded(hist[: self.folded]) + list(map(as_stub, hist[self.folded : self.stubbed]))
 
     def view(self, hist: list[Message]) -> list[Message]:
         return self._old + hist[self.stubbed :] if self.stubbed else hist
@@ -66,7 +64,7 @@ class Compaction:
                 if size <= budget * FOLD_TO:
                     break
             if _in_round(hist[position]):
-                size -= tokens_in([_stub(hist[position])])
+                size -= tokens_in([as_stub(hist[position])])
         self.refresh(hist)
 
 
@@ -106,18 +104,6 @@ class Compactor:
 
 def _in_round(message: Message) -> bool:
     return message["role"] == "tool" or bool(message.get("tool_calls"))
-
-
-def _stub(message: Message) -> Message:
-    if message["role"] != "tool":
-        return message
-    content, ref = unlabelled(message), message.get(EXTRA, {}).get("ref")
-    text = text_of(content)
-    if isinstance(content, str) and len(text) <= 2 * STUB_CHARACTERS:
-        return message
-    start = " ".join(text[:STUB_CHARACTERS].split())
-    stub = f"{start}... (shortened; {'still there by reference' if ref else 'call again for the rest'})"
-    return with_other_content(message, stub)
 
 
 def _folded(messages: Sequence[Message]) -> list[Message]:

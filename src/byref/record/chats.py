@@ -13,6 +13,7 @@ from byref.models.providers import PROVIDERS
 from byref.record import wire
 from byref.record.api import RecordedCall, RecordedRun, RecordedStep, enclosing_call, new_id
 from byref.record.outbox import Outbox, warn_once
+from byref.record.requests import SentMessages, settings_of
 from byref.record.scope import active_run
 from byref.record.secret_pages import SecretPages
 from byref.record.values import as_text, excerpt
@@ -49,6 +50,10 @@ class _AlreadyRecorded:
     calls: dict[str, _CallLocation] = field(default_factory=dict)
     held: set[str] = field(default_factory=set)  # the ids of calls that have waited for approval
     linked_since: float = field(default_factory=time.time)
+
+    def __post_init__(self) -> None:
+        pages = self.pages
+        self.sent = SentMessages(lambda message: _copy(pages.message(message)))
 
     def drop_old_links(self) -> None:
         if time.time() - self.linked_since > LINK_SECONDS:
@@ -167,10 +172,13 @@ class _TurnRecorder:
         chat, request = self._chat, event.request
         step = self._step = RecordedStep(self._run.run_id, None, self._run.outbox, self._run.writer)
         link = {"run_id": step.run_id, "step_id": step.step_id}
+        conversation = [*self._system, *self._hist]
+        history = step.fields["history"] = chat.advance(conversation, link)
+        step.fields |= chat.sent.fields(request.messages, conversation, history.get("keep", 0))
         step.fields |= chat.describe_tools(request.tools, link, request.references is not None) | {
             "start_time": format_time(event.at),
             "provider": _free_provider(event.model),
-            "history": chat.advance([*self._system, *self._hist], link),
+            "settings": settings_of(request),
             "compacted": request.compacted or None,
         }
         # Compaction may have cut the last message to a stub, in which a secret can no longer be recognised.

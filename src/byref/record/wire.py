@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -49,6 +49,18 @@ class History(Struct):
     messages: list[dict[str, Any]]
     base: StepLink | None = None  # may lie in an earlier run: each turn of a chat is a run
     keep: Count = 0
+
+
+class SentPart(Struct):
+    """The messages from `start` to before `stop`, of those that `of` names.
+
+    "history" is the step's conversation, "stubs" is the same with its long results in short, and "added" is
+    the step's `added_messages`. "omitted" ones were added too, but were too large to record.
+    """
+
+    of: Literal["history", "stubs", "added", "omitted"]
+    start: Count
+    stop: Count
 
 
 class SourceLink(Struct):
@@ -117,6 +129,9 @@ class StepRecord(_TimedRecord, kw_only=True):
     tool_call_ids: list[str] | None = None  # the calls that the reply asked for
     history: History | None = None  # the conversation when the request was made
     compacted: bool = False  # the request showed the older part of it in short
+    sent: list[SentPart] | None = None  # the request's messages, if they were not those of `history`
+    added_messages: list[dict[str, Any]] | None = None
+    settings: str | None = None  # a JSON object, with such as temperature and tool_choice
     tools_from: StepLink | None = None  # the step that holds the same `tool_definitions`
 
 

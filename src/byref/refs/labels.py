@@ -29,6 +29,8 @@ to any of these tools, write its reference as the argument, whatever its type: \
 reference becomes the full text. Long results are shown as previews: references still pass all of it, and \
 read_result shows more. Other servers' tools and the user cannot use references."""
 
+STUB_CHARACTERS = 60
+
 _LABEL = re.compile(
     r"\[\$`(?P<name>[^`\n]+)`, tool_call_id: (?P<id>[^\n]*?)(?:; JSON in a string)?"
     r"(?:; your next call is (?P<next>\w+))?\](?:\n|$)"
@@ -84,6 +86,19 @@ def with_other_content(message: Message, text: str) -> Message:
     """A tool message with the same label, and one line in place of its content."""
     label = _LABEL.match(text_of(message.get("content"))) if "ref" in message.get(EXTRA, ()) else None
     return message | {"content": f"{label[0].rstrip()} {text}" if label else text}
+
+
+def as_stub(message: Message) -> Message:
+    """A message as a compacted request shows it. Records name stubs, and have them made again by this."""
+    if message["role"] != "tool":
+        return message
+    content, ref = unlabelled(message), message.get(EXTRA, {}).get("ref")
+    text = text_of(content)
+    if isinstance(content, str) and len(text) <= 2 * STUB_CHARACTERS:
+        return message
+    start = " ".join(text[:STUB_CHARACTERS].split())
+    stub = f"{start}... (shortened; {'still there by reference' if ref else 'call again for the rest'})"
+    return with_other_content(message, stub)
 
 
 def after_unnamed_calls(text: str, next_name: str) -> str:

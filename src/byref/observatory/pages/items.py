@@ -109,12 +109,19 @@ class StepItem(TimedItem):
         return str(self.record.get("model_used") or self.record.get("model_requested") or "Model")
 
     @property
+    def change(self) -> str:
+        """How its request differed from the conversation, if it did."""
+        if self.record.get("compacted"):
+            return "compacted"
+        return "" if self.record.get("sent") is None else "changed by a hook"
+
+    @property
     def input_tokens(self) -> int:
         return sum(self.record.get(f"prompt_{kind}_tokens") or 0 for kind in ("uncached", "cached"))
 
     def texts(self) -> list[str]:
         shown = self._fields("response", "reasoning", "finish_reason", *["prompt"] * self.shows_prompt)
-        return [*super().texts(), self.name, f"Request {self.number}", *shown]
+        return [*super().texts(), self.name, self.change, f"Request {self.number}", *shown]
 
 
 @dataclass

@@ -23,6 +23,7 @@ from byref.observatory.pages.stories import Stories
 from byref.observatory.pages.story import Story
 from byref.record import wire
 from byref.record.masking import mask_record
+from byref.record.requests import sent_messages
 from byref.record.store.results import RelatedRuns, RunSummary
 from byref.record.store.store import Store
 
@@ -111,7 +112,7 @@ def request_page(store: Store, request: web.Request) -> web.Response:
     run_id, step_id = request.query.get("id", ""), request.query.get("step", "")
     if (step := store.step(run_id, step_id)) is None:
         raise Refusal(404, "This run has no such request. It may have been pruned.")
-    messages, missing = wire.conversation(step, store.step)
+    messages, missing = sent_messages(step, store.step)
     paged = Pagination(len(messages), PAGE_SIZE, request.query.get("page"))
     shown = [
         read_message(messages[index], (run_id, "request", step_id, index))
@@ -135,7 +136,7 @@ def _stored(store: Store, request: web.Request) -> ContentPart:
         kind, own_id, *keys = path
         value: Any = store.record("step" if kind == "request" else kind, run_id, own_id)
         if kind == "request" and value:
-            value = wire.conversation(value, store.step)[0]
+            value = sent_messages(value, store.step)[0]
         for key in keys:
             value = value[int(key)] if isinstance(value, list) else value[key]
         if value is not None:
