@@ -19,7 +19,7 @@ from byref.record.secret_pages import SecretPages
 from byref.record.values import as_text, excerpt
 from byref.record.wire import Record, format_time
 from byref.record.writer import RecordWriter
-from byref.refs.labels import NOTE
+from byref.refs.labels import without_note
 from byref.tools.tool import Tool
 from byref.values.jsonform import to_json
 
@@ -151,7 +151,7 @@ class _TurnRecorder:
     def _start_turn(self, event: events.TurnStarted) -> None:
         self._system = [{"role": "system", "content": event.system}] if event.system else []
         if "prompt" not in self._run.fields:
-            users_own = (event.system or "").removesuffix(NOTE).removesuffix("\n\n")
+            users_own = without_note(event.system or "")
             prompt = event.prompt
             if prompt is None:
                 self._run.fields["continues"] = True

@@ -11,14 +11,12 @@ from typing import NamedTuple
 from byref.messages import EXTRA, Content, Exact, Message, text_of
 from byref.refs.syntax import reference_to
 
-NOTE = """\
-Tool calls are named r1, r2, r3, ... in the order that you make them, and each result is kept under its \
-call's name. To pass a result to a tool, write a reference as the argument, whatever its type: \
-{"data": "$`r1`"}. Do not retype results. A path selects a part: "$`r1.rows[0].name`", also with \
-["odd key"], [-1], [2:5] and [*]. Inside a longer string, a reference becomes the full text. A call can \
-refer to earlier calls of the same reply, so make a whole chain of calls at once when you can. Long \
-results are shown as previews: references still pass all of it, and read_result shows more. The user \
-cannot see references, so state values in your answer."""
+_NOTE_OPENING = "Tool calls are named r1, r2, r3, ... in "
+NOTE = f"""\
+{_NOTE_OPENING}order. Do not retype a result: as an argument of any type, or inside a string, write a \
+reference such as "$`r1`" or "$`r1.rows[0].name`" (also [2:5], [*], ["odd key"]). A call can use earlier \
+calls of the same reply, and is skipped if one of those fails, so do the whole job in one reply when you \
+can. Long results are shown as previews. The user cannot see references, so state values in your answer."""
 
 # The model of an MCP client cannot foresee names, since the client may share us between conversations.
 NOTE_FOR_MCP = """\
@@ -43,6 +41,12 @@ class Label(NamedTuple):
     name: str
     call_id: str
     next_name: str | None
+
+
+def without_note(system: str) -> str:
+    """A system text without the note that this or an earlier byref has put at its end."""
+    before, _, last = system.rpartition("\n\n")
+    return before if last.startswith(_NOTE_OPENING) else system
 
 
 def read_label(text: str) -> Label | None:

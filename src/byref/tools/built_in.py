@@ -40,7 +40,10 @@ class _LateSignature:
     def __init__(self, job: Job) -> None:
         properties, required = _PARAMETERS[job]
         self._job = job
-        self.parameters: Schema = {"type": "object", "properties": properties, "required": required}
+        self._exact: Schema = {"type": "object", "properties": properties, "required": required}
+        # The description says what the others take. A schema that also admits references would be long.
+        shown = {name: schema if schema is _TEXT else {} for name, schema in properties.items()}
+        self.parameters = self._exact | {"properties": shown}
         self.annotations: dict[str, Any] = {}
         self.reference_only: dict[str, tuple[type, ...]] = {}
         self.only_checked: set[str] = set()
@@ -48,7 +51,7 @@ class _LateSignature:
 
     @cached_property
     def _checked(self) -> SchemaSignature:
-        return SchemaSignature(self._job, self.parameters | {"additionalProperties": False})
+        return SchemaSignature(self._job, self._exact | {"additionalProperties": False})
 
     @property
     def slot(self) -> Slot:
@@ -96,14 +99,13 @@ def name_for(job: Job, taken: Container[str]) -> str:
 def compute_tool(name: str, first_result: str, listed: Sequence[str], count: int) -> BuiltIn:
     """Its code can call `count` tools. `listed` names those of them that the model is offered."""
     description = (
-        f"Run Python to filter, count, join or reshape results. They are variables ({first_result}): "
-        "records are dicts, tables are lists of dicts, JSON text is a str. The last expression is the "
-        "result. Common standard modules only, no files."
+        f"Run Python on results, which are variables ({first_result}). Records are dicts, and tables lists "
+        "of dicts. The last expression is the result. Common standard modules only."
     )
     if count > min(len(listed), FUNCTIONS_NAMED):
-        description += " It can call read-only tools as functions."
+        description += " Read-only tools are functions."
     elif count:
-        description += f" It can call these tools as functions: {', '.join(listed)}."
+        description += f" These tools are functions: {', '.join(listed)}."
     return BuiltIn("compute", name, description)
 
 
@@ -112,9 +114,9 @@ def call_each_tool(name: str) -> BuiltIn:
     return BuiltIn(
         "call_each",
         name,
-        "Call a tool once for each object in arguments, plus any shared arguments. Returns "
+        "Call a tool for each object in the list arguments, plus the object shared. Returns "
         "{done: [{arguments, result}], failed, denied, not_run, unknown: [{arguments, error}]}. "
-        "Unless all are done, effects that depend on it in this reply are skipped.",
+        "Unless all are done, effects that use this in the same reply are skipped.",
     )
 
 
@@ -126,4 +128,4 @@ def find_tools_tool(name: str, count: int) -> BuiltIn:
 
 @lru_cache(maxsize=16)
 def call_tool_tool(name: str, finder: str) -> BuiltIn:
-    return BuiltIn("call_tool", name, f"Call a tool from {finder}.")
+    return BuiltIn("call_tool", name, f"Call a tool from {finder} with an object of arguments.")

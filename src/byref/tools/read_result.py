@@ -18,7 +18,7 @@ class Result:
 
 
 def read_result(reference: Result, offset: int = 0, search: str | None = None) -> str:
-    """Read more of a result that was shown as a preview: a page from `offset`, or the matches of `search`."""
+    """Read a long result: a page from `offset`, or the matches of `search`."""
     from byref.values.reader import read
 
     return read(reference, offset, search)
@@ -27,7 +27,9 @@ def read_result(reference: Result, offset: int = 0, search: str | None = None) -
 @functools.cache
 def read_result_tool() -> Tool:
     made = tool(read_result, read_only=True, inline_limit=20_000)  # a page is never itself previewed
-    made.parameters["properties"]["reference"]["description"] = "Such as $`r1` or $`r1.rows`."
+    properties = made.parameters["properties"]  # every request pays for each word of these
+    properties["reference"]["description"] = "Such as $`r1`."
+    properties |= {"offset": {"type": "integer"}, "search": {"type": "string"}}
     made.result_shape = ""  # a page is for reading, not for passing on
     return made
 

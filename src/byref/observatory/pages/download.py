@@ -15,7 +15,7 @@ from byref.observatory.pages.messages import RecordedMessage, field, read_messag
 from byref.observatory.pages.story import calls_by_step
 from byref.record import wire
 from byref.record.store.results import RunDetail
-from byref.refs.labels import NOTE, unlabelled
+from byref.refs.labels import unlabelled, without_note
 from byref.values.credentials import MASK
 
 _HELD = "This call was held for approval and did not run."
@@ -62,7 +62,7 @@ def _plain(recorded: dict[str, Any]) -> Message | None:
     extra = {name: value for name, value in noted.items() if value and isinstance(value, _NOTED[name])}
     masked = field(recorded, EXTRA, "masked")
     if said.role == "system":
-        text = said.text.removesuffix(NOTE).removesuffix("\n\n") if said.text.endswith(NOTE) else said.text
+        text = without_note(said.text)
         return {"role": "system", "content": text} if text else None
     if said.role == "tool":
         if masked:
