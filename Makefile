@@ -4,6 +4,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 MCP_SERVERS := .envs/mcp-servers/.ready
 PYRIGHT := .envs/pyright/.ready
+INSTRUMENTATIONS := .envs/instrumentations/.ready
 DATA ?= ../shared/corpus
 MODEL ?= local
 
@@ -16,7 +17,7 @@ test: $(READY)
 	$(BIN)/pytest -m "not slow" --numprocesses auto --dist worksteal
 
 # One at a time, since a real model takes all cores and several GB of memory.
-test-slow: $(READY) $(MCP_SERVERS) $(PYRIGHT)
+test-slow: $(READY) $(MCP_SERVERS) $(INSTRUMENTATIONS) $(PYRIGHT)
 	$(BIN)/pytest -m slow
 
 check: $(READY)
@@ -53,3 +54,9 @@ $(MCP_SERVERS): | $(READY)
 $(PYRIGHT):
 	if command -v npm >/dev/null; then npm install --silent --no-package-lock --no-audit --no-fund \
 		--prefix $(@D) pyright@1.1.414 && touch $@; fi
+
+# Other people's tracing libraries, for the slow tests. They pin other versions of OpenTelemetry than ours.
+$(INSTRUMENTATIONS): tests/instrumentations/pins.txt | $(READY)
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
+	$(BIN)/uv pip sync --quiet --python $(@D)/bin/python $<
+	touch $@

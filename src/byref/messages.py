@@ -160,6 +160,7 @@ class ReplyChanges(TypedDict, total=False):
     model: str
     reasoning: str
     native: dict[str, Any] | None
+    billed: float | None
     output: Any
 
 
@@ -185,6 +186,8 @@ class Reply(Struct, Generic[Output], kw_only=True, repr_omit_defaults=True):
     """The reasoning, as far as the provider shows it."""
     native: dict[str, Any] | None = None
     """The provider's own form of the turn, as JSON. It is sent back to that provider only."""
+    billed: float | None = None
+    """The US dollars for one request, if the provider says so, as OpenRouter does. None from a chat."""
     # `Any` stands for None, so that a type checker asks for no check of that.
     output: Output | Any = None
     """The answer of the type that `output=` asked for, or the value of a `Stop`. Otherwise None."""

@@ -3,12 +3,16 @@ import json
 import random
 import socket
 import time
+import tracemalloc
+import zlib
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 
-from byref.observatory.ingestion import MAX_BODY, MAX_HELD_BYTES, MAX_RECORDS
+from byref.observatory.bodies import MAX_BODY, MAX_RECORDS, BodyTooLarge
+from byref.observatory.ingestion import MAX_HELD_BYTES
 from support.observatory import Observatory, batch, call_record, run_record, step_record
+from support.spans import translated
 
 GZIP = {"Content-Encoding": "gzip"}
 
@@ -130,6 +134,47 @@ def test_gzip_is_taken_up_to_the_limit_of_what_it_holds(server):
     assert server.post("/v1/custom", padded(MAX_BODY + 1), GZIP).status == 413
     assert server.store.run("zipped") is None
     assert server.post("/v1/custom", padded(MAX_BODY), GZIP).status == 200
+
+
+def test_deflate_and_half_a_character_in_feedback_are_taken(server):
+    body = json.dumps({"runId": "halved", "text": "nice \ud83d"}).encode()
+    assert server.post("/v1/feedback", zlib.compress(body), {"Content-Encoding": "deflate"}).status == 200
+    assert server.store.run("halved").feedback[0]["text"].startswith("nice ")
+
+
+def test_millions_of_tiny_values_get_413_and_commas_in_a_text_do_not(server):
+    empties = b'{"type": "batch", "items": [' + b"{}," * 21_000_000 + b"{}]}"
+    answer = server.post("/v1/custom", gzip.compress(empties, 1), GZIP)
+    assert (answer.status, "4,000,000 values" in answer.json()["message"]) == (413, True)
+    assert (
+        server.post("/v1/custom", call_record("commas", mine=["\\", '"', ",,,[{" * 1_000_000])).status == 200
+    )
+
+
+def with_length(number, data):
+    size, length = len(data), b""
+    while size > 127:
+        size, length = size >> 7, length + bytes([size & 127 | 128])
+    return bytes([number << 3 | 2]) + length + bytes([size]) + data
+
+
+@pytest.mark.parametrize(
+    ("make", "protobuf"),
+    [
+        (lambda: b'{"resourceSpans": [' + b"[]," * 5_000_000 + b"0]}", False),
+        (lambda: with_length(1, b"") * 5_000_000, True),
+        (lambda: with_length(1, with_length(2, with_length(2, b"") * 5_000_000)), True),
+    ],
+)
+def test_such_a_body_is_refused_before_its_values_are_built(make, protobuf):
+    body = make()
+    tracemalloc.start()
+    try:
+        with pytest.raises(BodyTooLarge):
+            translated(body, protobuf)
+        assert tracemalloc.get_traced_memory()[1] < 3 * len(body)
+    finally:
+        tracemalloc.stop()
 
 
 def test_an_oversized_body_is_refused_whether_or_not_its_length_is_announced(server):

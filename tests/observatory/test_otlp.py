@@ -1,6 +1,5 @@
 """The translation of spans. Cases run in both encodings, and protobuf's is written by its own library."""
 
-import base64
 import json
 import random
 
@@ -15,55 +14,15 @@ from byref.observatory.otlp_spans import error_reply
 from byref.record import wire
 from byref.record.masking import mask_record
 from byref.record.store.results import RunFilter
+from byref.record.store.store import Store
+from support.spans import TRACE, pairs, request, span, span_id, translated
 
-TRACE = "5b8efff798038103d269b633813fc60c"
-IDS = ("traceId", "spanId", "parentSpanId")
 ADD = {"name": "add", "description": "Add", "parameters": {"type": "object"}}
 ASKED = {
     "role": "assistant",
     "content": "",
     "tool_calls": [{"id": "c1", "type": "function", "function": {"name": "add", "arguments": '{"a": 1}'}}],
 }
-
-
-def any_value(value):
-    if isinstance(value, dict):
-        return {"kvlistValue": {"values": pairs(value)}}
-    if isinstance(value, list):
-        return {"arrayValue": {"values": [any_value(item) for item in value]}}
-    kind = {str: "stringValue", int: "intValue", float: "doubleValue", bool: "boolValue"}[type(value)]
-    return {kind: str(value) if kind == "intValue" else value}
-
-
-def pairs(attributes):
-    return [{"key": key, "value": any_value(value)} for key, value in attributes.items()]
-
-
-def span_id(number):
-    return f"{number:016x}"
-
-
-def span(number, attributes, parent=None, **more):
-    return {
-        "traceId": TRACE,
-        "spanId": span_id(number),
-        "parentSpanId": span_id(parent) if parent else "",
-        "name": f"span {number}",
-        "startTimeUnixNano": "1772600767089000000",
-        "endTimeUnixNano": str(1772600768000000000 + number * 10**9),
-        "attributes": pairs(attributes),
-        **more,
-    }
-
-
-def request(spans, protobuf):
-    if protobuf:
-        spans = [s | {name: base64.b64encode(bytes.fromhex(s[name])).decode() for name in IDS} for s in spans]
-    resource = {"attributes": pairs({"service.name": "shop"})}
-    body = {"resourceSpans": [{"resource": resource, "scopeSpans": [{"spans": list(spans)}]}]}
-    if protobuf:
-        return json_format.ParseDict(body, service.ExportTraceServiceRequest()).SerializeToString()
-    return json.dumps(body).encode()
 
 
 @pytest.fixture(params=[True, False], ids=["protobuf", "json"])
@@ -74,7 +33,7 @@ def protobuf(request):
 @pytest.fixture
 def translate(protobuf):
     def translate(*spans):
-        translation = otlp.translate(request(spans, protobuf), protobuf)
+        translation = translated(request(spans, protobuf), protobuf)
         assert (translation.rejected, translation.message) == (0, "")
         return translation.records
 
@@ -216,7 +175,7 @@ def test_a_lone_request_in_traceloops_convention_is_a_run_too(translate):
 def test_a_web_request_is_a_run_only_if_nothing_else_is(translate):
     web, chat = span(9, {"http.route": "/"}), span(1, {"gen_ai.operation.name": "chat"}, 9)
     agent = span(2, {"gen_ai.operation.name": "invoke_agent"}, 9)
-    assert translate(web) == []
+    assert translate(web)[0]["is_tentative"]
     assert translate(chat, web)[1]["metadata"]["span"] == "span 9"
     assert [record["metadata"]["span"] for record in translate(chat, agent, web)[1:]] == ["span 2"]
 
@@ -244,7 +203,7 @@ def test_links_do_not_depend_on_how_spans_are_batched(store, order, outer_id):
         "backwards": [[s] for s in spans[::-1]],
     }
     for batch in batches[order] * 2:  # an exporter may send everything again
-        store.add(otlp.translate(request(batch, False), False).records)
+        store.add(translated(request(batch, False), False).records)
 
     outer = store.run("outer" if outer_id else TRACE)
     assert [call["step_id"] for call in outer.tool_calls] == [span_id(1), span_id(4)]
@@ -271,13 +230,13 @@ def test_json_as_other_exporters_write_it():
         "endTimeUnixNano": 1772600768000000000,
     }
     loose["attributes"] += [{"key": "gen_ai.usage.output_tokens", "value": {"intValue": 5}}, {"key": "empty"}]
-    (step,) = otlp.translate(request([loose], False), False).records
+    (step,) = translated(request([loose], False), False).records
     has(step, run_id=TRACE, step_id=span_id(0xAB), end_time="2026-03-04T05:06:08.000Z", completion_tokens=5)
 
 
 def test_a_bad_span_costs_no_other_and_is_reported(protobuf):
     good = span(1, {"gen_ai.operation.name": "chat"}, 9)
-    translation = otlp.translate(request([good | {"spanId": ""}] * 200 + [good], protobuf), protobuf)
+    translation = translated(request([good | {"spanId": ""}] * 200 + [good], protobuf), protobuf)
     body, answer = otlp.reply(translation, protobuf), service.ExportTraceServiceResponse()
     answer.ParseFromString(body) if protobuf else json_format.Parse(body, answer)
     assert (len(translation.records), answer.partial_success.rejected_spans) == (1, 200)
@@ -285,9 +244,10 @@ def test_a_bad_span_costs_no_other_and_is_reported(protobuf):
 
 
 def test_empty_and_undecodable_bodies(protobuf):
-    assert otlp.reply(otlp.translate(b"", protobuf), protobuf) == (b"" if protobuf else b"{}")
+    empty = b"" if protobuf else b"{}"
+    assert otlp.reply(translated(empty, protobuf), protobuf) == empty
     with pytest.raises(UsageError, match="The body is not"):
-        otlp.translate(b"\xff\xff\xff", protobuf)
+        translated(b"\xff\xff\xff", protobuf)
     assert Status.FromString(error_reply("é" * 200)).message == "é" * 200
 
 
@@ -314,6 +274,112 @@ def test_attributes_of_any_shape_give_valid_records(protobuf):
     for _ in range(400):
         attributes = {name: anything(4) for name in rng.sample(names.split(), 4)}
         attributes["gen_ai.operation.name"] = rng.choice(["chat", "execute_tool", "invoke_agent"])
-        translation = otlp.translate(request([span(1, attributes)], protobuf), protobuf)
+        translation = translated(request([span(1, attributes)], protobuf), protobuf)
         assert not translation.rejected
         assert wire.check(mask_record(translation.records[-1]))["type"] == "run"
+
+
+CHAT = {"gen_ai.operation.name": "chat", "gen_ai.usage.output_tokens": 5}
+
+
+def deeply(levels):
+    value = {"stringValue": "x"}
+    for _ in range(levels):
+        value = {"kvlistValue": {"values": [{"key": "k", "value": value}]}}
+    return value
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        *(
+            lambda span, value=value: span["attributes"].append({"key": "odd", "value": value})
+            for value in [
+                {"stringValue": "half \ud83d"},
+                {"stringValue": 5},
+                {"intValue": "many"},
+                {"intValue": 1.5},
+                {"doubleValue": float("nan")},
+                {"arrayValue": {"values": [None, 3]}},
+                "plain",
+                deeply(150),
+            ]
+        ),
+        lambda span: span["attributes"].extend([None, {"key": 5}, {"key": "\udc00"}]),
+        lambda span: span["attributes"].extend(pairs({"tcc.runId": "r" * 5000})),
+        lambda span: span.update(name=None, events="none", status="ok", parentSpanId=7),
+        lambda span: span.update(startTimeUnixNano="noon"),
+        lambda span: span.update(endTimeUnixNano=-1),
+        lambda span: span.update(spanId="AAAAAAAAAAE="),
+    ],
+)
+def test_one_bad_value_in_json_costs_no_span(damage, tmp_path):
+    damage(damaged := span(1, CHAT, 9))
+    body = request([damaged, span(2, CHAT, 9)], False).replace(
+        b'"stringValue": "shop"', b'"intValue": "\xff"'
+    )
+    translation = translated(body, False)
+    with Store(tmp_path) as store:
+        store.add(map(mask_record, translation.records))
+        assert (translation.rejected, store.stats().output_tokens) == (0, 10)
+    assert {record["start_time"][:4] for record in translation.records} == {"2026"}
+
+
+def test_one_bad_value_in_protobuf_costs_no_span():
+    message = service.ExportTraceServiceRequest.FromString(
+        request([span(1, CHAT | {"cut": "café"}, 9)], True)
+    )
+    value = message.resource_spans[0].scope_spans[0].spans[0].attributes.add(key="deep").value
+    for _ in range(60):
+        value = value.array_value.values.add()
+    (step,) = translated(message.SerializeToString().replace("é".encode(), b"\xc3!"), True).records
+    assert (step["completion_tokens"], step["attributes"]["cut"]) == (5, "caf?!")
+
+
+def test_half_a_character_inside_a_conversation_costs_no_message(translate):
+    messages = json.dumps([{"role": "system", "content": "Hi"}, {"role": "user", "content": "half \ud83d"}])
+    (step,) = translate(span(1, CHAT | {"gen_ai.input.messages": messages}, 9))
+    assert [message["role"] for message in step["history"]["messages"]] == ["system", "user"]
+
+
+@pytest.mark.parametrize(
+    "named",
+    [
+        [
+            ("gen_ai.user.message", {"content": '[{"text": "Hi"}]'}),
+            (
+                "gen_ai.choice",
+                {"message": '[{"reasoningContent": {"reasoningText": {"text": "Hm"}}}, {"text": "Yo"}]'},
+            ),
+        ],
+        [
+            ("gen_ai.user.message", {"gen_ai.event.content": '{"role": "user", "content": "Hi"}'}),
+            ("gen_ai.choice", {"message": {"content": [{"type": "thinking", "thinking": "Hm"}, "Yo"]}}),
+        ],
+        [
+            ("gen_ai.content.prompt", {"gen_ai.prompt": "Hi"}),
+            (
+                "gen_ai.content.completion",
+                {"gen_ai.completion": '{"content": "Yo", "reasoning_content": "Hm"}'},
+            ),
+        ],
+        [
+            ("gen_ai.client.inference.operation.details", {"gen_ai.input.messages": [{"parts": ["Hi"]}]}),
+            (
+                "gen_ai.client.inference.operation.details",
+                {"gen_ai.output.messages": [{"parts": [{"type": "thinking", "content": "Hm"}, "Yo"]}]},
+            ),
+        ],
+    ],
+)
+def test_content_in_events_and_reasoning_are_kept(translate, named):
+    events = [{"name": name, "attributes": pairs(fields)} for name, fields in named]
+    (step,) = translate(span(1, CHAT, 9, events=events))
+    has(step, prompt="Hi", response="Yo", reasoning="Hm")
+
+
+@pytest.mark.parametrize("given", [1305, 5], ids=["with the cache", "without it"])
+def test_input_tokens_with_or_without_the_cache(translate, given):
+    cache = {"gen_ai.usage.cache_read_input_tokens": 1000, "gen_ai.usage.cache_creation_input_tokens": 300}
+    (step,) = translate(span(1, CHAT | cache | {"gen_ai.usage.input_tokens": given}, 9))
+    has(step, prompt_uncached_tokens=305, prompt_cached_tokens=1000, cache_write_tokens=300)

@@ -3,18 +3,24 @@
 import json
 import subprocess
 
+import anthropic
 import pytest
 from opentelemetry.exporter.otlp.proto.http import Compression
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from pydantic_ai import Agent, ModelResponse, ModelRetry, RequestUsage, TextPart, ToolCallPart
+from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.instrumented import InstrumentationSettings
+from pydantic_ai.providers.anthropic import AnthropicProvider
 
 from byref.record import wire
+from support.chats import add
 from support.endpoint import eventually, run_program, start_program
 from support.observatory import BYREF, Observatory
+from support.server import Answer, ModelServer, call
 
 
 @pytest.fixture
@@ -118,6 +124,33 @@ async def test_pydantic_ai_under_the_opentelemetry_exporter(processor, compressi
             run["run_id"],
             done["tool_call_id"],
         )
+
+
+@pytest.mark.parametrize("processor", [BatchSpanProcessor, SimpleSpanProcessor])
+async def test_pydantic_ai_on_anthropics_sdk_has_the_tokens_of_its_own_usage(processor, server):
+    provider, seen = TracerProvider(shutdown_on_exit=False), InMemorySpanExporter()
+    provider.add_span_processor(processor(OTLPSpanExporter(f"{server.url}/v1/traces")))
+    provider.add_span_processor(SimpleSpanProcessor(seen))
+    turns = [Answer("", [call("add", a=2, b=3)], "stop", 120, 17), Answer("It is 5.", [], "stop", 150, 6)]
+    with ModelServer(turns) as models:
+        client = anthropic.AsyncAnthropic(
+            base_url=models.url.removesuffix("/v1"), api_key="x", open_telemetry={"tracer_provider": provider}
+        )
+        agent = Agent(AnthropicModel("claude-haiku-4-5", provider=AnthropicProvider(anthropic_client=client)))
+        agent.instrument = InstrumentationSettings(tracer_provider=provider)
+        agent.tool_plain(add)
+        usage = (await agent.run("2 + 3?")).usage
+    provider.shutdown()
+
+    operations = [span.attributes["gen_ai.operation.name"] for span in seen.get_finished_spans()]
+    assert operations.count("chat") == 2 * usage.requests == 4  # the framework's and the SDK's
+    stats = json.loads(subprocess.check_output([*BYREF, "stats", "--json"]))
+    assert (
+        (stats["input_tokens"], stats["output_tokens"])
+        == (usage.input_tokens, usage.output_tokens)
+        == (270, 23)
+    )
+    assert (stats["runs"], stats["steps"], stats["tool_calls"]) == (1, usage.requests, usage.tool_calls)
 
 
 def test_a_shipped_chat_is_seen_while_it_runs(server, tmp_path):

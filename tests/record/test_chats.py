@@ -13,7 +13,7 @@ from byref.messages import Reply, Usage
 from byref.record import wire
 from byref.record.chats import ChatRecorder
 from byref.record.store.store import Store
-from byref.testing import ScriptedModel, call, use_model
+from byref.testing import ScriptedModel, call
 from support.chats import add, echo, multiply, ref
 from support.endpoint import stored, stored_runs
 from support.server import ModelServer
@@ -153,14 +153,6 @@ def test_compaction_does_not_change_the_recorded_history():
     assert conversation(found.record)[1:] == chat.hist
     assert sum(len(step["history"]["messages"]) for step in found.steps) == len(chat.hist)
     assert found.steps[-1]["compacted"]
-
-
-def test_a_model_on_the_users_machine_is_not_priced_by_its_name():
-    reply = Reply(text="hi", model="gpt-4o", usage=Usage(1000, 1000))
-    for name in "ollama/gpt-4o", "gpt-4o":
-        with use_model(ScriptedModel([reply])):
-            Chat(name, record=True)("hello")
-    assert [bool(found.summary.cost) for found in stored_runs()] == [False, True]
 
 
 def test_large_values_are_previews_and_images_are_kept():

@@ -61,6 +61,7 @@ def chat(answer):
     )
     head = {"id": "reply_1", "model": "scripted"}
     usage = {"prompt_tokens": answer.input_tokens, "completion_tokens": answer.output_tokens}
+    usage["total_tokens"] = answer.input_tokens + answer.output_tokens
     calls = [
         {"id": c["id"], "type": "function", "function": {"name": c["name"], "arguments": c["arguments"]}}
         for c in answer.calls

@@ -115,7 +115,9 @@ class ModelServer:
             return Raw([f"{json.dumps(event)}\n" for event in events] if body["stream"] else whole)
         whole, events = RENDERERS[_protocol_of(path)](to_answer(turn, self._ids))
         if body.get("stream") or "streamGenerateContent" in path:
-            return Raw(map(sse, events), content_type="text/event-stream")
+            named = _protocol_of(path) == "anthropic"  # Its SDK passes over an event that has no name.
+            pieces = (f"event: {event['type']}\n{sse(event)}" if named else sse(event) for event in events)
+            return Raw(pieces, content_type="text/event-stream")
         return Raw(whole)
 
 

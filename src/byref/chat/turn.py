@@ -96,7 +96,7 @@ class Turn:
                 self._workspace.round.listen(None)
         if reply.finish_reason != "paused":
             conversation.end_message()
-        reply = reply.replace(usage=usage)
+        reply = reply.replace(usage=usage, billed=None)
         self._emit(TurnFinished(reply))
         return reply
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, Unpack
+from urllib.parse import urlsplit
 
 from byref import bridge
 from byref.errors import UsageError
@@ -63,6 +64,14 @@ class RequestOptions(Settings, total=False):
     """False asks for at most one call in the reply."""
     system: str | None
     """The system text."""
+
+
+class Destination(NamedTuple):
+    """Where a model's requests go. What is not known is None."""
+
+    provider: str | None
+    server: str | None  # a URL without its path, query or password
+    model: str
 
 
 class Model:
@@ -140,6 +149,19 @@ class Model:
             return locate(self.name, given["base_url"], given["protocol"], given["provider"])[0].protocol
         except UsageError:
             return None
+
+    @cached_property
+    def destination(self) -> Destination:
+        """Where its requests go: the provider's name, the server's URL, and the name that is sent."""
+        given = self._connection
+        if self.name.partition("/")[0] == "local" and not given["base_url"]:
+            return Destination("local", None, self.name)
+        try:
+            row, name = locate(self.name, given["base_url"], given["protocol"], given["provider"])
+            url = urlsplit(row.base_url or "")
+        except ValueError:
+            return Destination(None, None, self.name)
+        return Destination(row.name or None, f"{url.scheme}://{url.netloc.rpartition('@')[2]}", name)
 
     async def respond(self, request: Request, listener: Listener | None) -> Reply:
         """Answer one request. This is the method that a back end of your own replaces.

@@ -5,12 +5,9 @@ next one.
 """
 
 import asyncio
-import gzip
 import io
-import json
-import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -19,8 +16,10 @@ import msgspec
 from aiohttp import web
 
 from byref.errors import UsageError
-from byref.observatory import otlp
-from byref.observatory.otlp_spans import error_reply
+from byref.observatory import bodies, otlp
+from byref.observatory.otlp_json import read_json
+from byref.observatory.otlp_protobuf import read_protobuf
+from byref.observatory.otlp_spans import Span, error_reply
 from byref.record import wire
 from byref.record.masking import mask_record
 from byref.record.store.entries import StoreEntry, prepare
@@ -30,8 +29,6 @@ from byref.values.jsonform import encodable
 
 PATHS = ("/", "/v1/custom", "/v1/feedback", "/v1/traces", "/v1/otel-steps")
 PROTOBUF = "application/x-protobuf"
-MAX_BODY = 64 << 20  # also after decompression
-MAX_RECORDS = 100_000  # in one request
 MAX_HELD_BYTES = 128 << 20  # of all requests under way, each as sent or as decoded, whichever is more
 MAX_REQUESTS = 500
 SILENCE_SECONDS = 30  # how long a client may pause while it sends a body
@@ -43,10 +40,6 @@ class Refusal(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
-
-
-def _too_large() -> Refusal:
-    return Refusal(413, f"A body can have up to {MAX_BODY >> 20} MiB, decompressed. Send smaller batches.")
 
 
 def is_protobuf(request: web.Request) -> bool:
@@ -69,30 +62,21 @@ class _DecodedRequest(NamedTuple):
     reply: bytes
 
 
-def _decode(body: bytes, zipped: bool, protobuf: bool) -> _DecodedRequest:
-    if zipped:
-        try:
-            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BODY + 1)
-        except (OSError, EOFError, zlib.error) as error:
-            raise UsageError(f"The body is not whole gzip data: {error}") from None
-        if len(body) > MAX_BODY:
-            raise _too_large()
+def _decode(body: bytes, encoding: str, protobuf: bool) -> _DecodedRequest:
+    body = bodies.decompress(body, encoding)
     if protobuf:
-        return _decode_spans(body, protobuf)
-    try:
-        document = json.loads(body)  # not msgspec, which refuses a whole batch for one lone surrogate
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"The body is not JSON: {error}") from None
+        return _decode_spans(read_protobuf(body), protobuf)
+    document = bodies.parse_json(body)
     if isinstance(document, dict) and (not document or "resourceSpans" in document):
-        return _decode_spans(body, protobuf)
+        return _decode_spans(read_json(document), protobuf)
     try:
         return _decode_records(wire.records_in(document))
-    except (UnicodeEncodeError, RecursionError) as error:  # feedback is encoded to give it an id
+    except RecursionError as error:  # feedback is encoded to give it an id
         raise UsageError(f"Bad feedback: {error}") from None
 
 
-def _decode_spans(body: bytes, protobuf: bool) -> _DecodedRequest:
-    translation = otlp.translate(body, protobuf)
+def _decode_spans(spans: Iterable[Span], protobuf: bool) -> _DecodedRequest:
+    translation = otlp.translate(spans)
     entries, errors = _admit(translation.records, checked=True)
     if errors:
         message = translation.message or errors[0]["message"]
@@ -101,6 +85,7 @@ def _decode_spans(body: bytes, protobuf: bool) -> _DecodedRequest:
 
 
 def _decode_records(records: list[Any]) -> _DecodedRequest:
+    bodies.check_counts(records=len(records))
     entries, errors = _admit(records, checked=False)
     reply: dict[str, Any] = {"byref": wire.VERSION, "accepted": len(entries)}
     if errors:
@@ -114,8 +99,6 @@ def _decode_records(records: list[Any]) -> _DecodedRequest:
 
 def _admit(records: list[Any], checked: bool) -> tuple[list[StoreEntry], list[dict[str, Any]]]:
     """The good records, masked, and what is wrong with each of the others."""
-    if len(records) > MAX_RECORDS:
-        raise Refusal(413, f"A request can have up to {MAX_RECORDS:,} records. Send smaller batches.")
     entries = []
     errors: list[dict[str, Any]] = []
     maskers: defaultdict[str, Masker] = defaultdict(Masker)  # by run
@@ -187,18 +170,23 @@ class Ingestion:
         self._writer.shutdown()
 
     async def _receive(self, request: web.Request) -> web.Response:
+        try:
+            return await self._take(request)
+        except bodies.BodyTooLarge as error:
+            raise Refusal(413, str(error)) from None
+
+    async def _take(self, request: web.Request) -> web.Response:
         encoding = request.headers.get("Content-Encoding", "identity").lower()
-        if encoding not in ("identity", "gzip"):
-            raise Refusal(415, "The Content-Encoding must be gzip, or absent.")
-        if (request.content_length or 0) > MAX_BODY:
-            raise _too_large()
+        if encoding not in bodies.ENCODINGS:
+            raise Refusal(415, "The Content-Encoding must be gzip or deflate, or absent.")
+        bodies.check_size(request.content_length or 0)
         protobuf = is_protobuf(request)
         with self._load.request() as hold:
             body = await self._read(request, hold)
             async with self._decoding:
                 self._load.check()  # what waits for the writer may have grown since
                 loop = asyncio.get_running_loop()
-                batch = await loop.run_in_executor(self._decoder, _decode, body, encoding == "gzip", protobuf)
+                batch = await loop.run_in_executor(self._decoder, _decode, body, encoding, protobuf)
                 hold(max(0, sum(len(entry.body) for entry in batch.entries) - len(body)))
             del body
             if batch.entries:
@@ -217,8 +205,7 @@ class Ingestion:
                 raise Refusal(408, "The body did not arrive whole.") from None
             if not chunk:
                 return body.getvalue()
-            if body.tell() + len(chunk) > MAX_BODY:
-                raise _too_large()
+            bodies.check_size(body.tell() + len(chunk))
             hold(body.write(chunk))
 
     async def _commit(self, entries: list[StoreEntry]) -> None:

@@ -3,7 +3,9 @@
 Senders differ and content is opt-in, so whatever is of an unexpected shape is kept as text.
 """
 
+import json
 import re
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -12,16 +14,27 @@ from byref.messages import Message
 from byref.observatory.otlp_spans import Attributes
 from byref.record.values import as_text
 
+# Bedrock's and Gemini's parts have no `type`. Their one key says what they are.
+_TYPE_BY_KEY = {
+    "toolUse": "tool_call",
+    "functionCall": "tool_call",
+    "function_call": "tool_call",
+    "toolResult": "tool_call_response",
+    "functionResponse": "tool_call_response",
+    "function_response": "tool_call_response",
+    "reasoningContent": "reasoning",
+}
+_CALL_ID = ("call_id", "toolCallId", "toolUseId", "tool_use_id", "id")
 _INDEX = re.compile(r"\.(\d{1,6})\.")
 
 
 def structured(value: Any) -> Any:
     """Content comes as a structured value or as its JSON text."""
     if isinstance(value, str) and value[:1] in ("[", "{"):
-        try:
-            return msgspec.json.decode(value)
-        except (ValueError, RecursionError):
-            pass
+        # The second is slower, but takes NaN and half a surrogate pair.
+        for decode in (msgspec.json.decode, json.loads):
+            with suppress(ValueError, RecursionError):
+                return decode(value)
     return value
 
 
@@ -55,10 +68,10 @@ def _call(call_id: Any, name: Any, arguments: Any) -> dict[str, Any]:
 
 
 def _listed_call(call: dict[str, Any]) -> dict[str, Any]:
-    """A call in the shape of GenAI, the AI SDK or Chat Completions."""
+    """A call in the shape of GenAI, the AI SDK or a provider."""
     inner = call["function"] if isinstance(call.get("function"), dict) else call
     name, arguments = first(inner, "name", "toolName"), first(inner, "arguments", "args", "input")
-    return _call(first(call, "id", "toolCallId"), name, arguments)
+    return _call(first(call, *_CALL_ID), name, arguments)
 
 
 def _image_url(part: dict[str, Any]) -> Any:
@@ -69,39 +82,73 @@ def _image_url(part: dict[str, Any]) -> Any:
     return part["image_url"].get("url") if isinstance(part.get("image_url"), dict) else None
 
 
+def _typed(part: Any) -> dict[str, Any]:
+    """A part with a `type`."""
+    if not isinstance(part, dict):
+        return {"type": "text", "text": part}
+    if "type" in part:
+        return part
+    for key, kind in _TYPE_BY_KEY.items():
+        if isinstance(inner := part.get(key), dict):
+            text = inner.get("reasoningText")
+            return (text if isinstance(text, dict) else inner) | {"type": kind}
+    return part | {"type": "reasoning" if part.get("thought") else "text"} if "text" in part else part
+
+
+def result_text(result: Any) -> str:
+    """A tool's result, which may be a list of text blocks."""
+    blocks = structured(result)
+    if isinstance(blocks, list) and blocks and all(map(_is_text_block, blocks)):
+        return "\n".join(block["text"] for block in blocks)
+    return as_text(result)
+
+
+def _is_text_block(block: Any) -> bool:
+    return isinstance(block, dict) and isinstance(block.get("text"), str) and block.keys() <= {"type", "text"}
+
+
 def _from_parts(entry: Any, default_role: str) -> list[Message]:
-    """One message with parts, as messages: each tool result is one of its own."""
+    """One message with parts, as messages: each tool result is one of its own.
+
+    The model's reasoning is put under "reasoning".
+    """
     if not isinstance(entry, dict):
         return [{"role": default_role, "content": as_text(entry)}]
     parts = first(entry, "parts", "content") or []
-    listed = entry.get("tool_calls")
-    calls = [_listed_call(c) for c in listed if isinstance(c, dict)] if isinstance(listed, list) else []
-    texts, images = [], []
+    texts, images, calls = [], [], []
+    thoughts = [first(entry, "reasoning_content", "reasoning")]
     messages: list[Message] = []
-    for part in parts if isinstance(parts, list) else [parts]:
-        kind = part.get("type") if isinstance(part, dict) else None
-        if kind == "text":
-            texts.append(as_text(first(part, "content", "text") or ""))
-        elif kind in ("tool_call", "tool-call"):
+    for part in map(_typed, parts if isinstance(parts, list) else [parts]):
+        kind = part.get("type")
+        if kind in ("text", "input_text", "output_text"):
+            texts.append(first(part, "content", "text"))
+        elif kind in ("tool_call", "tool-call", "tool_use"):
             calls.append(_listed_call(part))
-        elif kind in ("tool_call_response", "tool-result"):
-            call_id, result = first(part, "id", "toolCallId"), first(part, "response", "result", "output")
+        elif kind in ("tool_call_response", "tool-result", "tool_result"):
+            call_id, result = first(part, *_CALL_ID), first(part, "response", "result", "output", "content")
             messages.append(
-                {"role": "tool", "tool_call_id": as_text(call_id or ""), "content": as_text(result)}
+                {"role": "tool", "tool_call_id": as_text(call_id or ""), "content": result_text(result)}
             )
-        elif kind and isinstance(url := _image_url(part), str):
+        elif kind in ("reasoning", "thinking"):
+            thoughts.append(first(part, "content", "text", "thinking"))
+        elif isinstance(url := _image_url(part), str):
             images.append({"type": "image_url", "image_url": {"url": url}})
-        elif kind not in ("reasoning", "thinking"):
-            texts.append(as_text(part))
-    if texts or images or calls or not messages:
-        text = "\n".join(texts)
+        else:
+            texts.append(part)
+    if not calls and isinstance(listed := entry.get("tool_calls"), list):  # LiteLLM has them in both places
+        calls = [_listed_call(call) for call in listed if isinstance(call, dict)]
+    text, reasoning = _joined(texts), _joined(thoughts)
+    if text or images or calls or reasoning or not messages:
         content = [{"type": "text", "text": text}, *images] if images else text
-        messages.append({"role": as_text(entry.get("role") or default_role), "content": content})
-        if calls:
-            messages[-1]["tool_calls"] = calls
-        if entry.get("tool_call_id"):
-            messages[-1]["tool_call_id"] = as_text(entry["tool_call_id"])
+        message = {"role": as_text(entry.get("role") or default_role), "content": content}
+        call_id = as_text(entry.get("tool_call_id") or "")
+        more = {"tool_calls": calls, "tool_call_id": call_id, "reasoning": reasoning}
+        messages.append(message | {name: value for name, value in more.items() if value})
     return messages
+
+
+def _joined(texts: list[Any]) -> str:
+    return "\n".join(as_text(text) for text in texts if text not in (None, ""))
 
 
 def listed_messages(value: Any, default_role: str) -> list[Message]:
@@ -124,7 +171,10 @@ def _flat_message(flat: Attributes, default_role: str) -> list[Message]:
     parts = [
         {"type": "image_url", "image_url": {"url": url}}
         if (url := part.get("message_content.image.image.url"))
-        else part.get("message_content.text", "")
+        else {
+            "type": "reasoning" if part.get("message_content.type") in ("reasoning", "thinking") else "text",
+            "text": part.get("message_content.text"),
+        }
         for part in _unflatten(flat, "contents")
     ]
     return _from_parts(flat | {"tool_calls": calls, "parts": parts or None}, default_role)
@@ -136,7 +186,9 @@ def _flat_messages(attributes: Attributes, default_role: str, *prefixes: str) ->
 
 
 def input_messages(attributes: Attributes) -> list[Message]:
-    listed = first(attributes, "gen_ai.input.messages", "ai.prompt.messages", "pydantic_ai.all_messages")
+    listed = first(
+        attributes, "gen_ai.input.messages", "ai.prompt.messages", "pydantic_ai.all_messages", "gen_ai.prompt"
+    )
     system = attributes.get("gen_ai.system_instructions")
     if listed is None and (prompt := structured(attributes.get("ai.prompt"))):
         prompt = prompt if isinstance(prompt, dict) else {"prompt": prompt}
@@ -149,11 +201,12 @@ def input_messages(attributes: Attributes) -> list[Message]:
 
 
 def output_messages(attributes: Attributes) -> list[Message]:
-    if (listed := attributes.get("gen_ai.output.messages")) is not None:
+    if (listed := first(attributes, "gen_ai.output.messages", "gen_ai.completion")) is not None:
         return listed_messages(listed, "assistant")
     text, calls = attributes.get("ai.response.text"), structured(attributes.get("ai.response.toolCalls"))
     if text or calls:
-        return _from_parts({"content": text, "tool_calls": calls}, "assistant")
+        reasoning = attributes.get("ai.response.reasoning")
+        return _from_parts({"content": text, "tool_calls": calls, "reasoning": reasoning}, "assistant")
     return _flat_messages(attributes, "assistant", "llm.output_messages", "gen_ai.completion")
 
 

@@ -9,7 +9,6 @@ from typing import Any
 
 from byref import events
 from byref.messages import EXTRA, Content, Message, ToolCall, text_of
-from byref.models.providers import PROVIDERS
 from byref.record import wire
 from byref.record.api import RecordedCall, RecordedRun, RecordedStep, enclosing_call, new_id
 from byref.record.outbox import Outbox, warn_once
@@ -86,13 +85,6 @@ class _AlreadyRecorded:
             for t in tools
         ]
         return {"tool_definitions": to_json(definitions)}
-
-
-def _free_provider(model: str) -> str | None:
-    """Who serves a model on the user's own machine. Without that, it would be priced by its name."""
-    prefix = model.partition("/")[0]
-    is_free = prefix == "local" or (prefix in PROVIDERS and not PROVIDERS[prefix].key_required)
-    return prefix if is_free else None
 
 
 def _copy(value: Any) -> Any:
@@ -177,8 +169,8 @@ class _TurnRecorder:
         step.fields |= chat.sent.fields(request.messages, conversation, history.get("keep", 0))
         step.fields |= chat.describe_tools(request.tools, link, request.references is not None) | {
             "start_time": format_time(event.at),
-            "provider": _free_provider(event.model),
             "settings": settings_of(request),
+            "provider": request.model.destination.provider or request.model.destination.server,
             "compacted": request.compacted or None,
         }
         # Compaction may have cut the last message to a stub, in which a secret can no longer be recognised.
@@ -203,6 +195,7 @@ class _TurnRecorder:
         step.fields |= {
             "cache_write_tokens": usage.cache_write_tokens or None,
             "reasoning_tokens": usage.reasoning_tokens or None,
+            "real_total_cost": reply.billed,
             "reasoning": reply.reasoning or None,
             "tool_call_ids": [location.tool_call_id for location in locations] or None,
         }

@@ -13,7 +13,7 @@ from byref.values.jsonform import encodable, map_texts
 # These fields hold ids, links and fixed words, which neither masking nor cutting may change.
 _KEPT = {*ID_FIELDS.values(), "type", "start_time", "end_time", "parent_run_id", "parent_call_id"}
 _KEPT |= {"tool_name", "tool_call_ids", "model_call_id", "tools_from", "sources", "bad_arguments", "sent"}
-_KEPT |= {"trace_id", "parent_span_id", "status_code", "finish_reason"}
+_KEPT |= {"trace_id", "span_id", "parent_span_id", "inner_span_ids", "status_code", "finish_reason"}
 Change = Callable[[str, Any], Any]
 
 

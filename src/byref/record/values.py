@@ -3,6 +3,7 @@
 import re
 import reprlib
 import traceback
+from contextlib import suppress
 from typing import Any
 
 from byref.errors import UsageError
@@ -46,11 +47,7 @@ def describe(error: BaseException) -> Record:
 
 def prepare(record: Record, masker: Masker) -> bytes:
     """The bytes to store for a record. Fields that are None are left out."""
-    record = {name: value for name, value in record.items() if value is not None}
-    try:
-        wire.check(record)
-    except UsageError:
-        record = _set_bad_fields_aside(record)
+    record = made_valid(record)
     data = encode(record)
     if (masked := mask_record(record, masker, data)) is not record:
         record, data = masked, encode(masked)
@@ -61,8 +58,11 @@ def prepare(record: Record, masker: Masker) -> bytes:
     return data
 
 
-def _set_bad_fields_aside(record: Record) -> Record:
+def made_valid(record: Record) -> Record:
     """One wrong value, such as `tokens(completion="many")`, must not cost the whole record."""
+    record = {name: value for name, value in record.items() if value is not None}
+    with suppress(UsageError):
+        return wire.check(record)
     required = {*wire.ID_FIELDS.values(), "type", "start_time", "end_time", "tool_name"}
     minimal = {name: record[name] for name in required & record.keys()} | {"status_code": wire.ERROR}
     good, bad = dict(minimal), {}

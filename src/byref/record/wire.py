@@ -18,6 +18,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from byref.errors import UsageError
+from byref.values.jsonform import encodable, map_texts
 
 Record = dict[str, Any]
 
@@ -89,7 +90,12 @@ class _TimedRecord(Struct, kw_only=True):
     running: bool = False
     corrected: bool = False  # sent again, with a secret masked that was recognised only later
     traceback: str | None = None
-    trace_id: Id | None = None  # if it was an OpenTelemetry span
+    # If there is an OpenTelemetry span for it:
+    trace_id: Id | None = None
+    span_id: Id | None = None
+    parent_span_id: Id | None = None
+    instrumentation: str | None = None  # only if the record was made from the span: the library that sent it
+    inner_span_ids: list[Id] = []  # of other spans for the same request or call, which have no record
 
 
 class RunRecord(_TimedRecord, kw_only=True):
@@ -99,9 +105,9 @@ class RunRecord(_TimedRecord, kw_only=True):
     conversational: bool | None = None
     metadata: dict[str, Any] | None = None
     # Ours:
-    parent_run_id: Id | None = None  # for a tool's own chat
+    parent_run_id: Id | None = None  # for a tool's own chat; the store sets both if the parent span is a call
     parent_call_id: Id | None = None
-    parent_span_id: Id | None = None  # if that span proves to be a call, the store sets the two above
+    is_tentative: bool = False  # its span is not about AI, so it is stored only if steps or calls lie in it
     finish_reason: str | None = None
     continues: bool = False  # it goes on with an earlier message, such as after a pause; that is its prompt
     references: bool | None = None  # whether the chat had them on
@@ -122,7 +128,9 @@ class StepRecord(_TimedRecord, kw_only=True):
     tool_definitions: str | None = None  # ours are a JSON list of {name, description, parameters}
     ttft_ms: Amount | None = None
     # Ours:
-    provider: str | None = None
+    provider: str | None = None  # its name, or else the URL of its server
+    response_id: str | None = None  # the provider's id for the reply
+    usage_is_borrowed: bool = False  # the counts of tokens come from an inner span
     cache_write_tokens: Count | None = None  # part of prompt_uncached_tokens
     reasoning_tokens: Count | None = None  # part of completion_tokens
     reasoning: str | None = None
@@ -206,7 +214,7 @@ def records_in(body: Any) -> list[Any]:
                 raise UsageError(f"The field `{name}` of a batch must be a list.")
         return [*body["items"], *body.get("started", ())]
     if "type" not in body and "runId" in body:
-        said = {name: value for name, value in body.items() if name != "runId"}
+        said = map_texts({name: value for name, value in body.items() if name != "runId"}, encodable)
         # The plain format has no id, so a repeat is known by its content.
         digest = hashlib.sha256(msgspec.json.encode(said, order="sorted")).hexdigest()[:32]
         known = {"feedback_id": digest, "start_time": format_time(time.time())}

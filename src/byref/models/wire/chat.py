@@ -75,6 +75,9 @@ class _ChatUsage(Struct, gc=False):
     completion_tokens_details: _ChatDetails | None = None
     prompt_cache_hit_tokens: int | None = None  # DeepSeek
     num_cached_tokens: int | None = None  # Mistral
+    cost: Any = None  # these three are OpenRouter's
+    is_byok: Any = None
+    cost_details: Any = None
 
 
 class _GroqFields(Struct, gc=False):
@@ -106,6 +109,14 @@ def _to_usage(usage: _ChatUsage) -> Usage:
     cached = inputs.cached_tokens or usage.prompt_cache_hit_tokens or usage.num_cached_tokens or 0
     reasoning = outputs.reasoning_tokens or unlisted
     return Usage(given, written + unlisted, cached, inputs.cache_write_tokens or 0, reasoning, 1)
+
+
+def _billed(usage: _ChatUsage) -> float | None:
+    """With the user's own key for the upstream provider, `cost` is only the gateway's fee."""
+    parts = [usage.cost]
+    if usage.is_byok and isinstance(usage.cost_details, dict):
+        parts.append(usage.cost_details.get("upstream_inference_cost") or 0)
+    return float(sum(parts)) if all(type(part) in (int, float) for part in parts) else None
 
 
 class ChatReader(ReplyReader):
@@ -193,7 +204,7 @@ class ChatReader(ReplyReader):
     def _read_envelope(self, event: _ChatEvent) -> None:
         self.id, self.model = event.id or self.id, event.model or self.model
         if usage := event.usage or (event.x_groq and event.x_groq.usage):
-            self.usage = _to_usage(usage)
+            self.usage, self.billed = _to_usage(usage), _billed(usage)
         if event.error or (event.message and not event.choices):
             self.fail({"error": event.error, "message": event.message, "code": event.code})
 

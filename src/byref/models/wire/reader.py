@@ -45,6 +45,7 @@ class ReplyReader:
         self.ending: Literal["", "stop", "length", "refusal"] = ""  # "" until the provider has said
         self.closed = False  # the stream's last event has come
         self.usage = _NO_USAGE
+        self.billed: float | None = None
         self.id = self.model = ""
         self.size = 0  # characters of output so far
         self._released = 0  # how many calls the listener has
@@ -139,6 +140,7 @@ class ReplyReader:
             model=self.model,
             reasoning=reasoning,
             native=to_native(self.origin, self.asked_model, self.parts_to_send_back(parts), tagged),
+            billed=self.billed,
         )
 
     def parts(self) -> list[Part]:

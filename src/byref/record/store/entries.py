@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from byref.record import wire
-from byref.record.store.prices import cost_of
+from byref.record.store.prices import cost_of, provider_in
 from byref.record.store.words import searchable
 from byref.values.jsonform import encodable, map_texts
 
@@ -53,8 +53,11 @@ class Facts(Struct, array_like=True, gc=False):
     saved_tokens: int = 0
     cost: int | None = None
     marks: tuple[int, ...] = ()  # tags by which `links` finds its run
+    from_span: bool = False
 
     def supersedes(self, stored: "Facts") -> bool:
+        if self.from_span and not stored.from_span:  # a program's own record says more than its span
+            return False
         if not self.running:
             return True
         # One that starts after the stored one's end is a new attempt, such as a held call that now runs.
@@ -93,7 +96,7 @@ class StoreEntry(Struct, gc=False):
     heading: Heading | None
     words: str
     body: bytes
-    trace_id: str  # if it can complete the link from an agent to the call that started it
+    trace_id: str  # if it has to be matched with other spans of its trace
 
 
 def prepare(record: wire.Record) -> StoreEntry:
@@ -105,20 +108,22 @@ def prepare(record: wire.Record) -> StoreEntry:
     kind, run_id, own_id = wire.key(record)
     heading = _heading(record) if kind == "run" else None
     facts = _facts(record)
-    facts.marks = _marks(record) if kind in ("run", "step") else ()
-    may_link = kind == "tool_call" or (kind == "run" and record.get("parent_span_id"))
+    facts.marks = _marks(record) if kind != "feedback" else ()
+    facts.from_span = "instrumentation" in record
+    may_link = kind != "feedback" and record.get("parent_span_id" if kind == "run" else "span_id")
     trace_id = (record.get("trace_id") or "") if may_link else ""
     return StoreEntry(run_id, own_key(kind, own_id), facts, heading, searchable(record), body, trace_id)
 
 
 def _marks(record: wire.Record) -> tuple[int, ...]:
     run_id, is_run = record["run_id"], record["type"] == "run"
-    links = (record.get("history") or {}).get("base"), None if is_run else record.get("tools_from")
+    base = None if record["type"] == "tool_call" else (record.get("history") or {}).get("base")
+    links = base, record.get("tools_from") if record["type"] == "step" else None
     marks = [tag("leans on", link["run_id"]) for link in links if link and link["run_id"] != run_id]
-    if is_run and (trace_id := record.get("trace_id")):
+    if trace_id := record.get("trace_id"):
         if trace_id != run_id:
             marks.append(tag("trace", trace_id))
-        if record.get("parent_span_id") and not record.get("parent_run_id"):
+        if is_run and record.get("parent_span_id") and not record.get("parent_run_id"):
             marks.append(tag("orphan of", trace_id))
     return tuple(marks)
 
@@ -199,9 +204,8 @@ def _read_usage(facts: Facts, step: wire.Record) -> None:
     cost = step.get("real_total_cost")
     if cost is None and facts.name and (facts.input_tokens or output):
         written = step.get("cache_write_tokens") or 0
-        cost = cost_of(
-            facts.name, step.get("provider"), facts.started / MICROS, uncached, written, cached, output
-        )
+        provider = step.get("provider") or provider_in(step.get("model_requested"), step.get("model_used"))
+        cost = cost_of(facts.name, provider, facts.started / MICROS, uncached, written, cached, output)
     facts.cost = None if cost is None else round(cost * NANOS)
 
 

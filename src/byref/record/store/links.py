@@ -19,7 +19,7 @@ def find_record(connection: StoreConnection, kind: str, run_id: str, own_id: str
     return msgspec.json.decode(found[0][0]) if found else None
 
 
-def _tagged(connection: StoreConnection, tags: Iterable[int]) -> list[RunRow]:
+def tagged(connection: StoreConnection, tags: Iterable[int]) -> list[RunRow]:
     sql = "SELECT summary FROM runs WHERE seq IN (SELECT run FROM tags WHERE tag IN ({rows}))"
     found = connection.execute_over(sql, [(each,) for each in tags])
     return list({run.seq: run for run in (decode_run(summary) for (summary,) in found)}.values())
@@ -41,9 +41,9 @@ def link_calls_to_steps(steps: Sequence[wire.Record], calls: Iterable[wire.Recor
 
 def link_runs_to_calls(connection: StoreConnection, added: Sequence[StoreEntry]) -> None:
     """Nest each agent under the call whose span is its parent, once both have come."""
-    traces = {entry.trace_id for entry in added if entry.trace_id}
+    traces = {entry.trace_id for entry in added if entry.trace_id and entry.facts.type != "step"}
     linked = []
-    for orphan in _tagged(connection, (tag("orphan of", trace) for trace in traces)):
+    for orphan in tagged(connection, (tag("orphan of", trace) for trace in traces)):
         record = find_record(connection, "run", orphan.run_id, orphan.run_id) or {}
         trace, span = record["trace_id"], record["parent_span_id"]
         sql = (
@@ -62,7 +62,7 @@ def detach(connection: StoreConnection, leaving: Sequence[RunRow]) -> None:
     gone = {run.run_id for run in leaving}
     find_step = lru_cache(maxsize=1000)(partial(find_record, connection, "step"))
     heirs: dict[tuple[str, str], wire.Record] = {}  # who holds a leaving step's tool definitions now
-    dependants = _tagged(connection, (tag("leans on", run_id) for run_id in gone))
+    dependants = tagged(connection, (tag("leans on", run_id) for run_id in gone))
     # The newest run gets the tool definitions, since it will be pruned last.
     for run in sorted(dependants, key=lambda run: -run.started):
         changed = []
@@ -78,6 +78,8 @@ def _detached(
     record: wire.Record, gone: set[str], find_step: wire.FindStep, heirs: dict[tuple[str, str], wire.Record]
 ) -> wire.Record | None:
     """The record without links to runs that go. None if it has none."""
+    if record["type"] == "tool_call":
+        return None
     result = dict(record)
     if (base := (record.get("history") or {}).get("base")) and base["run_id"] in gone:
         messages, missing = wire.conversation(record, find_step)

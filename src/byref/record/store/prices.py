@@ -1,5 +1,6 @@
 """What a model request cost, from the table that genai-prices ships. Nothing is fetched."""
 
+import re
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache, lru_cache
@@ -7,6 +8,12 @@ from importlib.util import find_spec
 from typing import Any
 
 Rate = list[tuple[int, float]]  # dollars a million tokens, each from a size of prompt on, largest size first
+
+_CLOSED_MODEL = re.compile(
+    r"(?:[\w-]+/)?(?:gpt-(?!oss)|chatgpt-|codex-|o\d|text-embedding-|claude-|gemini-|grok-)"
+)
+_OWNERS_ON_HUBS = ("openai", "google", "mistralai", "deepseek-ai", "meta-llama", "moonshotai", "zai-org")
+_SPELLINGS = {"x_ai": "x-ai", "gcp.gen_ai": "google"}  # OpenTelemetry's, and the table's
 
 
 def cost_of(
@@ -52,15 +59,32 @@ def installed() -> bool:
 
 @lru_cache(maxsize=1024)
 def _find_model(model: str, provider: str | None) -> Any:
+    """`provider` is a name, the URL of a server, or None if it is not known."""
     if not installed():
         return None
     from genai_prices import Usage, calc_price
 
+    model = model.removeprefix("models/")  # as Google's API writes it
+    if provider is not None and "://" in provider:
+        with suppress(LookupError):
+            return calc_price(Usage(), model, provider_api_url=provider).model
+        # The server may be a gateway, or the user's own. Only a model that its maker alone runs has a price.
+        return _find_model(model, None) if _CLOSED_MODEL.match(model) else None
     if provider is None and "/" in model:
         provider, _, model = model.partition("/")
-    provider = "x-ai" if provider == "x_ai" else provider  # as OpenTelemetry spells it
+        if provider in _OWNERS_ON_HUBS and not _CLOSED_MODEL.match(model):
+            return None  # "openai/gpt-oss-120b" is the model's name on a hub, and says nothing of its server
+    provider = _SPELLINGS.get(provider or "", provider)
     # A provider that the table lacks gets no price: a local "mistral-small" costs nothing.
     for name in model, model.removeprefix(f"{provider}/"):
         with suppress(LookupError):
             return calc_price(Usage(), name, provider_id=provider).model
     return None
+
+
+def provider_in(requested: str | None, used: str | None) -> str | None:
+    """The provider that a request's "PROVIDER/MODEL" names, where the reply's model leaves that open."""
+    provider, slash, _ = (requested or "").partition("/")
+    if not (slash and used) or used.startswith(f"{provider}/") or _CLOSED_MODEL.match(used):
+        return None
+    return provider

@@ -70,6 +70,16 @@ class RunRow(Struct, array_like=True, gc=False):
             if replaced is not None:
                 self._count(replaced, -1)
 
+    def drop(self, facts: Facts) -> None:
+        """Take back a step or a call."""
+        for mark in facts.marks:
+            bump(self.marks, mark, -1)
+        self._count(facts, -1)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.own or self.tools or self.models or self.feedback)
+
     def _count(self, facts: Facts, sign: int) -> None:
         if facts.type == "step":
             bump(self.models, facts.name, sign)

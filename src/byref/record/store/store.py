@@ -13,7 +13,7 @@ import msgspec
 
 from byref.errors import UsageError
 from byref.record import wire
-from byref.record.store import links, listing, migrations, relatives, statistics, writing
+from byref.record.store import links, listing, migrations, relatives, statistics, traces, writing
 from byref.record.store.database import Database, Sqlite, StoreConnection, giving_way
 from byref.record.store.entries import NANOS, StoreEntry, micros, prepare, run_key, tag
 from byref.record.store.results import (
@@ -78,7 +78,7 @@ class Store:
 
     def write(self, entries: Sequence[StoreEntry]) -> None:
         with self._changing() as connection:
-            writing.add(connection, entries)
+            traces.add(connection, entries)
             links.link_runs_to_calls(connection, entries)
 
     def backlog(self) -> int:

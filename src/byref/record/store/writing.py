@@ -14,9 +14,14 @@ _encode = msgspec.json.encode
 _DELETE_TAGS = "DELETE FROM tags WHERE (tag, started, run) IN ({rows})"
 
 
-def add(connection: StoreConnection, entries: Sequence[StoreEntry]) -> None:
-    """Store entries. One that is stored already is replaced, so a repeat changes nothing."""
-    run_ids = [(run_key(run_id),) for run_id in {entry.run_id for entry in entries}]
+def add(
+    connection: StoreConnection, entries: Sequence[StoreEntry], dropped: Sequence[StoreEntry] = ()
+) -> None:
+    """Store entries. One that is stored already is replaced, so a repeat changes nothing.
+
+    `dropped` are stored steps and calls to take out. A run that had nothing else goes with them.
+    """
+    run_ids = [(run_key(run_id),) for run_id in {entry.run_id for entry in (*entries, *dropped)}]
     found = connection.execute_over("SELECT summary FROM runs WHERE run_id IN ({rows})", run_ids)
     runs = {run.run_id: run for run in (decode_run(summary) for (summary,) in found)}
     stored = _stored_versions(connection, entries, runs)
@@ -28,6 +33,8 @@ def add(connection: StoreConnection, entries: Sequence[StoreEntry]) -> None:
         old_tags |= run.tag_rows()
 
     last_run = connection.execute("SELECT last_run FROM meta")[0][0]
+    for entry in dropped:
+        tallies.count(_drop(connection, runs[entry.run_id], entry), -1)
     accepted: dict[int, tuple[RunRow, StoreEntry]] = {}
     for entry in entries:
         facts = entry.facts
@@ -61,6 +68,16 @@ def add(connection: StoreConnection, entries: Sequence[StoreEntry]) -> None:
     )
     connection.execute("UPDATE meta SET last_run = ?", (last_run,))
     tallies.save(connection)
+    if dropped:
+        remove(connection, [run for run in runs.values() if run.is_empty])
+
+
+def _drop(connection: StoreConnection, run: RunRow, entry: StoreEntry) -> Facts:
+    [(record_id, facts)] = _stored_versions(connection, [entry], {run.run_id: run}).values()
+    connection.unindex_words([(record_id, entry.words)])
+    connection.execute("DELETE FROM records WHERE id = ?", (record_id,))
+    run.drop(facts)
+    return facts
 
 
 def _stored_versions(
