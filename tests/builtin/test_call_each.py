@@ -142,6 +142,15 @@ def test_five_errors_in_a_row_stop_it(pay):
     assert numbers(result) == {"done": [5], "failed": [n for n in order if n < 0], "not_run": [11]}
 
 
+def test_a_new_kind_of_error_is_shown_however_late_it_comes():
+    def check(n: int):
+        if n % 2:
+            raise ValueError("Rare." if n == 99 else "Common.")
+
+    [text] = shown(play([check], each("check", numbered(100))))
+    assert text.endswith('{"n": 9} -> the same\n{"n": 99} -> Rare.') and "failed: 50, among them:" in text
+
+
 def test_denials_do_not_stop_it(pay):
     chat = play(
         [pay.with_options(approve=True)], each("pay", numbered(8)), approve=lambda c: c.arguments["n"] > 6

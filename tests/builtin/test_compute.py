@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from byref import Abort, Chat, Deny, Stop, Workspace, tool
-from byref.testing import ScriptedModel, call
+from byref.testing import ScriptedModel, call, use_model
 from support.chats import add, echo, play, ref, shown
 
 
@@ -192,6 +192,21 @@ def test_which_built_in_tools_are_offered():
     assert names([add], compute=False) == ["add", "read_result"]
     assert names([add], tc_refs=False) == ["add"]
     assert names([add], reachable=[]) == ["add", "read_result", "compute"]
+
+
+@pytest.mark.parametrize(("options", "offered"), [({}, False), ({"compute": True}, True)])
+def test_the_local_model_gets_them_only_on_request(options, offered):
+    with use_model(model := ScriptedModel(["ok"])):
+        Chat("local", [add], tc_refs=True, **options)("go")
+    assert ("compute" in [one.name for one in model.requests[0].tools]) == offered
+
+
+def test_a_result_can_be_read_whole_in_the_reply_that_makes_it():
+    rows = [{"id": n, "note": "x" * 100} for n in range(100)]
+    preview, page = shown(
+        play([tool(lambda: rows, name="get")], [call("get"), call("read_result", reference="r1")])
+    )
+    assert len(preview) < 600 and page.count("x" * 100) == 100
 
 
 def test_a_tool_of_the_users_keeps_its_name():

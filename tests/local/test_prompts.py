@@ -40,9 +40,8 @@ def fetch(size: int) -> str:
 
 def prompts(source, turns, question="Go.", **options):
     model = ScriptedModel([*turns, "Done."])
-    Chat(model, [load, count, fetch], **options)(question)
-    requests = map(prompt.without_code_tools, model.requests)
-    return [prompt.render(request, ChatTemplate(source, {}, TOKENS)) for request in requests]
+    Chat(model, [load, count, fetch], compute=False, **options)(question)
+    return [prompt.render(request, ChatTemplate(source, {}, TOKENS)) for request in model.requests]
 
 
 @pytest.mark.parametrize(
@@ -121,12 +120,8 @@ def test_references_leave_an_ordinary_first_call_alone():
     template, seen = ChatTemplate(NO_TOOLS, {}, TOKENS), []
     for tc_refs in (True, False):
         model = ScriptedModel(["Done."])
-        Chat(model, [fetch], tc_refs=tc_refs)("Go.")
-        seen.append(
-            prompt.render(
-                prompt.for_first_call(prompt.without_code_tools(model.requests[0]), template), template
-            )
-        )
+        Chat(model, [fetch], tc_refs=tc_refs, compute=False)("Go.")
+        seen.append(prompt.render(prompt.for_first_call(model.requests[0], template), template))
     assert seen[0] == seen[1]
 
 

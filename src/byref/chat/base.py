@@ -64,7 +64,8 @@ class BaseChat(Generic[Deps]):
             max_concurrency: The most calls that run at once. Default: 16.
             inline_limit: A result of more characters than this is shown as a preview. Default: 8,000.
             max_result_bytes: Past this, the least recently used results are dropped. Default: 2 GB.
-            compute: With False, the model gets neither `compute` nor `call_each`. Default: True.
+            compute: With False, the model gets neither `compute` nor `call_each`. Default: True,
+                except for the local model.
             max_items: The most items of one `call_each`. Default: 1,000.
             reachable: If given, built-in tools call only read-only tools and those with these names.
             approve: `approve(call)` decides on a call that needs approval, in place of a pause.
@@ -87,6 +88,8 @@ class BaseChat(Generic[Deps]):
         if idle := [tool.name for tool in self._tools if tool.function is None]:
             raise UsageError(f"A chat runs its tools, and {idle[0]} is only a schema. Give it function=.")
         for_tools = {name: given[name] for name in OPTION_NAMES & given.keys()}
+        if self.model.destination.provider == "local":  # It is too small to write code.
+            for_tools.setdefault("compute", False)
         config = Config(tools={tool.name: tool for tool in self._tools}, deps=deps, **for_tools)
         self.conversation = self._first_conversation(
             config, given.get("system"), given.get("hist"), given.get("state")

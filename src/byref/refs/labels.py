@@ -16,7 +16,8 @@ NOTE = f"""\
 {_NOTE_OPENING}order. Do not retype a result: as an argument of any type, or inside a string, write a \
 reference such as "$`r1`" or "$`r1.rows[0].name`" (also [2:5], [*], ["odd key"]). A call can use earlier \
 calls of the same reply, and is skipped if one of those fails, so do the whole job in one reply when you \
-can. Long results are shown as previews. The user cannot see references, so state values in your answer."""
+can. A long result is shown as a preview with counts of its values; if you have to read it, add read_result. \
+The user cannot see references, so state values in your answer."""
 
 # The model of an MCP client cannot foresee names, since the client may share us between conversations.
 NOTE_FOR_MCP = """\
@@ -60,9 +61,13 @@ def labelled(
 ) -> Content:
     """The content under its label. A round's last result also says which name comes next."""
     following = f"; your next call is {next_name}" if next_name else ""
-    if exact == "text" and isinstance(content, str) and _JSON_OPENING.match(content):
+    if exact == "text" and isinstance(content, str) and _is_json(content):
         following = f"; JSON in a string{following}"  # It looks like data, and code has to parse it.
     return _under(f"[{reference_to(name)}, tool_call_id: {' '.join(call_id.split())}{following}]", content)
+
+
+def _is_json(text: str) -> bool:
+    return _JSON_OPENING.match(text) is not None and exact_value(text, "json") is not text
 
 
 def labelled_for_mcp(content: Content, name: str) -> Content:

@@ -82,7 +82,7 @@ class BuiltIn(Tool[..., Any, Any]):
 
 
 def is_built_in(tool: Tool) -> bool:
-    return isinstance(tool, BuiltIn) or tool.function is read_result
+    return isinstance(tool, BuiltIn) or getattr(tool.function, "func", None) is read_result
 
 
 def name_for(job: Job, taken: Container[str]) -> str:
@@ -100,7 +100,7 @@ def compute_tool(name: str, first_result: str, listed: Sequence[str], count: int
     """Its code can call `count` tools. `listed` names those of them that the model is offered."""
     description = (
         f"Run Python on results, which are variables ({first_result}). Records are dicts, and tables lists "
-        "of dicts. The last expression is the result. Common standard modules only."
+        "of dicts (gaps are None). The last expression is the result. Common standard modules only."
     )
     if count > min(len(listed), FUNCTIONS_NAMED):
         description += " Read-only tools are functions."

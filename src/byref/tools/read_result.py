@@ -7,6 +7,8 @@ from byref.refs.syntax import REFERENCE, reference_to
 from byref.tools.tool import Tool, tool
 
 NAME = "read_result"
+SHORT_PAGE = 4_000  # characters
+LONG_PAGE = 16_000
 
 
 class Result:
@@ -17,20 +19,27 @@ class Result:
         return {"type": "is-instance", "cls": object}
 
 
-def read_result(reference: Result, offset: int = 0, search: str | None = None) -> str:
-    """Read a long result: a page from `offset`, or the matches of `search`."""
+def read_result(reference: Result, offset: int = 0, search: str | None = None, *, page: int) -> str:
     from byref.values.reader import read
 
-    return read(reference, offset, search)
+    return read(reference, offset, search, page)
 
 
 @functools.cache
-def read_result_tool() -> Tool:
-    made = tool(read_result, read_only=True, inline_limit=20_000)  # a page is never itself previewed
-    properties = made.parameters["properties"]  # every request pays for each word of these
-    properties["reference"]["description"] = "Such as $`r1`."
-    properties |= {"offset": {"type": "integer"}, "search": {"type": "string"}}
-    made.result_shape = ""  # a page is for reading, not for passing on
+def read_result_tool(*, for_a_large_model: bool) -> Tool:
+    """For a model with room for it, a long page costs less than another request."""
+    function = functools.partial(read_result, page=LONG_PAGE if for_a_large_model else SHORT_PAGE)
+    what = "a long result" if for_a_large_model else "more of a result that was shown as a preview"
+    description = f"Read {what}: a page from `offset`, or the matches of `search`."
+    # A page is never itself previewed.
+    made = tool(function, description=description, read_only=True, inline_limit=2 * LONG_PAGE)
+    made.result_shape = ""
+    properties = made.parameters["properties"]
+    if for_a_large_model:  # Every request pays for each word of a schema.
+        reference = {"type": "string", "pattern": properties["reference"]["pattern"]}
+        properties |= {"reference": reference, "offset": {}, "search": {"type": "string"}}
+    else:
+        properties["reference"]["description"] = "Such as $`r1` or $`r1.rows`."
     return made
 
 

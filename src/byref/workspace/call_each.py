@@ -148,12 +148,16 @@ def _list_of(call: CallRecord) -> str:
 
 
 def _failures_text(name: str, entries: list[dict[str, Any]]) -> str:
-    """The model is told of every unknown outcome, and of the first few of each other kind."""
-    shown = entries if name == "unknown" else entries[:FAILURES_SHOWN]
-    lines = [f"{name}: {len(entries)}{'' if len(shown) == len(entries) else f', the first {len(shown)}:'}"]
-    before = None
-    for entry in shown:
-        error = "the same" if entry["error"] == before else cut(entry["error"], ERROR_SHOWN)
-        lines.append(f"{excerpt(entry['arguments'], ERROR_SHOWN)} -> {error}")
-        before = entry["error"]
-    return "\n".join(lines)
+    """The model is told of every unknown outcome. Of other failures it sees the first, and new errors."""
+    lines: list[str] = []
+    errors: list[str] = []
+    for entry in entries:
+        is_wanted = len(lines) < FAILURES_SHOWN or (
+            entry["error"] not in errors and len(lines) < 2 * FAILURES_SHOWN
+        )
+        if name == "unknown" or is_wanted:
+            error = "the same" if [entry["error"]] == errors[-1:] else cut(entry["error"], ERROR_SHOWN)
+            lines.append(f"{excerpt(entry['arguments'], ERROR_SHOWN)} -> {error}")
+            errors.append(entry["error"])
+    heading = f"{name}: {len(entries)}{'' if len(lines) == len(entries) else ', among them:'}"
+    return "\n".join([heading, *lines])

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from byref.tools import read_result
 from byref.tools.built_in import BuiltIn
 from byref.workspace.calls import CallRecord
 from byref.workspace.options import Config
@@ -27,11 +28,12 @@ class Room:
         return min(limit, max(left, ALWAYS_SHOWN))
 
     def _names_worked_on(self) -> set[str]:
-        """The model has no need to read a result that the same reply computes on, or takes its items from."""
+        """A preview is enough of a result that the same reply computes on, takes items from, or reads."""
         if self._worked_on is None:
             self._worked_on = set()
             for call in self._calls:
                 tool = self._config.tools.get(call.name)
-                if isinstance(tool, BuiltIn) and tool.job in ("compute", "call_each"):
+                takes_data = isinstance(tool, BuiltIn) and tool.job in ("compute", "call_each")
+                if takes_data or call.name == read_result.NAME:
                     self._worked_on.update(re.findall(r"(?:\\n|\b)(r\d+)\b", call.arguments))
         return self._worked_on

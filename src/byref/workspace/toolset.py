@@ -16,7 +16,7 @@ from byref.workspace.options import Config
 def tools_for_references(config: Config, results: Results) -> list[Tool]:
     if read_result.NAME in config.tools:
         raise UsageError(f"With references on, {read_result.NAME} is a built-in tool. Rename yours.")
-    tools = [read_result.read_result_tool()]
+    tools = [read_result.read_result_tool(for_a_large_model=config.compute)]
     if config.compute:
         functions = functions_for_code(config)
         listed = [name for name, tool in functions.items() if not tool.defer]

@@ -7,7 +7,6 @@ import threading
 from byref import bridge
 from byref.messages import Chunk, Reply
 from byref.models.local.engine import engine_for, unload
-from byref.models.local.prompt import without_code_tools
 from byref.models.local.weights import pending_download
 from byref.models.local.writer import ReplyGenerator, settings_of
 from byref.models.request import Listener, Request
@@ -18,7 +17,6 @@ __all__ = ["pending_download", "respond", "unload"]
 async def respond(name: str, request: Request, listener: Listener | None = None) -> Reply:
     """The model's reply. The first request downloads the model if need be, and starts it."""
     settings_of(request)  # refuse a bad one before any download
-    request = without_code_tools(request)
     loop, stop = asyncio.get_running_loop(), threading.Event()
 
     def deliver(chunk: Chunk) -> None:

@@ -18,7 +18,6 @@ from byref.models.request import Request
 from byref.refs.labels import NOTE, unlabelled
 from byref.refs.syntax import reference_to
 from byref.tools import read_result
-from byref.tools.built_in import BuiltIn
 from byref.tools.tool import Tool
 from byref.values.jsonform import to_json
 from byref.values.sizes import text_size
@@ -150,12 +149,6 @@ def _definition(tool: Tool) -> dict[str, Any]:
         "parameters": parameters | {"properties": properties},
     }
     return {"type": "function", "function": function}
-
-
-def without_code_tools(request: Request) -> Request:
-    """A model this small cannot write code on results, and would only be misled by the offer."""
-    tools = [t for t in request.tools if not (isinstance(t, BuiltIn) and t.job in ("compute", "call_each"))]
-    return request.replace(tools=tuple(tools))
 
 
 def offered(request: Request, template: ChatTemplate) -> list[Tool]:
