@@ -218,7 +218,7 @@ class CallFinished(_CallEvent, frozen=True):
     traceback: str | None = None
     """The traceback of the tool's exception."""
     saved_tokens: int = 0
-    """An estimate of what references kept out of the model for this call."""
+    """An estimate of what references kept out of the model for this call. Negative for `read_result`."""
 
     @property
     def text(self) -> str:

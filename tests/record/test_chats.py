@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from byref import AsyncChat, CallContext, Chat, ToolResponse, flush, run, tool
+from byref.cli.records import usage_line
 from byref.errors import ProviderError
 from byref.events import TurnStarted
-from byref.messages import Reply, Usage
+from byref.messages import Reply, ToolCall, Usage
 from byref.record import wire
 from byref.record.chats import ChatRecorder
 from byref.record.store.store import Store
@@ -264,3 +265,24 @@ def test_recorders_with_one_id_share_a_session_unless_the_run_has_its_own():
         with run(session_id=session_id):
             turn()
     assert [found.summary.session_id for found in stored_runs()] == ["kept", "kept", "the user's"]
+
+
+def test_saved_tokens_are_net_of_paging():
+    def document() -> str:
+        """A long text."""
+        return "All work and no play. " * 3000
+
+    def page(number):
+        asked = ToolCall(
+            f"page_{number}", "read_result", json.dumps({"reference": "r1", "offset": number * 4000})
+        )
+        return Reply(tool_calls=[asked], usage=Usage(20_000, 10))
+
+    chat = recorded([call("document"), page(0), page(1), "Done"], [document], tc_refs=True)
+    chat("Read it all")
+    (found,) = stored_runs()
+    fetched, *pages = found.tool_calls
+    assert not any(each.get("failure") for each in pages)
+    cost = sum(20_010 + len(each["result"]) // 4 for each in pages)
+    assert chat.usage.saved_tokens == found.summary.saved_tokens == fetched["saved_tokens"] - cost < 0
+    assert f"{-chat.usage.saved_tokens:,} more than without references" in usage_line(found.summary)

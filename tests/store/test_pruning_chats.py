@@ -5,7 +5,7 @@ import time
 from datetime import UTC, datetime
 
 from byref import Chat, run
-from byref.record import chats, wire
+from byref.record import memory, wire
 from byref.record.store.results import RunFilter
 from byref.record.store.store import Store
 from byref.testing import ScriptedModel, call
@@ -54,7 +54,7 @@ def test_a_chat_that_goes_on_after_its_runs_were_pruned(monkeypatch):
     chat("first")
     with Store() as store:
         store.prune(moment())
-        monkeypatch.setattr(chats, "LINK_SECONDS", 0.001)
+        monkeypatch.setattr(memory, "LINK_SECONDS", 0.001)
         chat("second")
         [summary] = store.runs().runs
         conversations, [tools], _ = what_was_sent(store, summary.run_id)

@@ -343,8 +343,11 @@ class BaseChat(Generic[Deps]):
             from byref.record.chats import ChatRecorder
 
             conversation.session_id = conversation.session_id or new_id()
-            self._recorder = ChatRecorder(conversation.session_id)
-        return self._recorder.turn(conversation.history.messages, explicit=explicit)
+            self._recorder = ChatRecorder(conversation.session_id, conversation.bookmark())
+            conversation.bookmark = self._recorder.bookmark
+        return self._recorder.turn(
+            conversation.history.messages, explicit=explicit, system=conversation.system
+        )
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} with {self.model.name}: {len(self.hist)} messages>"

@@ -1,12 +1,14 @@
 """All that a chat remembers: its history, its workspace, the message under way, and what it has used."""
 
 import copy
+from collections.abc import Callable
 from typing import Any, Self
 
 from byref.chat.compaction import Compaction
 from byref.chat.history import ChatHistory, copied
 from byref.chat.options import Progress
 from byref.messages import Message, ToolCall, Usage
+from byref.record.bookmark import Bookmark
 from byref.workspace.base import BaseWorkspace
 from byref.workspace.calls import CallRecord
 from byref.workspace.round import Round
@@ -21,6 +23,7 @@ class Conversation:
         self.usage = Usage()
         self.compaction = Compaction()
         self.session_id: str | None = None  # of its recording
+        self.bookmark: Callable[[], Bookmark | None] = lambda: None  # says how much of it is on record
         self.progress: Progress | None = None
         self.options: dict[str, Any] = {}  # of the message under way, also those that have no JSON form
         # The reply whose round is open. The two enter the history together, once each call has a result.
@@ -67,4 +70,5 @@ class Conversation:
         other.workspace, other.history = self.workspace.fork(), self.history.fork()
         other.compaction, other.progress = copy.copy(self.compaction), copy.copy(self.progress)
         other.reply, other.session_id, other.memo = copied(self.reply), None, {}
+        other.bookmark = lambda: None
         return other

@@ -11,6 +11,7 @@ from byref.chat.options import Count, Progress
 from byref.chat.state_version_1 import upgraded
 from byref.errors import UsageError
 from byref.messages import Message, ToolCall, Usage, to_messages
+from byref.record.bookmark import Bookmark
 from byref.workspace import state as states
 from byref.workspace.state import GivenState, ResultsState, escaped
 from byref.workspace.stored_results import Blobs
@@ -29,6 +30,7 @@ class ChatState(ResultsState, kw_only=True):
     usage: Usage = Usage()
     compaction: CompactedUpTo = CompactedUpTo()
     session_id: str | None = None
+    recorded: Bookmark | None = None
 
 
 def dump(conversation: Conversation, blobs: Blobs | None = None) -> dict[str, Any]:
@@ -53,6 +55,7 @@ def _small_fields(conversation: Conversation, *, with_reply: bool = True) -> dic
         "usage": conversation.usage.to_dict(),
         "compaction": {"folded": compaction.folded, "stubbed": compaction.stubbed},
         "session_id": conversation.session_id,
+        "recorded": escaped(conversation.bookmark()),
     }
 
 
@@ -79,6 +82,8 @@ def load(state: ChatState, conversation: Conversation) -> None:
     conversation.reply, conversation.progress = state.reply, state.progress
     conversation.options = dict(state.progress.options) if state.progress else {}
     conversation.usage, conversation.session_id = state.usage, state.session_id
+    recorded = state.recorded  # not the whole state, which would stay alive with it
+    conversation.bookmark = lambda: recorded
     conversation.compaction = Compaction(state.compaction.folded, state.compaction.stubbed)
 
 

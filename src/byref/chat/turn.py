@@ -10,8 +10,9 @@ from byref.chat.options import Progress
 from byref.chat.plan import Plan
 from byref.chat.prompts import with_notes
 from byref.chat.requests import OverBudget, Requester
+from byref.chat.savings import Savings
 from byref.errors import CallError, ContextOverflowError, ReplyError
-from byref.events import CallFinished, Event, RoundFinished, TurnFinished, TurnStarted
+from byref.events import Event, RoundFinished, TurnFinished, TurnStarted
 from byref.messages import EXTRA, Message, Reply, ToolChoice, Usage, text_of
 from byref.models.request import References, Request
 from byref.refs.labels import next_name_note, stated_next_name
@@ -47,7 +48,7 @@ class Turn:
         self._caller = Caller(plan.run_plain, None if sender is None else sender.caught_up, plan.checkpoint)
         self._requester = Requester(conversation, progress, plan, self._caller, self._emit, sender)
         self._unanswered = 0  # the messages at the end of the history that no reply has followed yet
-        self._saved_tokens = 0
+        self._savings = Savings()
         # Streaming costs a little, so it is worth it only if a tool could start early.
         self._streams = sender is not None or any(
             tool.read_only and not tool.approve and not is_built_in(tool) for tool in self._tools
@@ -58,8 +59,7 @@ class Turn:
 
     def _emit(self, event: Event) -> None:
         """Every observer gets the event, even if one of them fails. The first error is then raised."""
-        if type(event) is CallFinished:
-            self._saved_tokens += event.saved_tokens
+        event = self._savings.count(event)
         failure = None
         for observe in self._observers:
             try:
@@ -88,7 +88,7 @@ class Turn:
                 self._take_back_unanswered()
             raise
         finally:
-            saved = Usage(saved_tokens=self._saved_tokens)
+            saved = Usage(saved_tokens=self._savings.tokens)
             conversation.usage += saved
             usage = self._requester.usage + saved
             del self._requester  # It points back at this turn, and the cycle would keep large results alive.

@@ -14,6 +14,7 @@ from byref.chat.options import Progress
 from byref.chat.state import CompactedUpTo
 from byref.chat.state_version_1 import upgraded_missing, upgraded_round
 from byref.messages import Message, Usage
+from byref.record.bookmark import Bookmark
 from byref.workspace.calls import CallRecord
 from byref.workspace.state import OpenRound
 
@@ -46,10 +47,11 @@ class Journal(Struct, kw_only=True, omit_defaults=True):
     same_objects: list[list[str]] = []
     names: dict[str, str] = {}  # by call id, where no message says it or where `values` or `missing` has it
     missing: dict[str, str] = {}
-    reply: Message | None = None  # These four are as in a chat's state.
+    reply: Message | None = None  # These five are as in a chat's state.
     round: OpenRound | None = None
     progress: Progress | None = None
     session_id: str | None = None
+    recorded: Bookmark | None = None
     appending: str | None = None  # text that is on its way into the chat file
     file: Fingerprint = (0, 0)  # of the text that `round` and `appending` follow
     saved: tuple[int, Fingerprint] | None = None  # where `chat.save` began to write, and the file it left

@@ -138,5 +138,5 @@ class FileSaver:
         journal.reply, journal.round = conversation.reply, stored_round(round_) if round_ else None
         journal.references, journal.next_number = workspace.references, workspace.results.next_number
         journal.usage, journal.progress = conversation.usage, conversation.progress
-        journal.session_id = conversation.session_id
+        journal.session_id, journal.recorded = conversation.session_id, conversation.bookmark()
         journal.compaction = CompactedUpTo()  # Its positions are this history's, and the file's may differ.

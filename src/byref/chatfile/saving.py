@@ -128,6 +128,7 @@ def _journal(state: ChatState, files: dict[str, str], in_file: dict[str, str]) -
         round=state.round,
         progress=state.progress,
         session_id=state.session_id,
+        recorded=state.recorded,
     )
 
 

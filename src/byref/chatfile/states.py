@@ -129,6 +129,7 @@ class _StateFromFile:
             journal.usage,
             journal.session_id,
         )
+        state.recorded = journal.recorded
         if untouched:
             state.compaction, state.progress = journal.compaction, journal.progress
             state.same_objects = journal.same_objects

@@ -65,7 +65,8 @@ def runs_and_records(counts: Counts) -> str:
 def usage_line(usage: RunSummary | Stats) -> str:
     line = f"{usage.input_tokens:,} in ({usage.cached_tokens:,} cached), {usage.output_tokens:,} out"
     if usage.saved_tokens:
-        line += f", about {usage.saved_tokens:,} saved by references"
+        effect = "saved by" if usage.saved_tokens > 0 else "more than without"
+        line += f", about {abs(usage.saved_tokens):,} {effect} references"
     if usage.cost is not None:
         line += f"; {dollars(usage.cost)}"
     if usage.unpriced_steps:

@@ -1,99 +1,24 @@
 """Records a chat from its events. Each turn is a run, unless it is inside one that the user opened."""
 
-import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any
 
 from byref import events
 from byref.messages import EXTRA, Content, Message, ToolCall, text_of
 from byref.record import wire
 from byref.record.api import RecordedCall, RecordedRun, RecordedStep, enclosing_call, new_id
-from byref.record.outbox import Outbox, warn_once
-from byref.record.requests import SentMessages, settings_of
+from byref.record.bookmark import Bookmark
+from byref.record.memory import CallLocation, ChatMemory
+from byref.record.outbox import warn_once
+from byref.record.requests import settings_of
 from byref.record.scope import active_run
-from byref.record.secret_pages import SecretPages
-from byref.record.values import as_text, excerpt
+from byref.record.values import excerpt
 from byref.record.wire import Record, format_time
 from byref.record.writer import RecordWriter
-from byref.refs.labels import without_note
-from byref.tools.tool import Tool
-from byref.values.jsonform import to_json
 
 _UNFINISHED = ("max_steps", "budget", "length", "refusal", "paused")
 CORRECTABLE_RUNS = 50  # of the user's own runs that a chat took part in, the newest can still be corrected
-LINK_SECONDS = 3600.0  # an older run may have been pruned, so new records do not link to it
-
-
-@dataclass(frozen=True)
-class _CallLocation:
-    """Where a call is recorded."""
-
-    run_id: str
-    tool_call_id: str
-    step_id: str | None
-
-
-@dataclass
-class _AlreadyRecorded:
-    """What has been recorded of one chat, so that nothing has to be recorded again."""
-
-    outbox: Outbox
-    pages: SecretPages = field(default_factory=SecretPages)
-    messages: list[Message] = field(default_factory=list)  # a copy of the last step's conversation
-    step: Record | None = None  # a link to that step
-    tools: Sequence[Tool] = ()
-    tools_step: Record | None = None
-    calls: dict[str, _CallLocation] = field(default_factory=dict)
-    held: set[str] = field(default_factory=set)  # the ids of calls that have waited for approval
-    linked_since: float = field(default_factory=time.time)
-
-    def __post_init__(self) -> None:
-        pages = self.pages
-        self.sent = SentMessages(lambda message: _copy(pages.message(message)))
-
-    def drop_old_links(self) -> None:
-        if time.time() - self.linked_since > LINK_SECONDS:
-            self.messages, self.tools, self.linked_since = [], (), time.time()
-
-    def history(self, messages: list[Message]) -> Record:
-        """A conversation, as what it adds to that of the last step."""
-        keep = len(self.messages)
-        if messages[:keep] != self.messages:  # quick, since the copies share their strings
-            pairs = enumerate(zip(self.messages, messages, strict=False))
-            keep = next((position for position, (old, new) in pairs if old != new), len(messages))
-        added = [_copy(self.pages.message(message)) for message in messages[keep:]]
-        return {"messages": added, "base": self.step, "keep": keep} if keep else {"messages": added}
-
-    def advance(self, messages: list[Message], step: Record) -> Record:
-        """The `history` for a new step."""
-        history = self.history(messages)
-        keep = history.get("keep", 0)
-        self.messages[keep:] = _copy(messages[keep:])
-        self.step = step
-        return history
-
-    def describe_tools(self, tools: Sequence[Tool], step: Record, references: bool) -> Record:
-        """The fields that give a step's tool definitions."""
-        if tools == self.tools or not tools:
-            return {"tools_from": self.tools_step if tools else None}
-        self.tools, self.tools_step = tools, step
-        definitions = [
-            {"name": t.name, "description": t.describe(references=references), "parameters": t.parameters}
-            for t in tools
-        ]
-        return {"tool_definitions": to_json(definitions)}
-
-
-def _copy(value: Any) -> Any:
-    """A JSON value that later edits to the history do not reach."""
-    if isinstance(value, dict):
-        return {str(key): _copy(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_copy(item) for item in value]
-    return value if type(value) in (int, float, bool, type(None)) else as_text(value)
 
 
 def _images(content: Content) -> list[str] | None:
@@ -109,10 +34,13 @@ def _never_raising() -> Iterator[None]:
         warn_once("chat", "a part of a chat could not be recorded.", with_traceback=True)
 
 
-class _TurnRecorder:
+class TurnRecorder:
     """Turns one turn's events into records of `run`."""
 
-    def __init__(self, run: RecordedRun, chat: _AlreadyRecorded, hist: list[Message], owns_run: bool) -> None:
+    def __init__(
+        self, run: RecordedRun, chat: ChatMemory, hist: list[Message], own_system: str | None, owns_run: bool
+    ) -> None:
+        self._own_system = own_system
         self._run = run
         self._chat = chat
         self._hist = hist
@@ -142,19 +70,16 @@ class _TurnRecorder:
 
     def _start_turn(self, event: events.TurnStarted) -> None:
         self._system = [{"role": "system", "content": event.system}] if event.system else []
+        self._chat.resume(self._system, self._hist)
         if "prompt" not in self._run.fields:
-            users_own = without_note(event.system or "")
             prompt = event.prompt
             if prompt is None:
                 self._run.fields["continues"] = True
                 prompt = self._message_under_way()
-            self._run.prompt(text_of(prompt), users_own or None)
+            self._run.prompt(text_of(prompt), self._own_system or None)
 
     def _message_under_way(self) -> Content | None:
-        """The user's last message. It may hold a secret that only a call in another process has named."""
-        for message in self._hist:
-            for call in message.get("tool_calls") or ():
-                self._run.writer.learn_from_text(call["function"]["arguments"])
+        """The user's last message."""
         said = (m for m in reversed(self._hist) if m["role"] == "user" and not m.get(EXTRA, {}).get("added"))
         return next(said, {}).get("content")
 
@@ -163,10 +88,9 @@ class _TurnRecorder:
             self._step.error("The request was given up, and made again.")
         chat, request = self._chat, event.request
         step = self._step = RecordedStep(self._run.run_id, None, self._run.outbox, self._run.writer)
-        link = {"run_id": step.run_id, "step_id": step.step_id}
-        conversation = [*self._system, *self._hist]
-        history = step.fields["history"] = chat.advance(conversation, link)
-        step.fields |= chat.sent.fields(request.messages, conversation, history.get("keep", 0))
+        link = step.run_id, step.step_id
+        history = step.fields["history"] = chat.advance(self._system, self._hist, link)
+        step.fields |= chat.sent.fields(request.messages, chat.messages, history.get("keep", 0))
         step.fields |= chat.describe_tools(request.tools, link, request.references is not None) | {
             "start_time": format_time(event.at),
             "settings": settings_of(request),
@@ -186,7 +110,7 @@ class _TurnRecorder:
             return
         reply, usage = event.reply, event.reply.usage
         for call in reply.tool_calls:  # first, since the step's own record may repeat their secrets
-            self._run.writer.learn_from_text(call.arguments)
+            self._run.writer.learn_from_value(call.arguments)
         step.response(reply.text).model(used=reply.model or None).finish_reason(reply.finish_reason)
         step.tokens(
             max(usage.input_tokens - usage.cached_tokens, 0), usage.cached_tokens, usage.output_tokens
@@ -203,12 +127,12 @@ class _TurnRecorder:
             step.fields["ttft_ms"] = round((event.first_token_at - self._step_started_at) * 1000, 1)
         step.finish(event.at)
 
-    def _locate_new_call(self, call_id: str, step_id: str | None) -> _CallLocation:
+    def _locate_new_call(self, call_id: str, step_id: str | None) -> CallLocation:
         """Choose the id of a call's record: the model's id, unless another chat of the run has used that."""
         taken = self._run.call_ids
         own_id = call_id if call_id not in taken and len(call_id) < 1000 else new_id()
         taken.add(own_id)
-        location = self._chat.calls[call_id] = _CallLocation(self._run.run_id, own_id, step_id)
+        location = self._chat.calls[call_id] = CallLocation(self._run.run_id, own_id, step_id)
         return location
 
     def _call(self, call: ToolCall, ref: str | None) -> RecordedCall:
@@ -287,7 +211,7 @@ class _TurnRecorder:
                 record.fields["failure"] = "unknown"
                 record.status(wire.ERROR, "The turn ended while the tool ran.").finish(error=error)
         with _never_raising():
-            self._run.fields["history"] = self._chat.history([*self._system, *self._hist])
+            self._run.fields["history"] = self._chat.history(self._system, self._hist)
         if self._owns_run:
             self._run.finish(error=error)
 
@@ -295,24 +219,31 @@ class _TurnRecorder:
 class ChatRecorder:
     """Records the turns of one chat, which keeps it for as long as it lives.
 
-    Each turn's run gets `session_id`, unless the user opened that run and gave it a session.
+    Each turn's run gets `session_id`, unless the user opened that run and gave it a session. `bookmark` says
+    what had been recorded of a chat that was restored.
     """
 
-    def __init__(self, session_id: str) -> None:
+    def __init__(self, session_id: str, bookmark: Bookmark | None = None) -> None:
         self.session_id = session_id
-        self._recorded: _AlreadyRecorded | None = None
+        self._restored = bookmark
+        self._recorded: ChatMemory | None = None
         self._writer = RecordWriter()  # writes the runs that the chat opens, and knows all its secrets
         self._other_writers: deque[RecordWriter] = deque(maxlen=CORRECTABLE_RUNS)
 
+    def bookmark(self) -> Bookmark | None:
+        """What has been recorded so far, for the chat's state."""
+        return (self._recorded and self._recorded.bookmark()) or self._restored
+
     @contextmanager
     def turn(
-        self, hist: list[Message], *, explicit: bool, run_id: str | None = None
+        self, hist: list[Message], *, explicit: bool, system: str | None = None, run_id: str | None = None
     ) -> Iterator[Callable[[events.Event], None]]:
         """Record one turn. Gives the function that takes the turn's events.
 
         Args:
             hist: The chat's live list of messages, without the system text.
             explicit: Whether recording was asked for. If not, only a turn inside a run is recorded.
+            system: The user's own system text, without what byref adds to it.
             run_id: The id of the turn's own run, which replaces an earlier run of that id.
         """
         outer, outer_call = active_run.get(), enclosing_call.get()
@@ -325,12 +256,15 @@ class ChatRecorder:
             run = RecordedRun(run_id, conversational=True, writer=self._writer)
         run.fields.setdefault("session_id", self.session_id)
         if self._recorded is None or self._recorded.outbox is not run.outbox:
-            self._recorded = _AlreadyRecorded(run.outbox)
+            self._recorded = ChatMemory(run.outbox, self._restored)
+            with _never_raising():  # New records may repeat a secret that only an earlier process has seen.
+                for message in hist:
+                    self._writer.learn_from_value(message)
         self._recorded.drop_old_links()
         known_secrets = self._writer.masker.known
         with _never_raising():
             run.writer.learn_from(self._writer)
-        turn = _TurnRecorder(run, self._recorded, hist, owns_run=run is not outer)
+        turn = TurnRecorder(run, self._recorded, hist, system, owns_run=run is not outer)
         active_run.set(run)
         enclosing_call.set(turn.running_call_id)
         try:

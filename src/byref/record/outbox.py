@@ -61,6 +61,7 @@ class Outbox:
     def __init__(
         self, path: Path, on_thread_start: Callable[[], None], endpoint: Endpoint | None = None
     ) -> None:
+        self.path = path
         # Three connections, so that nobody queues behind a thread that may wait longer for the file.
         self._spool = Spool(path, LOCK_WAIT)
         self._spool_for_callers = Spool(path, LOCK_WAIT)

@@ -10,14 +10,13 @@ import re
 from contextlib import suppress
 
 from byref.messages import EXTRA, Message, text_of
-from byref.refs.labels import unlabelled
+from byref.refs.labels import read_value_notes, unlabelled
 from byref.refs.syntax import splits
 from byref.tools import read_result
 from byref.values.credential_patterns import find, is_secret_name, is_suspect
 from byref.values.credential_tables import names_in_path, secrets_in_tables
 from byref.values.credentials import MASK
 
-_VALUE_NOTE = re.compile(r"^\$`([^`\n]+)` is: ((?:.|\n(?!\n\$`))*)", re.MULTILINE)
 # Where columns are named: of a table, also one inside an outline, or in the first of several lists.
 _HEADS = re.compile(r"(?:columns: |\[\*\]\[\*\]: |^\[0\]: \[).*", re.MULTILINE)
 # A line of a page that says which field its values belong to: a path with a key in it, or a whole object.
@@ -51,7 +50,7 @@ class SecretPages:
         for call in message.get("tool_calls") or ():
             self.note_call(call["id"], call["function"]["name"], call["function"]["arguments"])
         if message["role"] == "user":
-            for name, preview in _VALUE_NOTE.findall(text_of(content)):
+            for name, preview in read_value_notes(text_of(content)):
                 self._previews[name] = _if_suspect(preview)
         elif message["role"] == "tool" and "ref" in extra and isinstance(content, str):
             text = text_of(unlabelled(message))

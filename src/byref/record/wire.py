@@ -156,7 +156,7 @@ class ToolCallRecord(_TimedRecord, kw_only=True):
     bad_arguments: list[str] | None = None
     ref: str | None = None  # the result's name
     sources: list[SourceLink] | None = None
-    saved_tokens: Count | None = None
+    saved_tokens: Annotated[int, Meta(ge=-(10**12), le=10**12)] | None = None  # negative for a page
     images: list[str] | None = None  # URLs, mostly data: ones
     args_masked: bool = False
 

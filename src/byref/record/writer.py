@@ -5,6 +5,7 @@ A secret is often recognised late. A prompt says "log in with tulip-77", and onl
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
@@ -47,11 +48,11 @@ class RecordWriter:
             return False
         return True
 
-    def learn_from_text(self, text: str) -> None:
-        """Learn the secrets of a text that will be recorded later, such as a call's arguments."""
-        if is_suspect(encode({"text": text})):
+    def learn_from_value(self, value: Any) -> None:
+        """Learn the secrets of a text or message that is not recorded now, such as a call's arguments."""
+        if is_suspect(encode({"value": value})):
             known = self.masker.known
-            self.masker.mask(text)
+            self.masker.mask(value)
             self._correct_since(known)
 
     def learn_from(self, other: "RecordWriter") -> None:

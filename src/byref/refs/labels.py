@@ -35,6 +35,7 @@ _LABEL = re.compile(
     r"(?:; your next call is (?P<next>\w+))?\](?:\n|$)"
 )
 _JSON_OPENING = re.compile(r'\s*(\{\s*"|\[\s*[\[{"\d])')
+_VALUE_NOTE = re.compile(r"^\$`([^`\n]+)` is: ((?:.|\n(?!\n\$`))*)", re.MULTILINE)
 _NEXT_NAME_AT_END = re.compile(r"[Yy]our next call is (r\d+)\.\]?$")
 
 
@@ -118,6 +119,11 @@ def after_unnamed_calls(text: str, next_name: str) -> str:
 def value_note(name: str, shown: str) -> str:
     """What a user's message says of one of the caller's values."""
     return f"{reference_to(name)} is: {shown}"
+
+
+def read_value_notes(text: str) -> list[tuple[str, str]]:
+    """The name of each value that a user's message has a note on, and what was shown of it."""
+    return _VALUE_NOTE.findall(text)
 
 
 def next_name_note(name: str) -> str:
