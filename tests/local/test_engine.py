@@ -152,6 +152,12 @@ def test_a_model_calls_in_the_format_of_its_own_template(model_folder, cache, te
     assert (stream.result.tool_calls, stream.result.text) == (streamed, "")
 
 
+def test_a_call_whose_opening_tag_is_a_token_is_not_taken_for_text(model_folder, cache):
+    model = Model(f"local/{model_folder(local.TAG_TOKEN_TEMPLATE)}", max_tokens=40)
+    reply = model("Lights on in the hall.", tools=[switch], tool_choice="required", parallel_tool_calls=False)
+    assert (reply.text, [made.name for made in reply.tool_calls]) == ("", ["switch"])
+
+
 def test_a_killed_first_start_breaks_nothing_and_two_at_once_quantise_once(model_folder, cache):
     name = f"local/{model_folder()}"
     with ask_in_new_process(name) as first:

@@ -25,6 +25,10 @@ TOKEN_TEMPLATE = template_with(
     "{% for call in message.tool_calls %}<repo_name>{{ call.function.name }}<file_sep>"
     "{{ call.function.arguments | tojson }}{% endfor %}"
 )
+# As in Qwen and SmolLM3, the opening tag is a token, and a line break follows it.
+TAG_TOKEN_TEMPLATE = TAGGED_TEMPLATE.replace("<tool_call>", "<repo_name>").replace(
+    "</tool_call>", "<file_sep>"
+)
 SINGLE_TEMPLATE = template_with(
     "{% if message.tool_calls | length > 1 %}{{ raise_exception('one call only') }}{% endif %}"
     '{% set call = message.tool_calls[0].function %}{"name": "{{ call.name }}", '

@@ -127,8 +127,12 @@ class ReplyGenerator:
         return {tool.name + middle: tool for tool in self.tools if slots.can_call(tool)}
 
     def _spellings(self, text: str) -> set[str]:
-        """The engine leaves control tokens out of its output, though not every added token is one."""
-        return {text, self.template.token_pattern.sub("", text)}
+        """The engine leaves control tokens out of its output, though not every added token is one.
+
+        It also leaves out the blanks with which its output would then begin.
+        """
+        plain = self.template.token_pattern.sub("", text)
+        return {text, plain, plain.lstrip()}
 
     def _generate(
         self, written: str, rules: str | None, on_text: Callable[[str], None] | None = None
