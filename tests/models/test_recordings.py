@@ -1,27 +1,45 @@
-"""Real providers' recorded exchanges, replayed over a socket."""
+"""Exchanges replayed over a socket: the project's own, and real providers' where their recordings are."""
 
 import json
 import random
 import re
 
 import pytest
+from anthropic.types import Message, RawMessageStreamEvent
+from google.genai.types import GenerateContentResponse
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from openai.types.responses import Response, ResponseStreamEvent
+from pydantic import TypeAdapter
 
 from byref import ToolCall, ToolMessage
 from byref.errors import AuthError, RateLimitError, RequestError
+from support.exchanges import CONVERSATIONS, own_recordings
 from support.meaning import reply_of, turns_of
-from support.needs import corpus
+from support.needs import CORPUS
 from support.server import Raw
 from support.vendors import check_request
 
-FOLDER = corpus("exchanges")
-NAMES = sorted(path.stem for path in FOLDER.glob("*.json"))
-MODELS = dict(re.findall(r"(?m)^(\S+)\.json \| (\S+)", (FOLDER / "SOURCES.txt").read_text()))
+FOLDER = CORPUS / "exchanges"
+PUBLIC = sorted(path.stem for path in FOLDER.glob("*.json"))
+OWN = own_recordings()
+NAMES = [*OWN, *PUBLIC]
+MODELS = dict.fromkeys(OWN, "made-up")
+if PUBLIC:
+    MODELS |= dict(re.findall(r"(?m)^(\S+)\.json \| (\S+)", (FOLDER / "SOURCES.txt").read_text()))
+SDK_TYPES = {
+    "openai-chat": (ChatCompletion, ChatCompletionChunk),
+    "openai-responses": (Response, ResponseStreamEvent),
+    "anthropic": (Message, RawMessageStreamEvent),
+    "gemini": (GenerateContentResponse, GenerateContentResponse),
+}
 ERRORS = {400: RequestError, 401: AuthError, 404: RequestError, 429: RateLimitError}
 
 each_recording = pytest.mark.parametrize("name", NAMES)
 
 
 def load(name):
+    if name in OWN:
+        return OWN[name]
     recording = json.loads((FOLDER / f"{name}.json").read_text(encoding="utf-8"))
     return recording["protocol"], recording["exchanges"]
 
@@ -34,8 +52,19 @@ def response(exchange, cuts=None):
 
 
 def test_all_recordings_are_there():
-    assert len(NAMES) == 59
-    assert sum(len(follow_ups(name)) for name in NAMES) == 71  # the other requests begin anew
+    assert sum(len(follow_ups(name)) for name in OWN) == 8
+    counts = len(PUBLIC), sum(len(follow_ups(name)) for name in PUBLIC)  # the other requests begin anew
+    assert counts == ((59, 71) if FOLDER.exists() else (0, 0))
+
+
+def test_our_own_exchanges_fit_the_vendors_types(protocol):
+    whole_type, event_type = map(TypeAdapter, SDK_TYPES[protocol])
+    for request, whole, events in CONVERSATIONS[protocol]():
+        whole_type.validate_json(json.dumps(whole))
+        for event in events:
+            event_type.validate_json(json.dumps(event))
+        if protocol != "openai-chat":  # where reasoning is an addition of other servers
+            check_request(protocol, request if protocol == "gemini" else request | {"model": "made-up"})
 
 
 @each_recording
@@ -136,7 +165,9 @@ def test_our_follow_up_says_what_the_recorded_one_says(server, ask, name, at):
         for turn in [*ours, *recorded]:
             turn.text = "" if turn.role == "assistant" else turn.text
     assert ours == recorded
-    if protocol != "openai-chat" or "-openai-" in name:  # others add fields that OpenAI does not know
+    if protocol != "openai-chat" or name.startswith(
+        "chat-openai-"
+    ):  # others add fields that OpenAI does not know
         check_request(protocol, server.requests[1])
     assert [item for item in our_turn.signed if item in their_turn.signed] == their_turn.signed
     results = ours[len(before) + 1 :][: len(our_turn.ids)]

@@ -11,12 +11,26 @@ from byref import Chat, FunctionTool, UsageError
 from byref.protocols.schemas import portable, strict_for_anthropic, strict_for_openai
 from byref.schemas.walking import inline
 from byref.schemas.widening import widen
-from support.needs import corpus
+from support.needs import CORPUS
 from support.vendors import check_request
+
+PUBLIC = CORPUS / "tool-schemas"
+NODE = {"type": "object", "properties": {"children": {"type": "array", "items": {"$ref": "#/$defs/node"}}}}
+OWN_SCHEMAS = {
+    "nothing": {"type": "object"},
+    "list.files": {"properties": {"globs": {"type": "array"}, "depth": {"type": ["integer", "null"]}}},
+    "label": {"type": "object", "properties": {"tags": {"type": "object", "additionalProperties": {}}}},
+    "plant": {"type": "object", "properties": {"tree": {"$ref": "#/$defs/node"}}, "$defs": {"node": NODE}},
+    "find": {
+        "oneOf": [{"properties": {key: {"type": "string"}}, "required": [key]} for key in ("id", "url")]
+    },
+}
 
 
 def real_definitions():
-    for path in sorted(corpus("tool-schemas").rglob("*.json")):
+    """The project's own, in the manner of MCP servers, and real servers' where that data is."""
+    yield from ((name, "", schema) for name, schema in OWN_SCHEMAS.items())
+    for path in sorted(PUBLIC.rglob("*.json")):
         data = json.loads(path.read_text(encoding="utf-8"))
         for entry in data["tools"] if isinstance(data, dict) else data:
             yield (
@@ -69,7 +83,7 @@ def test_every_real_schema_is_sent_or_refused_with_its_cause(server, protocol, s
             if entry.get("strict") and node.get("type") == "object":
                 assert node["additionalProperties"] is False
                 assert protocol == "anthropic" or node["required"] == list(node["properties"])
-    assert len(server.requests) == 317
+    assert len(server.requests) == len(OWN_SCHEMAS) + (317 if PUBLIC.exists() else 0)
     assert all("no usable JSON Schema" in cause for cause in refused), refused
 
 

@@ -109,6 +109,44 @@ def chat_events(fragments):
     return [*events, {"choices": [{"delta": {}, "finish_reason": "tool_calls"}]}, "[DONE]"]
 
 
+def interleaved(fragments, choose):
+    """The fragments of all indexes mixed, each index in its own order. The calls still begin in order."""
+    queues = {}
+    for fragment in fragments:
+        queues.setdefault(fragment[0], []).append(fragment)
+    mixed = []
+    for queue in queues.values():
+        while queue and queue[0][2] and not queue[0][3]:  # its name
+            mixed.append(queue.pop(0))
+    while waiting := [queue for queue in queues.values() if queue]:
+        mixed.append(choose.choice(waiting).pop(0))
+    return mixed
+
+
+def renumbered(fragments, choose):
+    """The fragments under the indexes of a gateway that has its own way to count."""
+    numbers = choose.choice([lambda at: at + 1, lambda at: 7 - at, lambda at: -1, lambda at: None])
+    return [(numbers(at), *rest) for at, *rest in fragments]
+
+
+def in_fewer_events(events, choose):
+    """Several fragments in one event, and the ending with the last, as after speculative decoding."""
+    *deltas, ending, done = events
+    entries = [event["choices"][0]["delta"]["tool_calls"][0] for event in deltas]
+    at = choose.randrange(len(entries))
+    last = ending["choices"][0] | {"delta": {"tool_calls": entries[at:]}}
+    return [{"choices": [{"delta": {"tool_calls": entries[:at]}}]}, {"choices": [last]}, done]
+
+
+def with_summary(events, calls):
+    """The whole message again at the end, and the ending twice."""
+    entries = [
+        {"id": c.id, "function": {"name": c.name, "arguments": json.dumps(c.arguments)}} for c in calls
+    ]
+    summary = {"choices": [{"message": {"tool_calls": entries}, "finish_reason": "tool_calls"}]}
+    return [*events[:-1], summary, events[-1]]
+
+
 def anthropic_events(fragments):
     events = [{"type": "message_start", "message": {"id": "reply"}}]
     for index, id, name, arguments in fragments:
@@ -192,6 +230,21 @@ def test_each_call_runs_once_whatever_the_gateway_does(run, protocol):
         assert ran == made or (in_doubt and not ran), ways
 
 
+@pytest.mark.parametrize("protocol", ["openai-chat", "anthropic"])
+@pytest.mark.parametrize("change", [interleaved, renumbered])
+def test_each_call_runs_once_however_its_fragments_are_ordered_and_packed(run, protocol, change):
+    choose = random.Random(protocol)
+    for _ in range(60):
+        made = [(choose.choice(NAMES), choose.choice(ARGUMENTS)) for _ in range(choose.randint(2, 3))]
+        calls = [Made(f"id{n}", *call) for n, call in enumerate(made)]
+        ways = choose_ways(choose) | {"one index": False, "copy": choose.choice([None, "at once"])}
+        fragments = change(fragments_of(calls, ways, choose), choose)
+        events = anthropic_events(fragments) if protocol == "anthropic" else chat_events(fragments)
+        if protocol == "openai-chat":
+            events = choose.choice([events, in_fewer_events(events, choose), with_summary(events, calls)])
+        assert run(protocol, events, streamed=choose.random() < 0.5) == made, (ways, fragments)
+
+
 ONE, TWO = '{"item": 1}', '{"item": 2}'
 IN_PIECES = [(0, "a", "delete", ""), (0, None, None, '{"item"'), (0, None, None, ": 1}")]
 DELETE, DRAFT = ("delete", {"item": 1}), ("delete_draft", {"item": 1})
@@ -218,6 +271,23 @@ STREAMS = {
     "a new id and the name each time": (
         [(0, "a", "delete", ""), (0, "b", "delete", '{"item"'), (0, "c", "delete", ": 1}")],
         [DELETE],
+    ),
+    "a new index each time": (
+        [(0, "a", "delete", ""), (1, None, None, '{"item"'), (2, None, None, ": 1}")],
+        [DELETE],
+    ),
+    "its index only later": ([(None, "a", "delete", ""), *IN_PIECES[1:]], [DELETE]),
+    "its id only later": ([(0, None, "delete", ""), (0, "a", None, ONE)], [DELETE]),
+    "its name only later": ([(0, "a", None, ONE), (0, None, "delete", "")], [DELETE]),
+    "blanks for what is absent": ([(0, "a", "delete", ""), (0, "", "", ONE), (1, "", "", "")], [DELETE]),
+    "mixed, and told apart by id alone": (
+        [
+            (0, "a", "delete", '{"item"'),
+            (0, "b", "draft", '{"item"'),
+            (0, "a", None, ": 1}"),
+            (0, "b", None, ": 2}"),
+        ],
+        [DELETE, ("draft", {"item": 2})],
     ),
     "a blank call, then another": ([(0, None, "now", ""), (0, None, "delete", ONE)], [("now", {}), DELETE]),
     "twice, with one index": ([(0, "a", "delete", ONE), (0, "b", "delete", ONE)], [DELETE] * 2),

@@ -80,6 +80,7 @@ class AnthropicReader(ReplyReader):
         self._texts: dict[int, Draft] = {}
         self._thoughts: dict[int, Draft] = {}
         self._inputs: dict[int, Draft] = {}
+        self._stopped: set[Draft] = set()
         self._container: Fields | None = None  # in which the provider runs the model's code
         self._iterations: list[Fields] = []
         self._counts: dict[str, int] = {}
@@ -145,8 +146,10 @@ class AnthropicReader(ReplyReader):
                 chunks.append(Chunk(draft.pieces[0]))
         elif event.type == "content_block_stop":
             # With no arguments yet, a call may have been cut by the token limit, which is announced later.
-            if (ended := self._blocks.get(event.index)) and any(ended.pieces):
-                self._release_calls(chunks)
+            if ended := self._blocks.get(event.index):
+                self._stopped.add(ended)
+                if any(ended.pieces):
+                    self._release_calls(chunks)
         elif event.type == "message_start" and isinstance(event.message, _AnthropicMessage):
             self.refuse_second_start()
             self._read_message(event.message)
@@ -157,7 +160,8 @@ class AnthropicReader(ReplyReader):
 
     def _release_calls(self, chunks: list[Chunk]) -> None:
         for at in range(self._unreleased, len(self.calls)):
-            self.release(chunks, at)
+            if self.calls[at] in self._stopped:  # else its arguments may still come, between those of others
+                self.release(chunks, at)
         self._unreleased = len(self.calls)
 
     def _read_message(self, message: _AnthropicMessage) -> None:
@@ -201,21 +205,21 @@ class AnthropicReader(ReplyReader):
             return
         details = usage.get("output_tokens_details")
         flat = usage | details if isinstance(details, dict) else usage
-        counts = self._counts | {key: value for key, value in flat.items() if type(value) is int}
-        if not any(map(counts.get, _INPUT_COUNTS)):
-            counts |= {key: self._counts.get(key, 0) for key in _INPUT_COUNTS}
-        self._counts = counts
+        has_input = usage.get("input_tokens") or any(map(usage.get, _INPUT_COUNTS))
+        for key, value in flat.items():
+            if type(value) is int and (has_input or key not in _INPUT_COUNTS):
+                self._counts[key] = value
         if isinstance(iterations := usage.get("iterations"), list):
             self._iterations = [entry for entry in iterations if isinstance(entry, dict)]
 
-    def _billed(self, name: str) -> int:
+    def _with_iterations(self) -> dict[str, int]:
         """The top-level counts leave out the iterations in which the server compacts or asks an advisor."""
-        count = self._counts.get(name, 0)
-        if not self._iterations:
-            return count
-        listed = [(entry.get("type"), n) for entry in self._iterations if type(n := entry.get(name)) is int]
-        apart = sum(n for kind, n in listed if kind in ("compaction", "advisor_message"))
-        return max(count + apart, sum(n for _, n in listed))
+        counts = dict(self._counts)
+        for name in (*_INPUT_COUNTS, "output_tokens"):
+            listed = [(each.get("type"), n) for each in self._iterations if type(n := each.get(name)) is int]
+            apart = sum(n for kind, n in listed if kind in ("compaction", "advisor_message"))
+            counts[name] = max(counts.get(name, 0) + apart, sum(n for _, n in listed))
+        return counts
 
     def _end(self, reason: str, source: _AnthropicMessage | _AnthropicDelta, chunks: list[Chunk]) -> None:
         if (ending := anthropic_ending(reason)) == "aborted":
@@ -229,9 +233,10 @@ class AnthropicReader(ReplyReader):
         self.ending = ending
 
     def parts(self) -> list[Part]:
-        uncached, read, written = map(self._billed, _INPUT_COUNTS)
-        output, thinking = self._billed("output_tokens"), self._counts.get("thinking_tokens", 0)
-        self.usage = Usage(uncached + read + written, output, read, written, thinking, 1)
+        counts = self._with_iterations() if self._iterations else self._counts
+        read, written = counts.get("cache_read_input_tokens", 0), counts.get("cache_creation_input_tokens", 0)
+        given, output = counts.get("input_tokens", 0) + read + written, counts.get("output_tokens", 0)
+        self.usage = Usage(given, output, read, written, counts.get("thinking_tokens", 0), 1)
         for draft in self.drafts.parts:
             if draft.kind == "raw" and draft.pieces:
                 text = self.joined(draft.pieces)

@@ -86,7 +86,8 @@ class ReplyReader:
         """Take in the next bytes, and return what a listener should get of them."""
         if self._splitter is None:
             self._body += data
-            self._check_size(len(self._body))
+            if len(self._body) > MAX_REPLY_SIZE:
+                raise _endless_reply()
             start = bytes(self._body[:4096]).lstrip(b"\xef\xbb\xbf \t\r\n")
             if start[:1] == b"<" and (len(self._body) > 20_000 or b"</title>" in self._body.lower()):
                 raise self._not_a_reply(self._body)
@@ -103,7 +104,8 @@ class ReplyReader:
                 raise self._not_a_reply(b"\n".join(lines)) from error
         else:
             self._bytes_since_event += len(data)
-        self._check_size(self.size + self._bytes_since_event)
+        if self.size + self._bytes_since_event > MAX_REPLY_SIZE or self._events > MAX_EVENTS:
+            raise _endless_reply()
         return chunks
 
     def finish(self) -> Reply:
@@ -126,7 +128,7 @@ class ReplyReader:
         self.all_parts = parts
         text = "".join([value for value, _ in parts if type(value) is str])
         reasoning, tagged = self.joined(self.reasoning), ""
-        if may_hold_thought(text) and (thought := thought_in(text, bool(reasoning))):
+        if text and may_hold_thought(text) and (thought := thought_in(text, bool(reasoning))):
             tagged, text = text[: thought.length], text[thought.length :]
             parts = without_text(parts, thought.length)
             if thought.words not in reasoning:  # some servers give it in both places
@@ -214,13 +216,6 @@ class ReplyReader:
         name = self.names.get(draft.name, draft.name)
         return ToolCall(draft.id, name, arguments if arguments.strip() else "{}", draft.problem)
 
-    def _check_size(self, size: int) -> None:
-        if size > MAX_REPLY_SIZE or self._events > MAX_EVENTS:
-            raise ReplyError(
-                f"the reply does not end: it has passed the limit of {MAX_REPLY_SIZE:,} characters "
-                f"or {MAX_EVENTS:,} events"
-            )
-
     def _read_lines(self, lines: list[bytes], chunks: list[Chunk]) -> None:
         self._events += len(lines)
         while lines and len(lines[-1]) < 12 and lines[-1].strip() == b"[DONE]":
@@ -301,6 +296,13 @@ class ReplyReader:
         if data.lstrip().startswith(b"<"):
             return ProviderError(f"it sent {body}. Check base_url.", retryable=False)
         return ProviderError(f"it sent something that is not a reply in this protocol: {body or 'nothing'}")
+
+
+def _endless_reply() -> ReplyError:
+    return ReplyError(
+        f"the reply does not end: it has passed the limit of {MAX_REPLY_SIZE:,} characters "
+        f"or {MAX_EVENTS:,} events"
+    )
 
 
 def _mended(text: str) -> str:

@@ -23,7 +23,11 @@ class EventSplitter:
             data = bytes(pending[: end + 2])
             del pending[: end + 2]
         self.last = data
-        return [line[5:] for line in data.splitlines() if line[:5] == b"data:"]
+        lines = []
+        for line in data.splitlines():  # quicker than a comprehension for the few lines of a usual read
+            if line[:5] == b"data:":
+                lines.append(line[5:])
+        return lines
 
     def stray_text(self) -> bytes:
         """The lines at the stream's end that are no part of an event."""

@@ -14,13 +14,10 @@ _LONE_TAG = "</think>"
 class ThoughtFilter:
     """Sorts a reply's text into reasoning and answer, piece by piece. Tags count only before the answer."""
 
-    __slots__ = ("_closing", "_has_thought", "_held", "has_answer_begun")
-
-    def __init__(self) -> None:
-        self.has_answer_begun = False
-        self._closing = ""  # the tag that ends the reasoning, while inside it
-        self._has_thought = False
-        self._held = ""  # text that may turn out to be part of a tag
+    has_answer_begun = False
+    _closing = ""  # the tag that ends the reasoning, while inside it
+    _has_thought = False
+    _held = ""  # text that may turn out to be part of a tag
 
     def sort(self, chunks: list[Chunk]) -> list[Chunk]:
         """The chunks, with the text between tags as reasoning."""
