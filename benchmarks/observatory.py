@@ -38,6 +38,8 @@ from support.postgres import Postgres, free_port
 BATCH = 512  # spans, as OpenTelemetry's exporter sends them
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
 DAY = 86400
+SORTS = ["cost", "duration", "tokens"]
+ZONES = ["UTC", "America/Los_Angeles", "Europe/Berlin", "Asia/Calcutta"]
 
 
 def megabytes(process):
@@ -177,6 +179,9 @@ def views(traffic, run_ids, end):
     def ago(days):
         return f"{datetime.fromtimestamp(end - days * DAY, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
+    def day(days_ago):
+        return f"since={ago(days_ago)}&until={ago(days_ago - 1)}"
+
     def session():
         return f"session-{int(end - rng.random() * 30 * DAY) // 300}"
 
@@ -187,6 +192,20 @@ def views(traffic, run_ids, end):
             f"/?tool={rng.choice(TOOLS)}&model={rng.choice(MODELS)}&failed_calls=1"
         ),
         "filter: session": lambda: f"/?session={session()}",
+        "filter: metadata": lambda: f"/?metadata.customer=c{rng.randrange(1, 30)}",
+        "filter: broad ones": lambda: (
+            f"/?status=ok&metadata.environment=production&tool={rng.choice(TOOLS[:3])}"
+        ),
+        **{f"sort: {sort}": lambda sort=sort: f"/?sort={sort}" for sort in SORTS},
+        "sort: a later page": lambda: (
+            f"/?sort=duration&cursor={rng.choice(['', 'before-'])}{rng.randrange(2, 6)}000000-1"
+        ),
+        "sort and filter": lambda: (
+            f"/?sort={rng.choice(SORTS)}&model={rng.choice(MODELS)}&tool={rng.choice(TOOLS)}"
+        ),
+        "sort and search": lambda: f"/?sort={rng.choice(SORTS)}&search={rng.choice(words[:3000])}",
+        "runs behind a bar": lambda: f"/?time_of=call&tool={rng.choice(TOOLS)}&{day(rng.randrange(1, 30))}",
+        "runs behind a cost": lambda: f"/?time_of=step&sort=cost&since={ago(30 * rng.random())}",
         "search: common word": lambda: f"/?search={rng.choice(words[:100])}",
         "search: middling word": lambda: f"/?search={rng.choice(words[100:10_000])}",
         "search: rare word": lambda: (
@@ -195,9 +214,13 @@ def views(traffic, run_ids, end):
         "search: two words": lambda: f"/?search={rng.choice(words[:100])}+{rng.choice(words[:3000])}",
         "search and filter": lambda: f"/?search={rng.choice(words[:3000])}&status=error",
         "run page": lambda: f"/run?id={rng.choice(run_ids)}",
+        "session page": lambda: f"/session?id=session-{int(end - rng.uniform(1, 29) * DAY) // 300}",
         "tools: a day": lambda: f"/tools?since={ago(1)}",
         "tools: a week": lambda: f"/tools?since={ago(7)}",
-        "tools: all": lambda: "/tools",
+        "tools: all": lambda: f"/tools?sort={rng.choice(['calls', 'error_rate', 'p95'])}",
+        "overview: a day": lambda: f"/overview?since={ago(1)}",
+        "overview: a week": lambda: f"/overview?since={ago(7)}",
+        "overview: all": lambda: "/overview",
     }
 
 
@@ -228,7 +251,11 @@ def million(rate=1000, repeats=40):
                 try:
                     for name in [*addresses] * repeats:
                         address, began = addresses[name](), time.perf_counter()
-                        accepted(server.get(address))
+                        reader = {
+                            "Byref-Token": server.token,
+                            "Byref-Time-Zone": traffic.random.choice(ZONES),
+                        }
+                        accepted(server.request("GET", address, headers=reader))
                         times[name].append(1000 * (time.perf_counter() - began))
                 finally:
                     stop.set()

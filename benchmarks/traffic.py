@@ -67,7 +67,9 @@ class Traffic:
             add("tool_call", start, clock, **call, args=self._arguments(), result=self.text(700))
         texts = {"prompt": {"user_prompt": self.text(300)}, "response": self.text(450)}
         session = f"session-{int(at) // 300}"
-        add("run", at, clock, **texts, session_id=session, status_code=2 * (rng.random() < 0.02))
+        metadata = {"customer": f"c{int(rng.paretovariate(0.5))}", "environment": "production"}
+        status = 2 * (rng.random() < 0.02)
+        add("run", at, clock, **texts, session_id=session, metadata=metadata, status_code=status)
         return records
 
     def export_request(self, spans, at):

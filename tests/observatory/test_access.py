@@ -7,6 +7,7 @@ from byref.record.store.store import Store
 from support.observatory import Observatory, run_record
 
 READS = ["/", "/tools", "/run?id=run", "/api/runs", "/api/runs/run", "/api/stats", "/api/tools", "/nothing"]
+READS += ["/overview", "/api/trends"]
 
 
 def bearer(secret):
@@ -39,16 +40,14 @@ def test_open_paths_lead_to_no_records(server, path):
     assert server.request("GET", path).status in (401, 403, 404)
 
 
-def test_the_link_becomes_a_cookie_and_leaves_the_address(server):
-    answer = server.request("GET", f"/tools?range=7d&token={server.token}")
-    assert (answer.status, answer.headers["Location"]) == (303, "/tools?range=7d")
-    cookie, *attributes = answer.headers["Set-Cookie"].split("; ")
-    assert {"HttpOnly", "SameSite=Lax"} <= set(attributes)
-    assert server.request("GET", "/api/runs", headers={"Cookie": cookie}).status == 200
-    assert "Set-Cookie" not in server.request("GET", "/?token=wrong").headers
-    assert (
-        server.request("GET", f"//example.com/?token={server.token}").headers["Location"] == "/example.com/"
-    )
+def test_a_link_hands_its_token_to_the_page_and_sets_no_cookie(server):
+    answer = server.request("GET", f"/tools?since=7d&token={server.token}")
+    assert (answer.status, answer.headers["Location"]) == (303, f"/tools?since=7d#token={server.token}")
+    assert "Set-Cookie" not in answer.headers
+    assert server.request("GET", "//example.com/?token=x").headers["Location"] == "/example.com/#token=x"
+    behind_a_password = {"Authorization": "Basic YTpi", "Byref-Token": server.token}
+    assert b"private words" in server.request("GET", "/", headers=behind_a_password).body
+    assert b"private words" not in server.request("GET", "/", headers={"Accept": "text/html"}).body
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,14 @@
 import json
+import time
 from urllib.parse import quote
 
 import pytest
 
+from byref.record import wire
+from byref.record.store.entries import prepare
+from byref.record.store.results import RunFilter
 from byref.record.store.spool import INBOX, Spool, home
-from support.observatory import Observatory, batch, call_record, run_record
+from support.observatory import Observatory, batch, call_record, run_record, step_record
 
 T = 1_780_000_000  # 2026-05-28T20:26:40Z
 
@@ -25,6 +29,8 @@ def test_runs_are_filtered_and_paged_and_any_id_can_be_read(observatory):
     assert ids(status="error", search="question", until="2026-05-28T22:26:43+02:00") == ["run1"]
     assert ids(failed_calls="true") == ids(tool="weather", cause="No") == [odd_id]
     assert ids(since="1h") == []
+    assert ids(sort="duration", limit=4)[-1] == odd_id
+    assert observatory.get("/api/runs", limit=1, status="error").json()["total"] == 2
     assert observatory.get(f"/api/runs/{quote(odd_id, safe='')}").json()["run_id"] == odd_id
     assert observatory.get("/api/runs/run9").status == 404
     report = observatory.get("/api/tools", tool="weather").json()
@@ -50,12 +56,44 @@ def server(tmp_path_factory):
         "until=99999999999w",
         "tol=x",
         "cause=x",
+        "sort=dear",
+        "outcome=fine",
+        "time_of=noon",
+        "metadata=x",
     ],
 )
 def test_a_bad_parameter_is_named(server, query):
     answer = server.get(f"/api/runs?{query}")
     assert answer.status == 400
     assert query.partition("=")[0] in answer.json()["message"]
+
+
+@pytest.mark.parametrize("skew", [-45, 3600])
+def test_a_run_is_alive_by_when_it_was_heard_of_and_not_by_its_senders_clock(store, monkeypatch, skew):
+    now = time.time()
+    store.write([prepare(run_record(at=now + skew - 1, running=True))])
+    for later, status in (0, "running"), (wire.LEASE + 30, "crashed"):
+        monkeypatch.setattr(time, "time", lambda later=later: now + later)
+        assert [run.status for run in store.runs(RunFilter(status=status)).runs] == [status]
+
+
+def test_a_heartbeat_from_a_slow_clock_shows_as_running(server):
+    server.post("/v1/custom", run_record("slow", at=time.time() - 600, running=True))
+    assert server.get("/api/runs/slow").json()["summary"]["status"] == "running"
+
+
+def test_trends_follow_the_days_of_a_zone_when_its_clocks_change(server):
+    at = wire.parse_time("2026-03-29T21:30Z")  # half an hour before midnight in Berlin
+    server.post(
+        "/v1/custom", batch(*(step_record("days", str(n), at=at + 3600 * n, model_used="m") for n in (0, 1)))
+    )
+    trends = server.get("/api/trends", since="2026-03-20", until="2026-04-05", zone="Europe/Berlin").json()
+    assert [(point["start_time"], point["end_time"], point["calls"]) for point in trends["models"]["m"]] == [
+        ("2026-03-28T23:00:00Z", "2026-03-29T22:00:00Z", 1),
+        ("2026-03-29T22:00:00Z", "2026-03-30T22:00:00Z", 1),
+    ]
+    for zone in "Berlin", "Europe", "../UTC":
+        assert "`zone` must be" in server.get("/api/trends", zone=zone).json()["message"]
 
 
 def test_what_a_local_program_has_committed_is_in_the_next_answer():

@@ -11,6 +11,7 @@ from support.postgres import free_port, shared_postgres
 T = 1_780_000_000
 HOSTILE = "\x1b]0;title\x07\x1b[2J\x9b31m\x7f[bold]x[/bold]\u202e"
 RUN = run_record("3f2a-old", "Weather in Zürich?", at=T, took=2, response="Sunny", session_id="s")
+RUN["metadata"] = {"plan": "a=b"}
 STEP = step_record("3f2a-old", at=T, model_used="tiny", completion_tokens=12, real_total_cost=0.25)
 CALL = call_record("3f2a-old", at=T + 1, args='{"city": 1}', status_code=2, traceback="Traceback: boom")
 RECORDS = [RUN, STEP, CALL, feedback_record("3f2a-old", at=T), run_record("3f9c-new", "Later", status_code=2)]
@@ -45,7 +46,9 @@ def test_json_of_each_command(store, location, monkeypatch):
 def test_text_of_each_command(filled):
     head, line = byref("runs", "zurich", "--failed-calls", "--until", "1h").splitlines()
     assert head.split()[:3] == ["RUN", "STARTED", "STATUS"]
-    assert line.split()[3:] == ["ok", "2", "s", "1", "1", "$0.2500", "Weather", "in", "Zürich?"]
+    assert line.split()[3:] == ["ok", "2", "s", "1", "1", "12", "$0.2500", "Weather", "in", "Zürich?"]
+    assert byref("runs", "--sort", "cost", "-n", "1").splitlines()[1] == line
+    assert byref("runs", "--metadata", "plan=a=b").splitlines()[1:] == [line]
     shown = byref("show", "3f2")
     parts = [
         "Weather in Zürich?",
@@ -86,6 +89,7 @@ def test_a_limit_beyond_one_page():
         ("show nothing", "There is no run 'nothing'"),
         ("prune --older-than 6M", "--older-than must be an age"),
         ("prune --older-than 30", "--older-than must be an age"),
+        ("runs --metadata acme", "--metadata takes KEY=VALUE"),
         ("stats --database records.db", "postgresql://"),
         ("serve --port 0 --allow-host *", "one exact name"),
     ],

@@ -22,8 +22,9 @@ def page(browser, server):
     """A tab that must see no script error or breach of the policy, and ask no other server for anything."""
     with browser.new_context(timezone_id="Asia/Tokyo", locale="en-US") as context:
         page, faults = context.new_page(), []
+        ours = server.url, f"blob:{server.url}"
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
-        page.on("request", lambda request: request.url.startswith(server.url) or faults.append(request.url))
+        page.on("request", lambda request: request.url.startswith(ours) or faults.append(request.url))
         yield page
     assert not faults

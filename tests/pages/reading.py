@@ -115,12 +115,14 @@ class Site:
             response = await self.fetch(target := waiting.pop())
             if response.content_type == "text/html":
                 page = pages[target] = parse(await response.text())
+                # Each order and each period of each list would multiply the pages.
+                variations = {*page.all(".period a"), *page.all("th a")}
                 for element in page.walk():
                     found = (element.attributes.get("href") or element.attributes.get("src") or "").split(
                         "#"
                     )[0]
                     assert found == "" or (found[0] == "/" and found[1:2] != "/"), found
-                    if found and found not in seen:
+                    if found and found not in seen and element not in variations:
                         seen.add(found)
                         waiting.append(found)
         return pages

@@ -159,7 +159,7 @@ def test_light_dark_and_narrow_with_markup_in_the_records(page, server):
 
     page.set_viewport_size({"width": 360, "height": 740})
     targets = [link.get_attribute("href") for link in page.locator(".row-link").all()]
-    for target in "/", "/tools", "/tools?tool=convert", "/run?id=nope", *targets:
+    for target in "/", "/overview", "/tools", "/tools?tool=convert", "/run?id=nope", *targets:
         page.goto(server.url + target)
         page.keyboard.press("x")
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, target

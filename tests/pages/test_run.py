@@ -132,7 +132,7 @@ async def test_a_foreign_run_gets_its_order_and_timeline_from_the_clock(site):
     )
     page = await site.page("/run", id="r")
     assert outline(page) == ["User", "first", "early", "instant", "second", "Assistant"]
-    assert "Raw prompt" in page.text and '{"id": 7}' in page.one("#metadata").text
+    assert "Raw prompt" in page.text and "user.id7" in page.one("#metadata").text
     assert "Download" not in page.one("main").text and not page.all("#flow")
     bars = [[round(float(r[name][:-1]), -1) for name in ("x", "width")] for r in page.all(".span rect")]
     assert bars == [[0, 40], [10, 30], [20, 40], [60, 0], [60, 40]]

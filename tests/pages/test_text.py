@@ -59,9 +59,9 @@ async def test_markup_in_every_field_stays_text_on_every_page(site):
     site.store.add(records_full_of(MARKUP))
     pages = await site.crawl("/")
     paths = {target.partition("?")[0] for target in pages}
-    assert paths == {"/", "/tools", "/run", "/session", "/run/request", "/run/value"}
+    assert paths == {"/", "/overview", "/tools", "/run", "/session", "/run/request", "/run/value"}
     for target, page in pages.items():
-        assert not page.all("marquee") and len(page.all("script")) == 1, target
+        assert not page.all("marquee") and not page.one("body").all("script"), target
         assert not {"\u202e", "\x1b", "\x9b", "\0"} & set(page.raw_text), target
         for element in page.walk():
             assert not any(name == "style" or name.startswith("on") for name in element.attributes), target
@@ -76,7 +76,8 @@ async def test_every_answer_has_the_policy_and_needs_the_token(site):
     for target in "/", "/tools", "/run?id=x", f"/run/value?{value}", f"/run/raw?{value}", "/run/chat?id=x":
         response = await site.fetch(target)
         policy = response.headers["Content-Security-Policy"]
-        assert policy.startswith("default-src 'none'") and "unsafe" not in policy and ":" not in policy
+        assert policy.startswith("default-src 'none'") and "unsafe" not in policy
+        assert ":" not in policy.replace("blob:", "")
         assert response.content_type == "text/html" or "attachment" in response.headers["Content-Disposition"]
         assert (await site.client.get(target, headers={"Authorization": ""})).status == 401
 
@@ -123,6 +124,7 @@ async def test_histories_and_times_of_any_shape_give_pages_and_a_chat_file(site)
         assert parse_chat(await (await site.fetch("/run/chat", id=f"r{n}")).text())
     assert len((await site.page("/")).all("#rows tr")) == 40
     assert (await site.page("/tools")).texts("tbody .name") == ["weather"]
+    assert (await site.page("/overview")).texts("#totals b")[0] == "40"
 
 
 MARKDOWN = [

@@ -65,6 +65,21 @@ def test_searches_links_and_statistics_work():
     assert (stats.runs, stats.tool_calls, stats.failed_calls) == (6, 8, 1)  # a held call does not count
 
 
+def test_old_runs_can_be_sorted_searched_and_charted_in_the_new_ways():
+    first = RELEASED["runs"][0]["summary"]
+    costs = sorted(
+        (run["summary"]["cost"] for run in RELEASED["runs"] if run["summary"]["cost"]), reverse=True
+    )
+    with Store() as store:
+        assert [run.cost for run in store.runs(sort="cost").runs][: len(costs)] == costs
+        assert first["run_id"] in [
+            run.run_id for run in store.runs(RunFilter(search=first["session_id"])).runs
+        ]
+        trends = store.trends()
+    assert sum(point.runs for point in trends.runs) == 6
+    assert sum(point.cost for point in trends.models["gpt-4o"]) == pytest.approx(sum(costs))
+
+
 def test_every_run_has_its_page_and_its_download(home):
     with Observatory(home) as server:
         for run in RELEASED["runs"]:

@@ -4,27 +4,35 @@ import math
 import random
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
+from itertools import pairwise
 
 import pytest
 
 from byref.record import wire
-from byref.record.store import listing
+from byref.record.store import listing, search
 from byref.record.store.results import RunFilter
 from support.observatory import call_record, run_record, step_record
 
 T = 1_780_000_000
 WORDS = ["common"] * 30 + ["usual"] * 6 + ["rare"] + ["plain"] * 20
+SORTS = {
+    "newest": lambda run: run.start_time,
+    "cost": lambda run: -1 if run.cost is None else run.cost,
+    "duration": lambda run: run.duration_ms,
+    "tokens": lambda run: run.output_tokens,
+}
 
 
 def random_record(rng, reach):
     run_id = f"run{rng.randrange(150)}"
     at = T + rng.choice([0, rng.randrange(reach)])  # many runs start at the very same time
     fields = {"at": at, "took": rng.randrange(3000) / 1000, "status_code": rng.choice([0, 0, 0, 2])}
+    usage = {"completion_tokens": 7, "real_total_cost": rng.choice([None, 0, 0.5, 2])}
     text = " ".join(rng.choices(WORDS, k=2))
     return rng.choice(
         [
             run_record(run_id, text, session_id=rng.choice("ab"), **fields),
-            step_record(run_id, rng.choice("12"), model_used=rng.choice("mn"), completion_tokens=7, **fields),
+            step_record(run_id, rng.choice("12"), model_used=rng.choice("mn"), **usage, **fields),
             call_record(run_id, rng.choice("1234"), rng.choice("tttuv"), result=text, **fields),
         ]
     )
@@ -48,7 +56,7 @@ def meets(records, where):
         and (where.tool is None or calls)
         and (where.model is None or any(r.get("model_used") == where.model for r in records))
         and (not where.failed_calls or any(call["status_code"] for call in calls))
-        and (where.search is None or any(set(where.search.split()) <= set(text.split()) for text in texts))
+        and (where.search is None or set(where.search.split()) <= set(" ".join(texts).split()))
         and within(run_start(records), where.since, where.until)
     )
 
@@ -64,7 +72,7 @@ def random_span(rng, reach):
 
 def check_lists(store, runs, rng, reach):
     options = {
-        "search": ["common", "usual", "rare", "common usual", "absent"],
+        "search": ["common", "usual", "rare", "common usual", "common rare", "absent"],
         "status": ["ok", "error", "incomplete"],
         "tool": "tuv",
         "model": "mn",
@@ -76,16 +84,22 @@ def check_lists(store, runs, rng, reach):
             name: rng.choice(options[name]) for name in rng.sample([*options, "search"], rng.randrange(4))
         }
         where = RunFilter(**chosen, **random_span(rng, reach))
-        limit, listed, cursor = rng.choice([3, 20]), [], None
-        while True:
-            page = store.runs(where, limit=limit, cursor=cursor)
-            listed += page.runs
-            if not (cursor := page.next):
-                break
-            assert len(page.runs) == limit
+        sort, limit = rng.choice(list(SORTS)), rng.choice([3, 20])
+        pages = [store.runs(where, sort=sort, limit=limit)]
+        while pages[-1].next:
+            assert len(pages[-1].runs) == limit
+            pages.append(store.runs(where, sort=sort, limit=limit, cursor=pages[-1].next))
+        for earlier, later in list(pairwise(pages))[:3]:
+            assert store.runs(where, sort=sort, limit=limit, cursor=later.previous) == earlier
+        listed = [run for page in pages for run in page.runs]
         expected = {run_id: run_start(records) for run_id, records in runs.items() if meets(records, where)}
-        assert sorted(run.run_id for run in listed) == sorted(expected), where
-        assert [run.start_time.timestamp() for run in listed] == sorted(expected.values(), reverse=True)
+        assert sorted((run.run_id, run.start_time.timestamp()) for run in listed) == sorted(
+            expected.items()
+        ), where
+        assert listed == sorted(listed, key=SORTS[sort], reverse=True)
+        count = store.count(where)
+        assert count.total == len(expected) if count.total_is_exact else count.total <= len(expected)
+        assert count.total_is_exact or where.search or count.total == listing.MAX_COUNTED
 
 
 def check_statistics(store, runs, rng, reach):
@@ -107,13 +121,18 @@ def check_statistics(store, runs, rng, reach):
                 assert given == pytest.approx(took[math.ceil(share * len(took) - 1e-9) - 1], rel=0.026)
             width = report.period_seconds
             points = {point.start_time.timestamp(): point.calls for point in tool.points}
-            assert points == Counter(start(call) // width * width for call in calls)
+            first = report.since.timestamp()
+            assert points == Counter(start(call) - (start(call) - first) % width for call in calls)
             assert report.since.timestamp() <= min(points) <= max(points) < report.until.timestamp()
 
 
 @pytest.mark.parametrize(("seed", "reach"), [(1, 3 * 3600), (2, 40 * 86400)])
 def test_lists_and_statistics_before_and_after_pruning(store, monkeypatch, seed, reach):
-    monkeypatch.setattr(listing, "FEW", 40)  # so that some words count as common in a small store
+    # So that a small store has common words, and takes every way of searching and counting.
+    monkeypatch.setattr(search, "COMMON", 40)
+    monkeypatch.setattr(search, "_LOOKUP", 2)
+    monkeypatch.setattr(listing, "FEW", 8)
+    monkeypatch.setattr(listing, "MAX_COUNTED", 30)
     rng = random.Random(seed)
     latest, first_start, touched = {}, {}, defaultdict(float)
     for _ in range(30):

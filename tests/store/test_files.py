@@ -9,17 +9,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
+from unittest.mock import Mock
 
 import msgspec
 import pytest
 
 from byref.errors import UsageError
-from byref.record.store import migrations
+from byref.record.store import migrations, writing
 from byref.record.store.database import StoreUnavailable
 from byref.record.store.results import Counts, RunFilter
 from byref.record.store.spool import INBOX, Spool, home
 from byref.record.store.store import Store
-from support.observatory import call_record, run_record
+from support.observatory import call_record, run_record, step_record
 from support.postgres import shared_postgres
 
 T = 1_780_000_000
@@ -142,12 +143,47 @@ def test_a_store_of_version_1_can_be_read_written_and_pruned():
         where = RunFilter(search="zurich", tool="weather", failed_calls=True, feedback="thumbs_down")
         [run] = store.runs(where).runs
         assert (run.run_id, run.prompt, run.cost, run.tool_calls) == ("one", "Weather in Zürich?", 0.25, 1)
-        assert [(each.cause, each.count) for each in store.tools().failures] == [("KeyError: …", 1)]
+        assert [(each.cause, each.count) for each in store.tools().failures] == [("KeyError: 'Zürich'", 1)]
         [call] = store.run("one").tool_calls
         store.add([call | {"status_code": 0}, run_record("two", at=T)])
         assert (store.stats().tool_calls, store.stats().failed_calls) == (1, 0)
         assert store.prune(datetime.now(UTC)) == Counts(runs=2, records=5)
         assert (store.stats().runs, store.runs(RunFilter(search="zurich")).runs) == (0, [])
+
+
+def test_old_runs_gain_what_their_records_hold_even_after_an_interrupted_upgrade(location, monkeypatch):
+    records = [run_record(f"r{n}", at=T + n, metadata={"customer": f"c{n}"}) for n in range(300)]
+    records += [step_record(f"r{n}", at=T + n, real_total_cost=n % 299) for n in range(300)]
+    records += [call_record("r7", at=T + 3600, status_code=2, failure="skipped")]
+    with monkeypatch.context() as patch:
+        patch.setattr(migrations, "MIGRATIONS", migrations.MIGRATIONS[:1])
+        with Store(location) as old, old._database.writing() as connection:
+            # The records alone, with facts as short as version 1 could have them.
+            rows = [
+                (
+                    (int(each["run_id"][1:]) + 1 << 27) + index,
+                    0,
+                    index,
+                    b'["run",0,0]',
+                    json.dumps(each).encode(),
+                )
+                for index, each in enumerate(records)
+            ]
+            connection.execute_over("INSERT INTO records {rows}", rows)
+            connection.execute("UPDATE meta SET last_run = 300")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(writing, "add", Mock(side_effect=[None, KeyboardInterrupt]))
+        Store(location)
+    with Store(location) as store:
+        assert (store.stats().runs, store.stats().steps, store.stats().other_outcomes) == (
+            300,
+            300,
+            {"skipped": 1},
+        )
+        assert store.runs(sort="cost").runs[0].run_id == "r298"
+        late = RunFilter(outcome="skipped", time_of="call", since=datetime.fromtimestamp(T + 3000, UTC))
+        for where in RunFilter(metadata={"customer": "c7"}), RunFilter(search="c7"), late:
+            assert [run.run_id for run in store.runs(where).runs] == ["r7"]
 
 
 def test_a_migration_runs_whole_or_not_at_all_and_locks_older_versions_out(store, location, monkeypatch):

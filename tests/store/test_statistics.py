@@ -1,3 +1,4 @@
+import json
 import random
 from datetime import UTC, datetime
 
@@ -10,7 +11,31 @@ from support.observatory import call_record, step_record
 
 T = 1_780_000_000
 CAUSES = {
-    "KeyError: …": ["KeyError: 'Oslo'", 'Error executing weather: KeyError: "Bergen"'],
+    "KeyError: 'sku'": ["KeyError: 'sku'", "Error executing weather: KeyError: 'sku'"],
+    "KeyError: 'id'": ["KeyError: 'id'"],
+    "KeyError: 'row#'": ["KeyError: 'row1'", "KeyError: 'row22'"],
+    "KeyError: …": ["KeyError: 'ada@example.com'", "KeyError: 'New York'"],
+    "No user …": ["No user 'ada'", 'No user "bo"'],
+    "AttributeError: 'NoneType' object has no attribute 'id'": [
+        "AttributeError: 'NoneType' object has no attribute 'id'"
+    ],
+    "Client error '401 Unauthorized' for url …": [
+        "Client error '401 Unauthorized' for url 'https://a.example/1'"
+    ],
+    "HTTPError: 500 Server Error": ["HTTPError: 500 Server Error"],
+    "HTTPError: 502 Server Error": ["HTTPError: 502 Server Error"],
+    "The API returned 401": ["The API returned 401"],
+    "The API returned 500": ["The API returned 500"],
+    "Order # is closed": ["Order 404 is closed", "Order 7 is closed"],
+    "Failed with # rows left": ["Failed with 500 rows left", "Failed with 3 rows left"],
+    '{"error": "rate_limited", "id": …}': [
+        '{"error": "rate_limited", "id": "a"}',
+        '{"error": "rate_limited", "id": "b"}',
+    ],
+    '{"error": "forbidden", "id": …}': ['{"error": "forbidden", "id": "a"}'],
+    '{ "code": 429, "message": "Wait # s" }': [
+        json.dumps({"code": 429, "message": f"Wait {n} s"}, indent=2) for n in (1, 9)
+    ],
     "HTTP 404 for …": ["HTTP 404 for https://example.com/a?b=1", "HTTP 404 for http://example.org"],
     "HTTP 500 for …": ["HTTP 500 for https://example.com/a"],
     "Timed out after # s": ["Timed out after 30 s", "Timed out after 2.5 s\nwhile waiting"],
@@ -49,7 +74,21 @@ def test_bad_arguments_are_counted_and_calls_that_never_ran_have_no_latency(stor
     assert [(each.argument, each.count) for each in report.bad_arguments] == [("city", 2), ("day", 1)]
     assert [run.run_id for run in store.runs(RunFilter(tool="weather", bad_argument="day")).runs] == ["a"]
     [tool] = report.tools
-    assert (tool.calls, tool.error_rate, tool.p50_ms) == (4, 0.5, pytest.approx(2000, rel=0.025))
+    assert (tool.calls, tool.error_rate, tool.p50_ms) == (4, 0, pytest.approx(2000, rel=0.025))
+
+
+def test_only_a_tools_own_failures_count_against_it(store):
+    failures = ["error", "timeout", "invalid", "denied", "skipped", "unknown"]
+    store.add(call_record(failure, status_code=2, failure=failure) for failure in failures)
+    store.add(
+        [call_record("died", at=T, running=True), call_record("fine"), call_record("foreign", status_code=2)]
+    )
+    [tool] = store.tools().tools
+    assert (tool.calls, tool.errors, tool.error_rate) == (9, 3, 0.75)
+    assert tool.other_outcomes == {"invalid": 1, "denied": 1, "skipped": 1, "unfinished": 2}
+    failed = store.runs(RunFilter(failed_calls=True)).runs
+    assert {run.run_id: run.failed_calls for run in failed} == {"error": 1, "timeout": 1, "foreign": 1}
+    assert store.run("denied").summary.failed_calls == 0
 
 
 def test_a_call_that_was_held_and_resumed_counts_once(store):

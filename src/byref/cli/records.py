@@ -68,7 +68,7 @@ def usage_line(usage: RunSummary | Stats) -> str:
         effect = "saved by" if usage.saved_tokens > 0 else "more than without"
         line += f", about {abs(usage.saved_tokens):,} {effect} references"
     if usage.cost is not None:
-        line += f"; {dollars(usage.cost)}"
+        line += f"; {dollars(usage.cost, usage.unpriced_steps)}"
     if usage.unpriced_steps:
         line += f"; no price for {plural(usage.unpriced_steps, 'step')}"
     return line

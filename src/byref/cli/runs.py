@@ -14,16 +14,17 @@ from byref.cli.records import (
     print_json,
     print_table,
 )
+from byref.errors import UsageError
 from byref.observatory.pages.formats import dollars, duration
 from byref.record.store.moments import parse_moment
-from byref.record.store.results import RunFilter, RunSummary, Status
+from byref.record.store.results import Outcome, RunFilter, RunSummary, Sort, Status
 from byref.record.store.store import MAX_PAGE
 
 Text = str | None
 
 
 def command(
-    search: Annotated[Text, typer.Argument(help="Words in a prompt, a reply, arguments or a result.")] = None,
+    search: Annotated[Text, typer.Argument(help="Words in prompts, replies, calls or metadata.")] = None,
     status: Annotated[Status | None, typer.Option(help="Runs with this status.")] = None,
     tool: Annotated[Text, typer.Option(metavar="NAME", help="Runs that called this tool.")] = None,
     model: Annotated[Text, typer.Option(metavar="NAME", help="Runs that asked this model.")] = None,
@@ -32,13 +33,18 @@ def command(
     failed_calls: Annotated[
         bool, typer.Option("--failed-calls", help="Runs in which a call failed.")
     ] = False,
+    outcome: Annotated[Outcome | None, typer.Option(help="Runs in which a call went this way.")] = None,
+    metadata: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Runs with this metadata. Can be repeated.")
+    ] = None,
     since: Since = None,
     until: Until = None,
+    sort: Annotated[Sort, typer.Option(help="What comes first: the newest, or the greatest.")] = "newest",
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="The most runs to list.")] = 20,
     database: Database = None,
     as_json: AsJson = False,
 ) -> None:
-    """List recorded runs, newest first."""
+    """List recorded runs, by default the newest first."""
     where = RunFilter(
         search=search,
         status=status,
@@ -47,15 +53,18 @@ def command(
         session=session,
         feedback=feedback,
         failed_calls=failed_calls,
+        outcome=outcome,
+        metadata=_pairs(metadata or []),
         since=parse_moment(since, "--since"),
         until=parse_moment(until, "--until"),
     )
     with open_store(database) as store:
-        page = store.runs(where, limit=min(limit, MAX_PAGE))
+        page = store.runs(where, sort=sort, limit=min(limit, MAX_PAGE))
         runs = page.runs
         while page.next and len(runs) < limit:
-            page = store.runs(where, limit=min(limit - len(runs), MAX_PAGE), cursor=page.next)
+            page = store.runs(where, sort=sort, limit=min(limit - len(runs), MAX_PAGE), cursor=page.next)
             runs += page.runs
+        count = store.count(where) if page.next else None
     if as_json:
         print_json(runs)
     elif runs:
@@ -64,13 +73,25 @@ def command(
         note(f"No runs in {store.name} yet. Record one with Chat(..., record=True).")
     else:
         note("No run matches.")
-    if page.next:
-        note(f"There are more than these {limit}; raise --limit to see them.")
+    if count:
+        total = f"{count.total:,}" if count.total_is_exact else f"at least {max(count.total, limit + 1):,}"
+        note(f"These are {limit:,} of {total} runs; raise --limit to see more.")
+
+
+def _pairs(given: list[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in given:
+        key, has_value, value = text.partition("=")
+        if not has_value or pairs.setdefault(key, value) != value:
+            raise UsageError(
+                "--metadata takes KEY=VALUE, such as customer=acme, with one value for each key."
+            )
+    return pairs
 
 
 def _print(runs: list[RunSummary]) -> None:
-    heads = ["RUN", "STARTED", "STATUS", "TOOK", "CALLS", "FAILED", "COST", "PROMPT"]
-    taken = 66 + max(len(run.run_id) for run in runs)
+    heads = ["RUN", "STARTED", "STATUS", "TOOK", "CALLS", "FAILED", "TOKENS", "COST", "PROMPT"]
+    taken = 76 + max(len(run.run_id) for run in runs)
     room = max(20, shutil.get_terminal_size((200, 0)).columns - taken)
     rows = [
         [
@@ -80,9 +101,10 @@ def _print(runs: list[RunSummary]) -> None:
             duration(run.duration_ms),
             str(run.tool_calls),
             str(run.failed_calls),
-            dollars(run.cost),
+            f"{run.input_tokens + run.output_tokens:,}",
+            dollars(run.cost, run.unpriced_steps),
             fitted(run.prompt, room),
         ]
         for run in runs
     ]
-    print_table(heads, rows, numbers=range(3, 7))
+    print_table(heads, rows, numbers=range(3, 8))

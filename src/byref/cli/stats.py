@@ -10,10 +10,11 @@ from byref.cli.records import (
     usage_line,
 )
 from byref.errors import missing_extra
-from byref.observatory.pages.formats import dollars, duration
+from byref.observatory.pages.formats import dollars, duration, percent
 from byref.record.store import prices
+from byref.record.store.entries import UNNAMED
 from byref.record.store.moments import parse_moment
-from byref.record.store.results import ModelStats, ToolStats
+from byref.record.store.results import ModelStats, Stats, ToolStats
 
 
 def command(
@@ -26,18 +27,25 @@ def command(
     if as_json:
         print_json(stats)
         return
+    others = _others(stats)
     say(f"runs        {stats.runs:,} ({stats.failed_runs:,} failed)")
-    say(f"steps       {stats.steps:,}")
-    say(f"tool calls  {stats.tool_calls:,} ({stats.failed_calls:,} failed)")
+    say(f"steps       {stats.steps:,} ({stats.failed_steps:,} failed)")
+    say(f"tool calls  {stats.tool_calls:,} ({stats.failed_calls:,} failed{others and f', {others}'})")
     say(f"tokens      {usage_line(stats)}")
     heads = ["CALLS", "FAILED", "P50", "P95"]
     if stats.tools:
         say("")
-        print_table(["TOOL", *heads], map(_cells, stats.tools), numbers=range(1, 5))
+        rows = [[*_cells(tool), _others(tool)] for tool in stats.tools]
+        print_table(["TOOL", *heads, "OTHER OUTCOMES" if others else ""], rows, numbers=range(1, 5))
     if stats.models:
         say("")
         rows = [
-            [*_cells(model), f"{model.input_tokens:,}", f"{model.output_tokens:,}", dollars(model.cost)]
+            [
+                *_cells(model),
+                f"{model.input_tokens:,}",
+                f"{model.output_tokens:,}",
+                dollars(model.cost, model.unpriced_steps),
+            ]
             for model in stats.models
         ]
         print_table(["MODEL", *heads, "TOKENS IN", "TOKENS OUT", "COST"], rows, numbers=range(1, 8))
@@ -45,6 +53,10 @@ def command(
         say(f"\n{missing_extra('prices', 'Pricing steps as they are stored')}")
 
 
+def _others(calls: Stats | ToolStats) -> str:
+    return ", ".join(f"{count:,} {outcome}" for outcome, count in sorted(calls.other_outcomes.items()))
+
+
 def _cells(each: ToolStats | ModelStats) -> list[str]:
-    failed = f"{each.errors:,} ({each.error_rate:.0%})" if each.errors else "0"
-    return [each.name or "(unnamed)", f"{each.calls:,}", failed, duration(each.p50_ms), duration(each.p95_ms)]
+    failed = f"{each.errors:,} ({percent(each.error_rate)})" if each.errors else "0"
+    return [each.name or UNNAMED, f"{each.calls:,}", failed, duration(each.p50_ms), duration(each.p95_ms)]

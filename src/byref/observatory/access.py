@@ -1,13 +1,11 @@
 """Who may write, who may read, and under which names the server answers."""
 
-import hashlib
 import hmac
 import ipaddress
 import socket
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from aiohttp import web
 
@@ -42,11 +40,6 @@ class AccessRules:
     on_network: bool = False  # bound to an address other than loopback
     names: frozenset[str] = frozenset()  # further host names, such as a proxy's
 
-    @cached_property
-    def cookie(self) -> str:
-        """Cookies ignore ports, so two stores on one machine must not share a name."""
-        return f"byref_{hashlib.sha256(self.token.encode()).hexdigest()[:8]}"
-
     def knows_host(self, request: web.Request) -> bool:
         """A web page can point its own name at our address, so only names known to be ours will do."""
         name = host_name(request.headers.get("Host", ""))
@@ -70,21 +63,20 @@ class AccessRules:
     def may_write(self, request: web.Request) -> bool:
         return self.key is None or _same(_bearer(request), self.key)
 
-    def has_link(self, request: web.Request) -> bool:
-        return _same(request.query.get("token"), self.token)
-
     def may_read(self, request: web.Request) -> bool:
-        credentials = _bearer(request), request.cookies.get(self.cookie), request.query.get("token")
+        """No cookie will do, since a browser would send it to the host's other ports too.
+
+        Pages have a header of their own, which leaves Authorization to a proxy that asks for a password.
+        """
+        credentials = _bearer(request), request.headers.get("Byref-Token"), request.query.get("token")
         return any(_same(credential, self.token) for credential in credentials)
 
-    def trade_link_for_cookie(self, request: web.Request) -> web.Response:
-        """Redirect to the same view without the token, so that the address is safe to pass on."""
-        url = request.rel_url.without_query_params("token")
-        response = web.Response(status=303, headers={"Location": "/" + url.raw_path_qs.lstrip("/\\")})
-        secure = request.headers.get("X-Forwarded-Proto") == "https"
-        # Not Strict, which would withhold it when the link is followed from another site, such as a chat.
-        response.set_cookie(self.cookie, self.token, httponly=True, samesite="Lax", secure=secure)
-        return response
+
+def hand_token_to_page(request: web.Request) -> web.Response:
+    """Redirect a link to the same view with its token in the fragment, which only the page's script sees."""
+    path = request.rel_url.without_query_params("token").raw_path_qs.lstrip("/\\")
+    fragment = urlencode({"token": request.query["token"]}, errors="replace")
+    return web.Response(status=303, headers={"Location": f"/{path}#{fragment}"})
 
 
 ACCESS = web.AppKey("access", AccessRules)

@@ -11,10 +11,10 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from byref.errors import ByrefError, UsageError
-from byref.observatory.access import ACCESS, AccessRules
+from byref.observatory.access import ACCESS, AccessRules, hand_token_to_page
 from byref.observatory.api import api_routes
 from byref.observatory.ingestion import PATHS, Ingestion, Refusal, error_response
-from byref.observatory.pages.rendering import error_page
+from byref.observatory.pages.rendering import error_page, page
 from byref.observatory.pages.routes import page_routes
 from byref.record.store.database import StoreUnavailable
 from byref.record.store.store import Store
@@ -93,11 +93,15 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     if _is_ingestion(request):
         if not access.may_write(request):
             raise Refusal(401, "Sending records needs the header `Authorization: Bearer KEY` (TCC_API_KEY).")
-    elif request.method == "GET" and _is_page(request) and access.has_link(request):
-        return access.trade_link_for_cookie(request)
+    elif request.method == "GET" and _is_page(request) and "token" in request.query:
+        return hand_token_to_page(request)
     elif not (request.path == "/healthz" or request.path.startswith("/static/") or access.may_read(request)):
-        advice = "Open the link" if _is_page(request) else "Send `Authorization: Bearer TOKEN`, from the link"
-        raise Refusal(401, f"Reading needs a token. {advice} that `byref serve` printed.")
+        if _is_page(request):
+            # Each link that a browser follows comes here first, so for a browser this is no error.
+            is_browsing = request.method == "GET" and "text/html" in request.headers.get("Accept", "")
+            return page("sign_in.html", 200 if is_browsing else 401)
+        advice = "Send `Authorization: Bearer TOKEN`, from the link that `byref serve` printed."
+        raise Refusal(401, f"Reading needs a token. {advice}")
     return await handler(request)
 
 

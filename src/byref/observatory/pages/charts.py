@@ -1,14 +1,14 @@
-"""The tools' statistics as SVG paths, in a box one unit wide a period and 100 high. No I/O."""
+"""Figures over time as SVG paths, in a box one unit wide a period and 100 high. No I/O."""
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
-from functools import cached_property
 from typing import NamedTuple
 
 from byref.observatory.pages import formats
-from byref.record.store.results import Point, ToolReport, ToolStats
+from byref.record.store.results import TimeAxis
 
-MAX_TIPS = 200  # periods; beyond that, they are too thin to point at
+Series = Mapping[datetime, float | None]  # by the start of each period, in order
 
 
 class Chart(NamedTuple):
@@ -16,91 +16,72 @@ class Chart(NamedTuple):
     labels: tuple[str, str]  # at the top of the axis, and halfway
 
 
-class Period(NamedTuple):
-    slot: int
+class Tip(NamedTuple):
+    """What pointing at a period says. A click leads to its runs."""
+
     start: datetime
     end: datetime
     text: str
 
 
-class Series:
-    """One tool's points, or the sum of several tools', which has no percentiles."""
+class Plot:
+    """Draws on one axis of time."""
 
-    def __init__(self, report: ToolReport, tools: Iterable[ToolStats]) -> None:
-        self._since, self._period = report.since, timedelta(seconds=report.period_seconds)
-        self.slots = max((report.until - report.since) // self._period, 1)
-        points: dict[int, Point] = {}
-        for tool in tools:
-            for point in tool.points:
-                slot = (point.start_time - self._since) // self._period
-                points[slot] = _sum(points[slot], point) if slot in points else point
-        self._points = sorted(points.items())
+    def __init__(self, axis: TimeAxis) -> None:
+        self.since, self.until = axis.since, axis.until
+        self.width = timedelta(seconds=axis.period_seconds)
+        self.slots = max(self.slot(axis.until), 1)
 
-    def calls(self) -> Chart:
-        top = _top(max((point.calls for _, point in self._points), default=0), least=2)
-        paths = {
-            "bars": self._bars(lambda p: p.calls / top),
-            "bars bad": self._bars(lambda p: p.errors / top),
-        }
-        return Chart(paths, (formats.count(top), formats.count(top / 2)))
-
-    def error_rate(self) -> Chart:
-        top = min(_top(max((point.error_rate for _, point in self._points), default=0), least=0.02), 1)
-        paths = {"bars bad": self._bars(lambda point: point.error_rate / top)}
-        return Chart(paths, (formats.percent(top), formats.percent(top / 2)))
-
-    def latency(self) -> Chart:
-        top = _top(max((point.p95_ms or 0 for _, point in self._points), default=0), least=2)
-        paths = {
-            "line p95": self._line(lambda p: p.p95_ms, top),
-            "line p50": self._line(lambda p: p.p50_ms, top),
-        }
-        return Chart(paths, (formats.duration(top), formats.duration(top / 2)))
+    def slot(self, start: datetime) -> int:
+        return round((start - self.since) / self.width)  # rounded, since not all days have 24 hours
 
     @property
     def period(self) -> str:
-        seconds = self._period.total_seconds()
-        names = {60: "minute", 86400: "day", 7 * 86400: "week"}
-        return names.get(int(seconds)) or formats.duration(seconds * 1000)
+        seconds = int(self.width.total_seconds())
+        if seconds > 7 * 86400:
+            return f"{self.width.days // 7:,} weeks"
+        names = {60: "minute", 3600: "hour", 86400: "day", 7 * 86400: "week"}
+        return names.get(seconds) or formats.duration(seconds * 1000)
 
-    @cached_property
-    def periods(self) -> list[Period]:
-        periods = []
-        for slot, point in self._points if len(self._points) <= MAX_TIPS else ():
-            text = f"{formats.plural(point.calls, 'call')}, {point.errors:,} failed"
-            text += f" ({formats.percent(point.error_rate)})" if point.errors else ""
-            if point.p50_ms is not None:
-                text += f"\np50 {formats.duration(point.p50_ms)}, p95 {formats.duration(point.p95_ms)}"
-            periods.append(Period(slot, point.start_time, point.start_time + self._period, text))
-        return periods
+    def bars(self, layers: Mapping[str, Series], label: Callable[[float], str], least: float = 2) -> Chart:
+        """Stacked from the bottom up. The axis reaches at least to `least`."""
+        totals: defaultdict[datetime, float] = defaultdict(float)
+        stacked: dict[str, list[tuple[datetime, float, float]]] = {name: [] for name in layers}
+        for name, series in layers.items():
+            for start, value in series.items():
+                if value and value > 0:
+                    stacked[name].append((start, totals[start], value))
+                    totals[start] += value
+        top = _top(max([least, *totals.values()]))
 
-    def _bars(self, share: Callable[[Point], float]) -> str:
-        heights = ((slot, share(point) * 100) for slot, point in self._points)
-        return "".join(f"M{slot}.1 100h.8v-{max(height, 1):.1f}h-.8z" for slot, height in heights if height)
+        def bar(start: datetime, below: float, value: float) -> str:
+            bottom, height = 100 - below / top * 100, max(value / top * 100, 1)
+            return f"M{self.slot(start)}.1 {bottom:.1f}h.8v-{height:.1f}h-.8z"
 
-    def _line(self, value: Callable[[Point], float | None], top: float) -> str:
-        """Broken where no call ran. Each piece starts with a dash, so that a lone point shows."""
+        paths = {f"bars {name}": "".join(bar(*each) for each in bars) for name, bars in stacked.items()}
+        return Chart(paths, (label(top), label(top / 2)))
+
+    def durations(self, lines: Mapping[str, Series]) -> Chart:
+        top = _top(max([2, *(value or 0 for series in lines.values() for value in series.values())]))
+        paths = {f"line {name}": self._line(series, top) for name, series in lines.items()}
+        return Chart(paths, (formats.duration(top), formats.duration(top / 2)))
+
+    def _line(self, series: Series, top: float) -> str:
+        """Broken where nothing ran. Each piece starts with a dash, so that a lone point shows."""
         parts, previous = [], None
-        for slot, point in self._points:
-            if (amount := value(point)) is not None:
-                spot = f"{slot}.5 {100 - amount / top * 100:.1f}"
+        for start, value in series.items():
+            if value is not None:
+                slot = self.slot(start)
+                spot = f"{slot}.5 {100 - value / top * 100:.1f}"
                 parts.append(f"L{spot}" if previous == slot - 1 else f"M{spot}m-.3 0h.3")
                 previous = slot
         return "".join(parts)
 
 
-def _top(largest: float, least: float) -> float:
+def latency_tip(p50_ms: float | None, p95_ms: float | None) -> str:
+    return f"p50 {formats.duration(p50_ms)}, p95 {formats.duration(p95_ms)}"
+
+
+def _top(largest: float) -> float:
     """The top of an axis, whose half is a round number too."""
-    return 2 * formats.round_up(max(largest, least) / 2, (1, 2, 3, 4, 5, 6, 8, 10))
-
-
-def _sum(one: Point, other: Point) -> Point:
-    calls, errors = one.calls + other.calls, one.errors + other.errors
-    return Point(
-        start_time=one.start_time,
-        calls=calls,
-        errors=errors,
-        error_rate=errors / calls,
-        p50_ms=None,
-        p95_ms=None,
-    )
+    return 2 * formats.round_up(largest / 2, (1, 2, 3, 4, 5, 6, 8, 10))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
 
-from byref.observatory.pages.formats import clip
+from byref.observatory.pages.formats import clip, short_name
 from byref.observatory.pages.items import ArgumentSource, CallItem
 
 CHARACTER = 7.25  # the width of one character, in pixels
@@ -110,7 +110,7 @@ def _nodes(calls: list[CallItem], source_href: Callable[[ArgumentSource], str]) 
     for call in calls:
         if not (call.sources or call.users):
             continue
-        node = Node(clip(call.ref, 12), clip(call.name, 28), call.state, f"#{call.anchor}", call.anchor)
+        node = Node(clip(call.ref, 12), short_name(call.name, 28), call.state, f"#{call.anchor}", call.anchor)
         shown = call.sources if len(call.sources) <= MAX_PORTS else call.sources[: MAX_PORTS - 1]
         for origin in shown:
             href = source_href(origin)
@@ -138,7 +138,7 @@ def _nodes(calls: list[CallItem], source_href: Callable[[ArgumentSource], str]) 
 
 def _outside(origin: ArgumentSource, href: str, key: str) -> Node:
     name = origin.call.name if origin.call else "given value" if origin.is_given else "earlier result"
-    return Node(clip(origin.name, 20), clip(name, 28), "outside", href, key)
+    return Node(clip(origin.name, 20), short_name(name, 28), "outside", href, key)
 
 
 def _place(column: list[Node], x: float) -> float:

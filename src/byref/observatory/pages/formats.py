@@ -33,9 +33,12 @@ def duration(milliseconds: float | None) -> str:
     return f"{hours:,} h {minutes} min" if minutes else f"{hours:,} h"
 
 
-def dollars(amount: float | None) -> str:
+def dollars(amount: float | None, unpriced_steps: int = 0) -> str:
+    """A cost that leaves out steps without a price is only a lower bound."""
     if amount is None:
         return "\N{EN DASH}"
+    if unpriced_steps:
+        return f"≥ {dollars(amount if amount >= 0.00005 else 0)}"
     if 0 < amount < 0.00005:
         return "<$0.0001"
     return f"${amount:.4f}" if 0 < amount < 0.995 else f"${amount:,.2f}"
@@ -47,6 +50,10 @@ def exact_dollars(amount: float | None, unpriced_steps: int = 0) -> str:
     whole, _, fraction = f"{amount:,.9f}".partition(".")
     rest = f", and {plural(unpriced_steps, 'request')} without a price" if unpriced_steps else ""
     return f"${whole}.{fraction.rstrip('0'):0<2}{rest}"
+
+
+def failure_share(failed: int, total: int) -> str:
+    return f"{failed:,} of {total:,} failed ({percent(failed / total)})"
 
 
 def percent(share: float) -> str:
@@ -74,6 +81,12 @@ def clip(text: str | None, length: int) -> str:
     """The start of a text, on one line."""
     line = " ".join((text or "")[: 4 * length].split())
     return line if len(line) <= length and len(text or "") <= 4 * length else f"{line[: length - 1]}…"
+
+
+def short_name(name: str | None, length: int) -> str:
+    """Cut in the middle, since the names of one server's tools differ only at their ends."""
+    name, start = name or "", length // 4
+    return name if len(name) <= length else f"{name[:start]}…{name[start + 1 - length :]}"
 
 
 def headline(prompt: str) -> str:

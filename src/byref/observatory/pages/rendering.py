@@ -10,15 +10,17 @@ import jinja2
 from aiohttp import web
 
 from byref.observatory.pages import flow, formats, links, markdown, values
+from byref.record.store import metadata
+from byref.record.store.entries import UNNAMED
 from byref.record.values import as_text
 
 _FOLDER = Path(__file__).parent
 _STATIC_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
-    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'; "
-    "require-trusted-types-for 'script'",
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self' blob:; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types page",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
@@ -57,14 +59,17 @@ def _environment() -> jinja2.Environment:
         formats.dollars,
         formats.duration,
         formats.exact_dollars,
+        formats.failure_share,
         formats.headline,
         formats.iso,
+        formats.short_name,
     ):
         environment.filters[function.__name__] = function
     environment.filters |= {"amount": formats.count, "plural": formats.plural, "percent": formats.percent}
     environment.filters["as_text"] = as_text
     environment.globals |= {"static": _static_url, "links": links, "url": links.url}
     environment.globals |= {"values": values, "flow": flow, "markdown": markdown.render}
+    environment.globals |= {"metadata_pairs": metadata.pairs, "UNNAMED": UNNAMED}
     return environment
 
 

@@ -2,29 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from byref.observatory.access import ACCESS
-from byref.observatory.api import find_runs, time_span
-from byref.observatory.pages import links, run_routes
-from byref.observatory.pages.charts import Series
-from byref.observatory.pages.rendering import HEADERS, page, static_files
-from byref.observatory.pages.run_view import Pagination
+from byref.observatory.api import LIST_PARAMETERS, refuse_unknown
+from byref.observatory.pages import lists, run_routes
+from byref.observatory.pages.rendering import HEADERS, static_files
 from byref.record import wire
-from byref.record.store.results import RunFilter
 from byref.record.store.store import Store
-
-TOOLS_A_PAGE = 50
 
 View = Callable[[Store, web.Request], web.Response]
 
 
 def page_routes(store: Store) -> list[web.RouteDef]:
-    def on_thread(view: View) -> Handler:
+    def on_thread(view: View, parameters: Sequence[str]) -> Handler:
         async def handle(request: web.Request) -> web.Response:
+            refuse_unknown(request, parameters)
             return await asyncio.to_thread(view, store, request)
 
         return handle
@@ -34,18 +29,19 @@ def page_routes(store: Store) -> list[web.RouteDef]:
         return await asyncio.to_thread(run_routes.feedback, store, request, form)
 
     views = {
-        "/": _live(_runs),
-        "/tools": _live(_tools),
-        "/run": _live(run_routes.run_page),
-        "/session": _live(run_routes.session_page),
-        "/run/request": run_routes.request_page,
-        "/run/value": run_routes.value_page,
-        "/run/raw": run_routes.raw_value,
-        "/run/image": run_routes.image,
-        "/run/chat": run_routes.chat_file,
+        "/": (_live(lists.runs_page), LIST_PARAMETERS),
+        "/overview": (_live(lists.overview_page), ("since", "until", "page")),
+        "/tools": (_live(lists.tools_page), ("tool", "since", "until", "sort", "page")),
+        "/run": (_live(run_routes.run_page), ("id", "failed", "find", "page", "call")),
+        "/session": (_live(run_routes.session_page), ("id", "page", "run")),
+        "/run/request": (run_routes.request_page, ("id", "step", "page")),
+        "/run/value": (run_routes.value_page, ("id", "at", "page")),
+        "/run/raw": (run_routes.raw_value, ("id", "at")),
+        "/run/image": (run_routes.image, ("id", "at")),
+        "/run/chat": (run_routes.chat_file, ("id",)),
     }
     return [
-        *(web.get(path, on_thread(view)) for path, view in views.items()),
+        *(web.get(path, on_thread(*view)) for path, view in views.items()),
         web.post("/run/feedback", feedback),
         web.get("/static/{name}", _static),
     ]
@@ -70,28 +66,3 @@ async def _static(request: web.Request) -> web.Response:
     age = 365 * 86400 if request.query_string else 3600  # the query is a hash of the file
     headers = HEADERS | {"Cache-Control": f"max-age={age}"}
     return web.Response(body=found[0], content_type=found[1], charset="utf-8", headers=headers)
-
-
-def _runs(store: Store, request: web.Request) -> web.Response:
-    query = links.picked(request.query, *RunFilter.__struct_fields__)
-    cursor = links.picked(request.query, "cursor")
-    found = find_runs(store, query | cursor)
-    if not found.runs and not store.runs(limit=1).runs:
-        needs_key = request.app[ACCESS].key is not None
-        scheme = "https" if request.headers.get("X-Forwarded-Proto") == "https" else request.scheme
-        return page("welcome.html", origin=f"{scheme}://{request.host}", needs_key=needs_key)
-    return page("runs.html", query=query, found=found, is_first=not cursor, names=store.names())
-
-
-def _tools(store: Store, request: web.Request) -> web.Response:
-    query = links.picked(request.query, "tool", "since", "until")
-    report = store.tools(*time_span(query), query.get("tool"))
-    paged = Pagination(len(report.tools), TOOLS_A_PAGE, request.query.get("page"))
-    return page(
-        "tools.html",
-        query=query,
-        report=report,
-        paged=paged,
-        total=Series(report, report.tools),
-        rows=[(tool, Series(report, [tool])) for tool in report.tools[paged.part]],
-    )

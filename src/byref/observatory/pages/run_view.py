@@ -9,7 +9,7 @@ from byref.observatory.pages.items import ArgumentSource, CallItem, StepItem, St
 from byref.observatory.pages.stories import nest
 from byref.observatory.pages.story import Story
 from byref.observatory.pages.values import Linker
-from byref.record.store.entries import cause_of
+from byref.record.store.causes import cause_of
 from byref.record.store.results import RelatedRuns, RunSummary
 from byref.refs.syntax import splits
 

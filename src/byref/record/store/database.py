@@ -12,7 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from byref.errors import ByrefError
 from byref.record.store.spool import connect_privately
@@ -20,6 +20,16 @@ from byref.record.store.words import Term
 
 Row = tuple[Any, ...]
 LOCK_SECONDS = 30
+
+
+class Sql(NamedTuple):
+    """A statement, or a part of one, with its parameters."""
+
+    text: str
+    parameters: tuple[Any, ...] = ()
+
+    def then(self, text: str, *parameters: Any) -> "Sql":
+        return Sql(f"{self.text} {text}".strip(), self.parameters + parameters)
 
 
 class StoreUnavailable(ByrefError):
@@ -38,7 +48,7 @@ class StoreConnection(ABC):
     """One connection, used by one thread at a time."""
 
     schema_words: ClassVar[dict[str, str]]  # what a migration's placeholders stand for
-    matching_ids: ClassVar[str]  # ids of records with the words of a query, between two ids
+    matching_ids: ClassVar[str]  # ids of records that match {query}, from the id {first} to before {last}
 
     @abstractmethod
     def begin(self, write: bool) -> None:
@@ -61,8 +71,8 @@ class StoreConnection(ABC):
     def unindex_words(self, texts: Sequence[tuple[int, str]]) -> None: ...
 
     @abstractmethod
-    def word_query(self, terms: Sequence[Term]) -> str:
-        """The first parameter of `matching_ids`."""
+    def word_query(self, term: Term) -> str:
+        """The query of `matching_ids`."""
 
     @abstractmethod
     def reclaim_space(self) -> None:
@@ -141,7 +151,9 @@ class SqliteConnection(StoreConnection):
         "word_index": "CREATE VIRTUAL TABLE words USING "
         "fts5(text, content='', detail=none, columnsize=0, tokenize=ascii)",
     }
-    matching_ids = "SELECT rowid AS id FROM words WHERE words MATCH ? AND rowid >= ? AND rowid < ?"
+    matching_ids = (
+        "SELECT rowid AS id FROM words WHERE words MATCH {query} AND rowid >= {first} AND rowid < {last}"
+    )
 
     def __init__(self, path: Path, write: bool) -> None:
         # No statement cache: a cached statement keeps a copy of its last parameters, megabytes of them.
@@ -178,8 +190,8 @@ class SqliteConnection(StoreConnection):
         rows = [("delete", *text) for text in sorted(texts)]
         self.execute_over("INSERT INTO words (words, rowid, text) {rows}", rows)
 
-    def word_query(self, terms: Sequence[Term]) -> str:
-        return " ".join(f'"{term.word}"{"*" * term.is_prefix}' for term in terms)
+    def word_query(self, term: Term) -> str:
+        return f'"{term.word}"{"*" * term.is_prefix}'
 
     def reclaim_space(self) -> None:
         # Deleted words stay in the index until it is merged. A negative number starts that, and pages are

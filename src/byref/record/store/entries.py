@@ -1,6 +1,5 @@
 """A record made ready for the store: its bytes, its words, and the facts that are counted. No I/O."""
 
-import re
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Protocol
@@ -9,6 +8,8 @@ import msgspec
 from msgspec import Struct
 
 from byref.record import wire
+from byref.record.store import metadata
+from byref.record.store.causes import cause_of
 from byref.record.store.prices import cost_of, provider_in
 from byref.record.store.words import searchable
 from byref.values.jsonform import encodable, map_texts
@@ -17,13 +18,16 @@ MICROS = 1_000_000
 NANOS = 1_000_000_000  # costs are whole billionths of a dollar, so that adding and taking away are exact
 LATEST = 253_370_764_800 * MICROS  # the year 9999
 MAX_LABEL = 200
+UNNAMED = "(unnamed)"  # what filters call a tool or a model that has no name
 
-_NEVER_RAN = frozenset({"invalid", "denied", "skipped", "held"})
-_VARIABLE_PARTS = re.compile(
-    r"(?P<status>\b(?i:http|status|code|error)\W{0,3}[45]\d\d\b)"
-    r"""|(?P<quoted>(?<!\w)(?:'[^']*'|"[^"]*")|\b\w+://\S+|(?<![\w/])/[^\s/]+/\S+|\b[\w.+-]+@[\w.-]+)"""
-    r"|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?=\w*\d)\w{8,}\b|(?<![A-Za-z\d])\d+(?:[.:]\d+)*"
-)
+# A call's `failure`, where that is not its tool's own.
+_OUTCOMES = {
+    "invalid": "invalid",
+    "denied": "denied",
+    "skipped": "skipped",
+    "unknown": "unfinished",
+    "held": "held",
+}
 
 
 class UsageTotals(Protocol):
@@ -36,7 +40,10 @@ class UsageTotals(Protocol):
 
 
 class Facts(Struct, array_like=True, gc=False):
-    """What a record adds to its run and to the statistics. Stored, so that it can be taken back exactly."""
+    """What a record adds to its run and to the statistics. Stored, so that it can be taken back exactly.
+
+    New fields go at the end, so that a migration can read the facts of every earlier version.
+    """
 
     type: str
     started: int
@@ -44,7 +51,7 @@ class Facts(Struct, array_like=True, gc=False):
     running: bool = False
     code: int = wire.OK
     name: str = ""  # of the tool or the model; for feedback, the score
-    timed: bool = False  # whether its duration says something about the tool or the model
+    timed: bool = False  # whether its duration says something about the tool, the model or the run
     cause: str = ""
     bad_arguments: tuple[str, ...] = ()
     input_tokens: int = 0  # the cached ones too
@@ -52,8 +59,9 @@ class Facts(Struct, array_like=True, gc=False):
     output_tokens: int = 0
     saved_tokens: int = 0
     cost: int | None = None
-    marks: tuple[int, ...] = ()  # tags by which `links` finds its run
+    marks: tuple[int, ...] = ()  # further tags of its run: its metadata, and those that `links` looks for
     from_span: bool = False
+    outcome: str = "ok"  # or "held", or an `Outcome`
 
     def supersedes(self, stored: "Facts") -> bool:
         if self.from_span and not stored.from_span:  # a program's own record says more than its span
@@ -64,8 +72,8 @@ class Facts(Struct, array_like=True, gc=False):
         return self.ended >= stored.ended if stored.running else self.started > stored.ended
 
     @property
-    def is_held(self) -> bool:
-        return self.type == "tool_call" and self.code == wire.PARTIAL and not (self.timed or self.running)
+    def is_unpriced(self) -> bool:
+        return self.cost is None and bool(self.input_tokens or self.output_tokens)
 
     def add_usage_to(self, total: UsageTotals, sign: int) -> None:
         total.input_tokens += sign * self.input_tokens
@@ -74,7 +82,7 @@ class Facts(Struct, array_like=True, gc=False):
         if self.cost is not None:
             total.cost += sign * self.cost
             total.priced_steps += sign
-        elif self.input_tokens or self.output_tokens:
+        elif self.is_unpriced:
             total.unpriced_steps += sign
 
 
@@ -97,6 +105,7 @@ class StoreEntry(Struct, gc=False):
     words: str
     body: bytes
     trace_id: str  # if it has to be matched with other spans of its trace
+    arrived: int  # by the store's clock. One that was recorded on this machine arrived when it was made
 
 
 def prepare(record: wire.Record) -> StoreEntry:
@@ -112,7 +121,8 @@ def prepare(record: wire.Record) -> StoreEntry:
     facts.from_span = "instrumentation" in record
     may_link = kind != "feedback" and record.get("parent_span_id" if kind == "run" else "span_id")
     trace_id = (record.get("trace_id") or "") if may_link else ""
-    return StoreEntry(run_id, own_key(kind, own_id), facts, heading, searchable(record), body, trace_id)
+    words = searchable(record)
+    return StoreEntry(run_id, own_key(kind, own_id), facts, heading, words, body, trace_id, facts.ended)
 
 
 def _marks(record: wire.Record) -> tuple[int, ...]:
@@ -125,6 +135,8 @@ def _marks(record: wire.Record) -> tuple[int, ...]:
             marks.append(tag("trace", trace_id))
         if is_run and record.get("parent_span_id") and not record.get("parent_run_id"):
             marks.append(tag("orphan of", trace_id))
+    if is_run:
+        marks += [metadata_tag(key, value) for key, value in metadata.pairs(record.get("metadata"))]
     return tuple(marks)
 
 
@@ -143,6 +155,10 @@ def tag(*parts: str) -> int:
     return digest("\0".join(parts))
 
 
+def metadata_tag(key: str, value: str) -> int:
+    return digest(f"metadata\0{key}\0{value}")  # not through `tag`, whose cache would keep long values
+
+
 def label(text: str) -> str:
     """The text as both databases can index it: short, and with a symbol for NUL."""
     return encodable(text[:MAX_LABEL])[:MAX_LABEL].replace("\0", "\u2400")
@@ -159,21 +175,6 @@ def micros(seconds: float) -> int:
     return 0 if moment < 0 else LATEST if moment > LATEST else moment
 
 
-@lru_cache(maxsize=256)
-def _generalised(line: str) -> str:
-    return label(_VARIABLE_PARTS.sub(lambda m: m["status"] or ("…" if m["quoted"] else "#"), line))
-
-
-def cause_of(call: wire.Record) -> str:
-    """A failure's message without what differs from case to case: numbers, ids, paths and quoted values."""
-    message = call.get("status_message") or call.get("result") or ""
-    message = message[:1000].removeprefix(f"Error executing {call['tool_name']}: ")
-    lines = [line.strip() for line in message.splitlines() if line.strip()] or ["(no message)"]
-    if lines[0].startswith("Traceback (most recent call last)"):
-        lines = (call.get("status_message") or call["result"])[-1000:].strip().splitlines()[-1:] or lines
-    return _generalised(" ".join(lines[:2] if lines[0].endswith(":") else lines[:1])[: 2 * MAX_LABEL])
-
-
 def _facts(record: wire.Record) -> Facts:
     kind, get = record["type"], record.get
     started = min(micros(wire.parse_time(record["start_time"])), LATEST - 1)
@@ -181,18 +182,20 @@ def _facts(record: wire.Record) -> Facts:
         return Facts(kind, started, started, name=label(get("score") or ""))
     ended = max(started, micros(wire.parse_time(record["end_time"])))
     facts = Facts(kind, started, ended, bool(get("running")), record["status_code"])
+    facts.outcome = "unfinished" if facts.running else "failed" if facts.code == wire.ERROR else "ok"
     if kind == "tool_call":
-        facts.name = label(record["tool_name"])
-        facts.timed = not facts.running and get("failure") not in _NEVER_RAN
+        facts.name = label(record["tool_name"]) or UNNAMED
         facts.saved_tokens = get("saved_tokens") or 0
-        if facts.code == wire.ERROR:
-            facts.cause = cause_of(record)
+        if not facts.running:
+            facts.outcome = _OUTCOMES.get(get("failure") or "", facts.outcome)
+        if facts.outcome in ("failed", "invalid"):
+            facts.cause = label(cause_of(record))
         if names := get("bad_arguments"):
             facts.bad_arguments = tuple(dict.fromkeys(map(label, names)))
     elif kind == "step":
         facts.name = label(get("model_used") or get("model_requested") or "")
-        facts.timed = not facts.running
         _read_usage(facts, record)
+    facts.timed = facts.outcome in ("ok", "failed")
     return facts
 
 

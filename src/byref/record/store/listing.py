@@ -1,160 +1,185 @@
-"""Finding runs, newest first.
+"""Finding, sorting and counting runs.
 
-Every filter but search is a tag, and each tag's runs are stored in the order of the list. So a query walks
-the rarest of its tags and stops when the page is full, however many runs there are.
+Every filter but search is a tag. A tag's runs are stored in order of start, each with the figures that runs
+are sorted by. So a query reads the rows of its rarest tag, and looks up the other tags for each.
 """
 
-from typing import Any, NamedTuple
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
 
 from byref.errors import UsageError
-from byref.record.store import words
-from byref.record.store.database import StoreConnection
-from byref.record.store.entries import LATEST, label, micros, run_key, tag
-from byref.record.store.results import RunFilter
-from byref.record.store.runs import RUN_SHIFT, RunRow, alive_since, decode_run
+from byref.record.store.database import Sql, StoreConnection
+from byref.record.store.entries import LATEST, UNNAMED, label, metadata_tag, micros, tag
+from byref.record.store.periods import TimeSpan, span_of
+from byref.record.store.results import RunCount, RunFilter, Sort
+from byref.record.store.runs import RunRow, alive_since, call_tag, decode_run, step_tag
+from byref.record.store.search import WordSearch
 
-FEW = 800  # up to this many matches, sorting them is quicker than scanning the list of runs
-_ALL_IDS = (0, 2**63 - 1)
-_NEWEST_FIRST = "ORDER BY t.started DESC, t.run DESC LIMIT ?"
-
-Position = tuple[int, int]  # a run's start and its number
-
-
-class _Sql(NamedTuple):
-    text: str
-    parameters: tuple[Any, ...] = ()
-
-    def then(self, text: str, *parameters: Any) -> "_Sql":
-        return _Sql(f"{self.text} {text}", self.parameters + parameters)
+FEW = 500  # so many runs are quickly looked up one by one
+MAX_COUNTED = 10_000  # runs that meet several conditions
+_COLUMNS = {"newest": "started", "cost": "cost", "duration": "duration", "tokens": "tokens"}
+_CURSOR = re.compile(r"(?P<backwards>before-)?(?P<value>[0-9]{1,18})-(?P<run>[0-9]{1,18})")
 
 
-def cursor_of(run: RunRow) -> str:
-    return f"{run.started}-{run.seq}"
+class _Position(NamedTuple):
+    """A run's place in a sorted list, which has the greatest first."""
+
+    value: int
+    run: int
 
 
-def _position(cursor: str) -> Position:
-    started, _, seq = cursor.partition("-")
-    if not all(part.isascii() and part.isdigit() and len(part) <= 18 for part in (started, seq)):
-        raise UsageError("`cursor` must be the `next` of an earlier page.")
-    return int(started), int(seq)
+class ListedRuns(NamedTuple):
+    runs: list[RunRow]
+    next: str | None
+    previous: str | None
 
 
-def find_runs(
-    connection: StoreConnection, where: RunFilter, limit: int, cursor: str | None, now: float
-) -> list[RunRow]:
-    since = micros(where.since.timestamp()) if where.since else 0
-    before = (micros(where.until.timestamp()) if where.until else LATEST, 0)
-    if cursor:
-        before = min(before, _position(cursor))
-    tags = _tags(where)
-    if len(tags) > 1:
-        tags.sort(key=lambda each: _rough_size(connection, each, since, before))
-
-    finder = _RunSearch(connection, tags, since, where.status, now)
-    search = (where.search or "").strip()
-    found = finder.search(search, before, limit) if search else finder.walk(before, limit)
-    rows = connection.execute_over(
-        "SELECT summary FROM runs WHERE seq IN ({rows})", [(seq,) for seq in found]
-    )
-    return sorted((decode_run(row[0]) for row in rows), key=lambda run: (-run.started, -run.seq))
+class _Condition(NamedTuple):
+    tag: int
+    during: TimeSpan | None = None  # in which the calls or steps that give the tag must have started
 
 
-def _tags(where: RunFilter) -> list[int]:
-    tool = () if where.tool is None else (label(where.tool),)
+def _conditions(where: RunFilter) -> list[_Condition]:
+    tool = "" if where.tool is None else label(where.tool) or UNNAMED
     if not tool and (where.cause is not None or where.bad_argument is not None):
         raise UsageError("The filters `cause` and `bad_argument` need `tool` as well.")
-    wanted: list[tuple[Any, ...]] = [
-        ("status", "running" if where.status == "crashed" else where.status),
-        ("tool", *(tool or (None,))),
-        ("model", where.model and label(where.model)),
-        ("session", where.session),
-        ("feedback", where.feedback),
-        ("parent", where.parent),
-        ("failed", *(tool if where.failed_calls else (None,))),
-        ("cause", *tool, where.cause),
-        ("argument", *tool, where.bad_argument),
-    ]
-    return [tag(*parts) for parts in wanted if parts[-1] is not None] or [tag("all")]
+    outcome = where.outcome or ("failed" if where.failed_calls or where.cause is not None else "")
+    calls = [call_tag(tool, outcome, where.cause or "")] if outcome else []
+    if where.failed_calls and outcome != "failed":
+        calls.append(call_tag(tool, "failed"))
+    if where.bad_argument is not None:
+        calls.append(tag("argument", tool, where.bad_argument))
+    if not calls and (tool or where.time_of == "call"):
+        calls.append(call_tag(tool))
+
+    model = "" if where.model is None else label(where.model) or UNNAMED
+    wanted = {"failed": where.failed_steps, "unpriced": where.unpriced}
+    steps = [step_tag(model, quality) for quality, is_wanted in wanted.items() if is_wanted]
+    if not steps and (model or where.time_of == "step"):
+        steps.append(step_tag(model))
+
+    properties = {
+        "status": "running" if where.status == "crashed" else where.status,
+        "session": where.session,
+        "feedback": where.feedback,
+        "parent": where.parent,
+    }
+    runs = [tag(name, value) for name, value in properties.items() if value is not None]
+    runs += [metadata_tag(key, value) for key, value in where.metadata.items()]
+
+    span = span_of(where.since, where.until)
+    return [
+        _Condition(each, span if kind == where.time_of != "run" else None)
+        for kind, tags in (("call", calls), ("step", steps), ("run", runs))
+        for each in tags
+    ] or [_Condition(tag("all"))]
 
 
-def _rough_size(connection: StoreConnection, tag: int, since: int, before: Position) -> tuple[int, int]:
-    """Orders tags from rare to common: by count, and then by how far back so many runs reach."""
-    count, reach = connection.execute(
-        "SELECT count(*), min(started) FROM (SELECT started FROM tags "
-        "WHERE tag = ? AND started >= ? AND started <= ? ORDER BY started DESC LIMIT ?) AS newest",
-        (tag, since, before[0], FEW),
-    )[0]
-    return count, reach or 0
+def _meets(query: Sql, row: str, condition: _Condition) -> Sql:
+    """The query, and that this row of `tags` meets the condition."""
+    query = query.then(f"AND {row}.tag = ?", condition.tag)
+    if (span := condition.during) is None:
+        return query
+    return query.then(
+        f"AND {row}.last_minute >= ? AND {row}.first_minute < ? "
+        f"AND ({row}.first_minute >= ? OR {row}.last_minute < ? OR EXISTS (SELECT 1 FROM minutes "
+        f"WHERE run = {row}.run AND tag = {row}.tag AND minute >= ? AND minute < ?))",
+        *span * 3,
+    )
 
 
-def _in_range(source: _Sql, since: int, before: Position) -> _Sql:
-    return source.then("AND t.started >= ? AND (t.started, t.run) < (?, ?)", since, *before)
+class RunQuery:
+    """The runs that meet a filter, within one transaction."""
 
+    def __init__(self, connection: StoreConnection, where: RunFilter, now: float) -> None:
+        self._connection = connection
+        is_by_start = where.time_of == "run"
+        self._since = micros(where.since.timestamp()) if where.since and is_by_start else 0
+        self._until = micros(where.until.timestamp()) if where.until and is_by_start else LATEST
+        text = (where.search or "").strip()
+        self._search = WordSearch(connection, text) if text else None
+        conditions = _conditions(where)
+        rarest, *self._others = sorted(conditions, key=self._rough_size) if conditions[1:] else conditions
 
-class _RunSearch(NamedTuple):
-    connection: StoreConnection
-    tags: list[int]  # rarest first
-    since: int
-    status: str | None
-    now: float
-
-    def walk(self, before: Position, limit: int) -> list[int]:
-        return self._newest(self._filtered(self._rarest_tag(self.since, before), self.tags[1:]), limit)
-
-    def search(self, text: str, before: Position, limit: int) -> list[int]:
-        terms = words.terms(text)
-        if len(terms) > words.MAX_TERMS:
-            raise UsageError(f"A search can have up to {words.MAX_TERMS} words.")
-        query = self.connection.word_query(terms)
-        matching = self.connection.matching_ids
-        runs_matching = f"SELECT id >> {RUN_SHIFT} FROM ({matching}) AS matches"
-
-        counting = f"SELECT count(*) FROM ({matching} LIMIT {FEW}) AS matches"
-        if not terms or self.connection.execute(counting, (query, *_ALL_IDS))[0][0] < FEW:
-            source = _Sql("FROM (SELECT seq AS run, started FROM runs WHERE seq IN (")
-            source = source.then("SELECT seq FROM runs WHERE run_id = ?", run_key(text))
-            if terms:
-                source = source.then(f"UNION {runs_matching}", query, *_ALL_IDS)
-            source = _in_range(source.then(")) AS t WHERE true"), self.since, before)
-            return self._newest(self._filtered(source, self.tags), limit)
-
-        # Common words: take the list in growing windows, and ask the index only about each window's ids.
-        found: list[int] = []
-        size = 4 * limit
-        while len(found) < limit:
-            rest = self._rarest_tag(self.since, before)
-            sql = f"SELECT t.started {rest.text} {_NEWEST_FIRST} OFFSET ?"
-            edge = self.connection.execute(sql, (*rest.parameters, 1, size))
-            oldest = edge[0][0] if edge else self.since
-            window = self._rarest_tag(oldest, before)
-            sql = f"SELECT min(t.run), max(t.run) {window.text}"
-            [(first, last)] = self.connection.execute(sql, window.parameters)
-            if first is not None:
-                ids = first << RUN_SHIFT, (last + 1) << RUN_SHIFT
-                window = window.then(f"AND t.run IN ({runs_matching})", query, *ids)
-                found += self._newest(self._filtered(window, self.tags[1:]), limit - len(found))
-            if not edge:
-                break
-            before, size = (oldest, 0), size * 4
-        return found
-
-    def _rarest_tag(self, since: int, before: Position) -> _Sql:
-        return _in_range(_Sql("FROM tags AS t WHERE t.tag = ?", (self.tags[0],)), since, before)
-
-    def _filtered(self, source: _Sql, tags: list[int]) -> _Sql:
-        for each in tags:
-            source = source.then(
-                "AND EXISTS (SELECT 1 FROM tags WHERE tag = ? AND started = t.started AND run = t.run)",
-                each,
+        rows = _meets(Sql("FROM tags AS t WHERE true"), "t", rarest)
+        if self._search and (candidates := self._search.candidates()):
+            few = "(t.started, t.run) IN (SELECT started, seq FROM runs WHERE seq IN ({}))"
+            among = few if self._search.most_candidates < FEW else "t.run IN ({})"
+            rows = rows.then(f"AND {among.format(candidates.text)}", *candidates.parameters)
+        rows = rows.then("AND t.started >= ? AND t.started < ?", self._since, self._until)
+        for other in self._others:
+            rows = rows.then(
+                "AND EXISTS (SELECT 1 FROM tags AS o WHERE o.started = t.started AND o.run = t.run"
             )
-        if self.status in ("running", "crashed"):
-            comparison = ">=" if self.status == "running" else "<"
-            source = source.then(
-                f"AND EXISTS (SELECT 1 FROM runs WHERE seq = t.run AND ended {comparison} ?)",
-                alive_since(self.now),
-            )
-        return source
+            rows = _meets(rows, "o", other).then(")")
+        if where.status in ("running", "crashed"):
+            comparison = ">=" if where.status == "running" else "<"
+            sql = f"AND EXISTS (SELECT 1 FROM runs WHERE seq = t.run AND heard {comparison} ?)"
+            rows = rows.then(sql, alive_since(now))
+        self._rows = rows
 
-    def _newest(self, source: _Sql, limit: int) -> list[int]:
-        sql = f"SELECT t.run {source.text} {_NEWEST_FIRST}"
-        return [seq for (seq,) in self.connection.execute(sql, (*source.parameters, limit))]
+    def page(self, sort: Sort, limit: int, cursor: str | None) -> ListedRuns:
+        parts = _CURSOR.fullmatch(cursor or "")
+        if cursor and not parts:
+            raise UsageError("`cursor` must be the `next` or the `previous` of an earlier page.")
+        edge = _Position(int(parts["value"]), int(parts["run"])) if parts else None
+        backwards = bool(parts and parts["backwards"])
+        found = list(islice(self._matches(sort, edge, backwards, limit + 1), limit + 1))
+        if backwards and len(found) <= limit:
+            return self.page(sort, limit, None)
+        shown = sorted(found[:limit], reverse=True)
+        first, last = (shown[0], shown[-1]) if shown else (edge, edge)
+        sql = "SELECT seq, summary FROM runs WHERE seq IN ({rows})"
+        rows = self._connection.execute_over(sql, [(each.run,) for each in shown])
+        runs = {seq: decode_run(summary) for seq, summary in rows}
+        return ListedRuns(
+            [runs[each.run] for each in shown],
+            next=f"{last.value}-{last.run}" if last and len(found) > limit else None,
+            previous=f"before-{first.value}-{first.run}" if first and edge else None,
+        )
+
+    def count(self) -> RunCount:
+        """It stops early where each further run would take a lookup."""
+        if self._search and self._search.needs_confirming:
+            candidates = self._candidates("newest", None, False, FEW)
+            return RunCount(
+                len(self._search.confirm([each.run for each in candidates])), len(candidates) < FEW
+            )
+        rows = self._rows
+        if self._others:
+            rows = Sql(f"FROM (SELECT 1 {rows.text} LIMIT {MAX_COUNTED}) AS counted", rows.parameters)
+        [(count,)] = self._connection.execute(f"SELECT count(*) {rows.text}", rows.parameters)
+        return RunCount(count, not self._others or count < MAX_COUNTED)
+
+    def _matches(
+        self, sort: Sort, edge: _Position | None, backwards: bool, wanted: int
+    ) -> Iterator[_Position]:
+        """The runs past the edge, nearest first. Candidates are read in growing batches."""
+        search = self._search if self._search and self._search.needs_confirming else None
+        size = 6 * wanted if search else wanted
+        while True:
+            batch = self._candidates(sort, edge, backwards, size)
+            confirmed = search.confirm([each.run for each in batch]) if search else None
+            yield from (each for each in batch if confirmed is None or each.run in confirmed)
+            if len(batch) < size:
+                return
+            edge, size = batch[-1], size * 8
+
+    def _candidates(self, sort: Sort, edge: _Position | None, backwards: bool, limit: int) -> list[_Position]:
+        column, rows = f"t.{_COLUMNS[sort]}", self._rows
+        comparison, direction = (">", "ASC") if backwards else ("<", "DESC")
+        if edge:
+            rows = rows.then(f"AND ({column}, t.run) {comparison} (?, ?)", *edge)
+        sql = f"SELECT {column}, t.run {rows.text} ORDER BY 1 {direction}, 2 {direction} LIMIT ?"
+        return [_Position(*row) for row in self._connection.execute(sql, (*rows.parameters, limit))]
+
+    def _rough_size(self, condition: _Condition) -> tuple[int, int]:
+        """Orders tags from rare to common: by count, and then by how far back so many runs reach."""
+        count, reach = self._connection.execute(
+            "SELECT count(*), min(started) FROM (SELECT started FROM tags "
+            "WHERE tag = ? AND started >= ? AND started < ? ORDER BY started DESC LIMIT ?) AS newest",
+            (condition.tag, self._since, self._until, FEW),
+        )[0]
+        return count, reach or 0

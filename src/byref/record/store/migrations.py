@@ -1,12 +1,22 @@
 """The schema, as the steps that build it. A released step never changes: add one."""
 
-from byref.errors import UsageError
-from byref.record.store.database import Database, StoreConnection
+import logging
 
-# Times are microseconds since the epoch. The columns `summary`, `facts`, `tally` and `body` hold JSON.
+from byref.errors import UsageError
+from byref.record.store import writing
+from byref.record.store.database import Database, StoreConnection
+from byref.record.store.runs import RUN_SHIFT, decode_facts
+
+logger = logging.getLogger("byref.record")
+
+# Times are microseconds since the epoch, but minutes and periods are seconds. The columns `summary`, `facts`,
+# `tally` and `body` hold JSON.
 #   runs     one row for each run that any record names; `seq` numbers them and is never reused
 #   records  `id` is the run's `seq` and then a counter, so that a run's records lie together
-#   tags     what a run can be found by (a tool, a status, ...), hashed, in the order of the list
+#   tags     what a run can be found by (a tool, a status, ...), hashed, in order of start. A row repeats the
+#            figures that runs are sorted by. If calls or steps give the tag, it says when the first and the
+#            last of them started
+#   minutes  when those in between started
 #   tallies  counts and latency histograms by period, at several grains
 #   words    the search index, by record id
 MIGRATIONS = [
@@ -31,7 +41,24 @@ MIGRATIONS = [
     ) {clustered};
     {word_index}
     """,
+    """
+    DROP TABLE runs; DROP TABLE tags; DROP TABLE words; DELETE FROM tallies;
+    CREATE TABLE runs (
+        seq {id}, run_id {text} NOT NULL UNIQUE, started BIGINT NOT NULL, heard BIGINT NOT NULL,
+        summary {bytes} NOT NULL
+    );
+    CREATE TABLE tags (
+        tag BIGINT, started BIGINT, run BIGINT,
+        cost BIGINT NOT NULL, duration BIGINT NOT NULL, tokens BIGINT NOT NULL,
+        first_minute BIGINT NOT NULL, last_minute BIGINT NOT NULL,
+        PRIMARY KEY (tag, started, run)
+    ) {clustered};
+    CREATE TABLE minutes (run BIGINT, tag BIGINT, minute BIGINT, PRIMARY KEY (run, tag, minute)) {clustered};
+    {word_index}
+    """,
 ]
+_DERIVED_SINCE = 2  # the last version whose step empties all that is derived from the records
+_BATCH = 500
 
 
 def migrate(database: Database) -> None:
@@ -40,11 +67,29 @@ def migrate(database: Database) -> None:
         if _version(connection, database) == len(MIGRATIONS):
             return
     with database.writing() as connection:
-        for migration in MIGRATIONS[_version(connection, database) :]:
+        version = _version(connection, database)
+        for migration in MIGRATIONS[version:]:
             for statement in migration.format(**connection.schema_words).split(";"):
                 if statement.strip():
                     connection.execute(statement)
+        if version < _DERIVED_SINCE:
+            _add_records_again(connection, database)
         connection.execute("UPDATE meta SET version = ?", (len(MIGRATIONS),))
+
+
+def _add_records_again(connection: StoreConnection, database: Database) -> None:
+    """Each batch leaves before it is added under new ids, so that the database hardly grows."""
+    [(last_run,)] = connection.execute("SELECT last_run FROM meta")
+    if last_run > 5000:
+        logger.warning(
+            "byref: upgrading the store at %s, once. An interruption loses nothing.", database.name
+        )
+    sql = f"SELECT id, facts, body FROM records WHERE id > ? AND id < ? ORDER BY id LIMIT {_BATCH}"
+    done = 0
+    while rows := connection.execute(sql, (done, (last_run + 1) << RUN_SHIFT)):
+        connection.execute("DELETE FROM records WHERE id > ? AND id <= ?", (done, rows[-1][0]))
+        writing.add(connection, [writing.prepare_again(decode_facts(facts), body) for _, facts, body in rows])
+        done = rows[-1][0]
 
 
 def next_revision(connection: StoreConnection, database: Database) -> None:

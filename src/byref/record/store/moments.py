@@ -1,8 +1,10 @@
 """Times as people give them to the command line and the API."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import overload
+from zoneinfo import ZoneInfo
 
 from byref.errors import UsageError
 
@@ -29,3 +31,16 @@ def parse_moment(text: str | None, name: str) -> datetime | None:
             f"2026-03-04T05:06:07Z, not {text[:50]!r}."
         ) from None
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def parse_span(parameters: Mapping[str, str]) -> tuple[datetime | None, datetime | None]:
+    """The parameters `since` and `until`."""
+    return parse_moment(parameters.get("since"), "`since`"), parse_moment(parameters.get("until"), "`until`")
+
+
+def parse_zone(name: str | None) -> tzinfo:
+    """A time zone by its IANA name, or UTC."""
+    try:
+        return ZoneInfo(name) if name else UTC
+    except (KeyError, ValueError, OSError):
+        raise UsageError("`zone` must be the name of a time zone, such as Europe/Berlin.") from None

@@ -43,7 +43,7 @@ class PostgresConnection(StoreConnection):
         "word_index": "CREATE TABLE words (id BIGINT PRIMARY KEY, lexemes TSVECTOR NOT NULL);"
         "CREATE INDEX words_by_lexeme ON words USING GIN (lexemes)",
     }
-    matching_ids = "SELECT id FROM words WHERE lexemes @@ ?::tsquery AND id >= ? AND id < ?"
+    matching_ids = "SELECT id FROM words WHERE lexemes @@ {query}::tsquery AND id >= {first} AND id < {last}"
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self._settings = settings
@@ -91,11 +91,12 @@ class PostgresConnection(StoreConnection):
     def unindex_words(self, texts: Sequence[tuple[int, str]]) -> None:
         self.execute_over("DELETE FROM words WHERE id IN ({rows})", [text[:1] for text in texts])
 
-    def word_query(self, terms: Sequence[Term]) -> str:
-        return " & ".join(f"'{term.word}'{':*' * term.is_prefix}" for term in terms)
+    def word_query(self, term: Term) -> str:
+        return f"'{term.word}'{':*' * term.is_prefix}"
 
     def reclaim_space(self) -> None:
-        self.execute("VACUUM (ANALYZE) byref.records, byref.runs, byref.tags, byref.tallies, byref.words")
+        tables = "records", "runs", "tags", "minutes", "tallies", "words"
+        self.execute(f"VACUUM (ANALYZE) {', '.join(f'byref.{table}' for table in tables)}")
 
     def close(self) -> None:
         self._postgres.close()

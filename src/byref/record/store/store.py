@@ -5,7 +5,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 from typing import Self
 
@@ -13,18 +13,23 @@ import msgspec
 
 from byref.errors import UsageError
 from byref.record import wire
-from byref.record.store import links, listing, migrations, relatives, statistics, traces, writing
+from byref.record.store import links, migrations, relatives, statistics, traces, writing
 from byref.record.store.database import Database, Sqlite, StoreConnection, giving_way
 from byref.record.store.entries import NANOS, StoreEntry, micros, prepare, run_key, tag
+from byref.record.store.listing import RunQuery
+from byref.record.store.periods import span_of
 from byref.record.store.results import (
     Counts,
     Names,
     RelatedRuns,
+    RunCount,
     RunDetail,
     RunFilter,
     RunPage,
+    Sort,
     Stats,
     ToolReport,
+    Trends,
 )
 from byref.record.store.runs import RunRow, decode_run
 from byref.record.store.spool import INBOX, Spool, home
@@ -74,9 +79,16 @@ class Store:
 
     def add(self, records: Iterable[wire.Record]) -> None:
         """Check wire records and commit them, all or none. Masking them is up to the caller."""
-        self.write([prepare(wire.check(record)) for record in records])
+        self._commit([prepare(wire.check(record)) for record in records])
 
     def write(self, entries: Sequence[StoreEntry]) -> None:
+        """Commit what has just arrived from a sender, whose clock need not agree with ours."""
+        now = micros(time.time())
+        for entry in entries:
+            entry.arrived = now
+        self._commit(entries)
+
+    def _commit(self, entries: Sequence[StoreEntry]) -> None:
         with self._changing() as connection:
             traces.add(connection, entries)
             links.link_runs_to_calls(connection, entries)
@@ -112,14 +124,26 @@ class Store:
         with self._reading() as connection:
             return int(connection.execute("SELECT revision FROM meta")[0][0])
 
-    def runs(self, where: RunFilter | None = None, *, limit: int = 50, cursor: str | None = None) -> RunPage:
+    def runs(
+        self,
+        where: RunFilter | None = None,
+        *,
+        sort: Sort = "newest",
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> RunPage:
+        """A page of runs, the greatest first. A cursor holds for the filter and the sort that gave it."""
         if not 1 <= limit <= MAX_PAGE:
             raise UsageError(f"`limit` must be from 1 to {MAX_PAGE}.")
         with self._reading() as connection:
             now = time.time()
-            found = listing.find_runs(connection, where or RunFilter(), limit + 1, cursor, now)
-        following = listing.cursor_of(found[limit - 1]) if len(found) > limit else None
-        return RunPage([run.summary(now) for run in found[:limit]], following)
+            page = RunQuery(connection, where or RunFilter(), now).page(sort, limit, cursor)
+        return RunPage([run.summary(now) for run in page.runs], page.next, page.previous)
+
+    def count(self, where: RunFilter | None = None) -> RunCount:
+        """How many runs meet the filter."""
+        with self._reading() as connection:
+            return RunQuery(connection, where or RunFilter(), time.time()).count()
 
     def run(self, run_id: str) -> RunDetail | None:
         with self._reading() as connection:
@@ -182,13 +206,20 @@ class Store:
 
     def stats(self, since: datetime | None = None, until: datetime | None = None) -> Stats:
         with self._reading() as connection:
-            return statistics.stats(connection, statistics.span_of(since, until))
+            return statistics.stats(connection, span_of(since, until))
 
     def tools(
         self, since: datetime | None = None, until: datetime | None = None, tool: str | None = None
     ) -> ToolReport:
         with self._reading() as connection:
             return statistics.tool_report(connection, since, until, tool, time.time())
+
+    def trends(
+        self, since: datetime | None = None, until: datetime | None = None, zone: tzinfo = UTC
+    ) -> Trends:
+        """Runs, and each model's steps, over time. Days and weeks are those of the zone."""
+        with self._reading() as connection:
+            return statistics.trends(connection, since, until, zone, time.time())
 
     def names(self) -> Names:
         """The tools and models that occur, for a filter to offer."""
@@ -201,16 +232,15 @@ class Store:
         cutoff, counts, cursor = micros(before.timestamp()), Counts(), None
         while True:
             with giving_way(), self._database.reading() if dry_run else self._changing() as connection:
-                page = listing.find_runs(connection, RunFilter(until=before), 300, cursor, time.time())
-                old = [run for run in page if run.touched < cutoff]
+                page = RunQuery(connection, RunFilter(until=before), time.time()).page("newest", 300, cursor)
+                old = [run for run in page.runs if run.touched < cutoff]
                 if not dry_run:
                     links.detach(connection, old)
                     writing.remove(connection, old)
             counts.runs += len(old)
             counts.records += sum(run.records for run in old)
-            if not page:
+            if not (cursor := page.next):
                 break
-            cursor = listing.cursor_of(page[-1])
         if counts.runs and not dry_run:
             with self._database.connection(write=True) as connection:
                 connection.reclaim_space()
@@ -224,16 +254,16 @@ class Store:
             for run in _every_run(connection):
                 counts.runs += 1
                 for _, facts, body in writing.records_of(connection, run):
-                    entry = prepare(msgspec.json.decode(body))
-                    entry.facts.cost = facts.cost
+                    entry = writing.prepare_again(facts, body)
+                    entry.arrived = run.heard
                     batch.append(entry)
                     counts.records += 1
                     size += len(body)
                     if len(batch) == _BATCH or size > 8 << 20:
-                        target.write(batch)
+                        target._commit(batch)
                         progress(counts)
                         batch, size = [], 0
-        target.write(batch)
+        target._commit(batch)
         return counts
 
     def secret(self, name: str, *, renew: bool = False) -> str:

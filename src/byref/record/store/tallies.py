@@ -6,12 +6,11 @@ from collections import defaultdict
 import msgspec
 from msgspec import Struct
 
-from byref.record import wire
 from byref.record.store.database import StoreConnection
-from byref.record.store.entries import MICROS, Facts
+from byref.record.store.entries import Facts
+from byref.record.store.periods import GRAINS, minute_of, period_of
 from byref.record.store.runs import bump
 
-GRAINS = (60, 1800, 6 * 3600, 86400, 7 * 86400)  # seconds; each divides the next
 _BIN_WIDTH = math.log(1.05)  # so a bin's middle is within 2.5 % of all that it holds
 
 Key = tuple[str, int, int, str, str]  # kind, grain, start of the period in seconds, name, detail
@@ -28,6 +27,7 @@ class Tally(Struct, array_like=True, gc=False):
     priced_steps: int = 0
     unpriced_steps: int = 0
     durations: dict[int, int] = {}  # a histogram
+    others: dict[str, int] = {}  # outcomes that are neither a success nor one of the errors
 
     def add(self, other: "Tally") -> None:
         self.count += other.count
@@ -39,6 +39,8 @@ class Tally(Struct, array_like=True, gc=False):
         self.cost += other.cost
         self.priced_steps += other.priced_steps
         self.unpriced_steps += other.unpriced_steps
+        for outcome, count in other.others.items():
+            bump(self.others, outcome, count)
         durations = self.durations
         for index, count in other.durations.items():
             if total := durations.get(index, 0) + count:
@@ -73,13 +75,15 @@ class TallyChanges:
         self._minutes: defaultdict[Key, Tally] = defaultdict(Tally)
 
     def count(self, facts: Facts, sign: int) -> None:
-        if facts.is_held:  # the run that resumes it records it again
+        if facts.outcome == "held":  # the run that resumes it records it again
             return
-        minute = facts.started // (60 * MICROS) * 60
+        minute = minute_of(facts.started)
         tally = self._minutes[facts.type, 60, minute, facts.name, ""]
         tally.count += sign
-        if facts.code == wire.ERROR:
+        if facts.outcome == "failed":
             tally.errors += sign
+        elif facts.outcome != "ok":
+            bump(tally.others, facts.outcome, sign)
         if facts.timed:
             duration = facts.ended - facts.started
             bump(tally.durations, round(math.log(duration) / _BIN_WIDTH) if duration else -1, sign)
@@ -88,7 +92,7 @@ class TallyChanges:
             return
         tally.saved_tokens += sign * facts.saved_tokens
         if facts.cause:
-            self._minutes["failure", 60, minute, facts.name, facts.cause].count += sign
+            self._minutes[facts.outcome, 60, minute, facts.name, facts.cause].count += sign
         for name in facts.bad_arguments:
             self._minutes["argument", 60, minute, facts.name, name].count += sign
 
@@ -99,7 +103,7 @@ class TallyChanges:
         for grain in GRAINS[1:]:
             coarser: defaultdict[Key, Tally] = defaultdict(Tally)
             for (kind, _, period, name, detail), tally in finer.items():
-                coarser[kind, grain, period - period % grain, name, detail].add(tally)
+                coarser[kind, grain, period_of(period, grain), name, detail].add(tally)
             changed |= coarser
             finer = coarser
 

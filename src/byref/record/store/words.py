@@ -9,13 +9,18 @@ import re
 import unicodedata
 from typing import NamedTuple
 
+from byref.record.store import metadata
 from byref.record.wire import Record
 
 MAX_FIELD = 100_000  # characters of one field that are searched
 MAX_RECORD = 200_000
+MAX_METADATA = 500  # of one key with its value
+MAX_RAISED = 2000  # of the exceptions in a traceback
 MAX_TERMS = 32
 
-_FIELDS = ("tool_name", "status_message", "text", "args", "prompt", "response", "result")
+_FIELDS = ("tool_name", "session_id", "status_message", "text", "args", "prompt", "response", "result")
+# The lines of a traceback that name an exception. Its frames are indented.
+_RAISED = re.compile(r"^(?!Traceback \(|During handling|The above exception)\S.*", re.MULTILINE)
 _ESCAPED = re.compile(r"(?:\\u[0-9a-fA-F]{4})+")
 _ACCENTS = re.compile("[\u0300-\u036f]+")
 _SEPARATORS = re.compile(r"[^\x00-\x7f\w]+")
@@ -33,6 +38,10 @@ class Term(NamedTuple):
 def searchable(record: Record) -> str:
     """The record's text, in which only ASCII characters, all but letters and digits, separate words."""
     texts = []
+    if record["type"] == "run":
+        texts += [f"{key} {value}"[:MAX_METADATA] for key, value in metadata.pairs(record.get("metadata"))]
+    if type(traceback := record.get("traceback")) is str:
+        texts.append(" ".join(_RAISED.findall(traceback[-MAX_FIELD:]))[-MAX_RAISED:])
     for name in _FIELDS:
         value = record.get(name)
         if type(value) is str:

@@ -1,17 +1,36 @@
 """Adding and removing records, with all that is derived from them, inside the caller's transaction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import msgspec
 
 from byref.record.store.database import Row, StoreConnection
-from byref.record.store.entries import Facts, StoreEntry, run_key
+from byref.record.store.entries import Facts, StoreEntry, prepare, run_key
 from byref.record.store.runs import RunRow, decode_facts, decode_run
 from byref.record.store.tallies import TallyChanges
 from byref.record.store.words import searchable
 
 _encode = msgspec.json.encode
-_DELETE_TAGS = "DELETE FROM tags WHERE (tag, started, run) IN ({rows})"
+
+
+class _Filing:
+    """The rows by which some runs are found, as those runs are now."""
+
+    def __init__(self, runs: Collection[RunRow]) -> None:
+        self._tags: set[Row] = {row for run in runs for row in run.tag_rows()}
+        self._minutes: set[Row] = {row for run in runs for row in run.minute_rows()}
+
+    def replace(self, connection: StoreConnection, old: "_Filing") -> None:
+        """Store these rows in place of the old ones, touching only those that differ."""
+        connection.execute_over(
+            "DELETE FROM tags WHERE (tag, started, run) IN ({rows})",
+            [row[:3] for row in old._tags - self._tags],
+        )
+        connection.execute_over("INSERT INTO tags {rows}", sorted(self._tags - old._tags))
+        connection.execute_over(
+            "DELETE FROM minutes WHERE (run, tag, minute) IN ({rows})", list(old._minutes - self._minutes)
+        )
+        connection.execute_over("INSERT INTO minutes {rows}", sorted(self._minutes - old._minutes))
 
 
 def add(
@@ -27,10 +46,9 @@ def add(
     stored = _stored_versions(connection, entries, runs)
 
     tallies = TallyChanges()
-    old_tags: set[Row] = set()
+    old_filing = _Filing(runs.values())
     for run in runs.values():
         tallies.count(run.as_facts(), -1)
-        old_tags |= run.tag_rows()
 
     last_run = connection.execute("SELECT last_run FROM meta")[0][0]
     for entry in dropped:
@@ -53,18 +71,15 @@ def add(
             if replaced is not None:
                 tallies.count(replaced, -1)
 
-    new_tags: set[Row] = set()
     for run in runs.values():
         tallies.count(run.as_facts(), 1)
-        new_tags |= run.tag_rows()
 
     _save_records(connection, accepted, may_exist=bool(found))
-    connection.execute_over(_DELETE_TAGS, list(old_tags - new_tags))
-    connection.execute_over("INSERT INTO tags {rows}", sorted(new_tags - old_tags))
+    _Filing(runs.values()).replace(connection, old_filing)
     connection.execute_over(
         "INSERT INTO runs {rows} ON CONFLICT (seq) "
-        "DO UPDATE SET started = excluded.started, ended = excluded.ended, summary = excluded.summary",
-        [(run.seq, run_key(run.run_id), run.started, run.ended, _encode(run)) for run in runs.values()],
+        "DO UPDATE SET started = excluded.started, heard = excluded.heard, summary = excluded.summary",
+        [(run.seq, run_key(run.run_id), run.started, run.heard, _encode(run)) for run in runs.values()],
     )
     connection.execute("UPDATE meta SET last_run = ?", (last_run,))
     tallies.save(connection)
@@ -121,6 +136,14 @@ def records_of(connection: StoreConnection, run: RunRow) -> Iterator[tuple[int, 
             yield record_id, decode_facts(facts), body
 
 
+def prepare_again(facts: Facts, body: bytes) -> StoreEntry:
+    """The entry for a stored record. It keeps the cost that it has, since prices may have changed."""
+    entry = prepare(msgspec.json.decode(body))
+    if facts.cost is not None:
+        entry.facts.cost = facts.cost
+    return entry
+
+
 def remove(connection: StoreConnection, runs: Sequence[RunRow]) -> None:
     tallies = TallyChanges()
     words = []
@@ -137,5 +160,5 @@ def remove(connection: StoreConnection, runs: Sequence[RunRow]) -> None:
     numbers = [(run.seq,) for run in runs]
     connection.execute_over("DELETE FROM records WHERE run IN ({rows})", numbers)
     connection.execute_over("DELETE FROM runs WHERE seq IN ({rows})", numbers)
-    connection.execute_over(_DELETE_TAGS, [row for run in runs for row in run.tag_rows()])
+    _Filing([]).replace(connection, _Filing(runs))
     tallies.save(connection)

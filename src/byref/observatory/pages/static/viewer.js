@@ -1,5 +1,4 @@
-// Pages work without this script. It adds live updates, keys, local times and the theme switch.
-// It never turns a string into markup, which the content security policy would refuse.
+// Live updates, keys, local times and the theme switch.
 "use strict";
 
 const root = document.documentElement;
@@ -106,11 +105,11 @@ function poll(version) {
   if (main.dataset.live === undefined) return showPulse("", "");
   const ask = () => {
     if (document.hidden || Date.now() - aimedAt < 700) return poll(version);
-    const request = new XMLHttpRequest(); // unlike fetch, it parses HTML by itself
-    request.open("GET", location.pathname + location.search);
+    const request = openRequest(); // unlike fetch, it parses HTML by itself
     Object.assign(request, { responseType: "document", timeout: 30000 });
     if (version) request.setRequestHeader("If-None-Match", version);
     request.onloadend = () => {
+      if (request.status === 401) return location.reload(); // to sign in again
       const isAnswered = request.status === 200 || request.status === 304;
       const isCurrent = request.status === 200 ? update(main, request.response) : isAnswered;
       showPulse(isAnswered ? "Live" : "Offline", isAnswered ? "ok" : "error");
@@ -191,7 +190,7 @@ async function copy(button) {
 }
 
 async function fetchText(url) {
-  const response = await fetch(url);
+  const response = await fetchAsReader(url);
   if (!response.ok) throw new Error(response.statusText);
   return new TextDecoder("utf-8", { ignoreBOM: true }).decode(await response.arrayBuffer());
 }
@@ -247,18 +246,12 @@ function onPoint({ target }) {
 function onMove({ target, clientX, clientY }) {
   aimedAt = Date.now();
   const tip = one("#tip");
-  const { tip: text, time } = target.closest("[data-tip]")?.dataset ?? {};
+  const { tip: text, since, until } = target.closest("[data-tip]")?.dataset ?? {};
   tip.hidden = !text;
   if (!text) return;
-  tip.textContent = time ? `${localTime(time, "minute")}\n${text}` : text;
+  tip.textContent = since ? `${localTime(since, "minute")} – ${localTime(until, "minute")}\n${text}` : text;
   tip.style.left = `${Math.max(Math.min(clientX + 12, root.clientWidth - tip.offsetWidth - 8), 0)}px`;
-  tip.style.top = `${clientY - tip.offsetHeight - 10}px`;
-}
-
-function applyFilters(form) {
-  const query = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
-  if (!query.has("tool")) ["cause", "bad_argument"].forEach((name) => query.delete(name)); // they are a tool's
-  location.assign(form.getAttribute("action") + (query.size ? `?${query}` : ""));
+  tip.style.top = `${Math.max(clientY - tip.offsetHeight - 10, 0)}px`;
 }
 
 addEventListener("DOMContentLoaded", () => {
@@ -277,11 +270,4 @@ addEventListener("DOMContentLoaded", () => {
   document.addEventListener("pointerover", onPoint);
   document.addEventListener("focusin", onPoint);
   document.addEventListener("pointermove", onMove);
-  for (const form of all("form.filters")) {
-    form.addEventListener("change", ({ target }) => target.type === "search" || applyFilters(form));
-    form.addEventListener("submit", (event) => {
-      event.preventDefault();
-      applyFilters(form);
-    });
-  }
 });
