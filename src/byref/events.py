@@ -58,6 +58,8 @@ class TurnStarted(_Event, frozen=True):
     prompt: Content | None
     system: str | None
     """The chat's system text."""
+    resumed: "tuple[CallStarted, ...]" = ()
+    """The calls of an earlier turn that go on with their child calls, such as a `call_each` that paused."""
 
 
 class RequestStarted(_Event, frozen=True):
@@ -153,6 +155,12 @@ class CallStarted(_CallEvent, frozen=True):
     type: ClassVar[Literal["call_started"]] = "call_started"
     _public = ("id", "name", "ref", "arguments", "at")
     at: float
+    sources: "tuple[Source, ...]" = ()
+    """The results that its arguments refer to."""
+    inputs: dict[str, Any] = {}
+    """The Python value that each of those references gave, by `Source.reference`. Leave them as they are."""
+    items: int | None = None
+    """For a `call_each` or `call_tool`, how many of its child calls have yet to finish."""
 
     @property
     def arguments(self) -> str:
@@ -180,6 +188,10 @@ class ApprovalNeeded(_CallEvent, frozen=True):
     type: ClassVar[Literal["approval_needed"]] = "approval_needed"
     _public = ("id", "name", "ref", "arguments")
     arguments: dict[str, Any]
+    sources: "tuple[Source, ...]" = ()
+    """The results that its arguments refer to."""
+    inputs: dict[str, Any] = {}
+    """As in `CallStarted`."""
 
 
 class Source(Struct, frozen=True):
@@ -219,6 +231,10 @@ class CallFinished(_CallEvent, frozen=True):
     """The traceback of the tool's exception."""
     saved_tokens: int = 0
     """An estimate of what references kept out of the model for this call. Negative for `read_result`."""
+    inputs: dict[str, Any] = {}
+    """As in `CallStarted`."""
+    is_preview: bool = False
+    """Whether `content` shows less than all of `value`."""
 
     @property
     def text(self) -> str:

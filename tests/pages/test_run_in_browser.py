@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from pages import helpdesk
+from pages import helpdesk, payroll
 from playwright.sync_api import expect
 
 from byref import Chat
@@ -38,15 +38,18 @@ def test_what_happened_to_a_customer_across_a_pause_a_restore_and_a_sub_agent(pa
         [sys.executable, "-m", "pages.helpdesk"], input=json.dumps(state), text=True, env=env, check=True
     )
     open_run(page, server, "Then I want my money back.")
-    expect(page.locator(".call .tag")).to_have_text(["raised", "held, then approved", "held, then denied"])
+    expect(page.locator("summary .tag")).to_have_text(["raised", "held, then approved", "held, then denied"])
+    expect(page.locator(".call.error .inputs")).to_have_text("qty r1.orders[700].qty -3")
+    expect(page.locator(".call.partial .inputs dd")).to_have_text(["48213", "19.5"])
 
     page.get_by_role("link", name="It went on").click()
     expect(page.locator(".call .tag")).to_have_text(["approved", "denied"])
     expect(page.locator("h1")).to_have_text("Then I want my money back.")
     expect(page.locator("#story > :is(article, details)").first).to_contain_text("System")
-    expect(page.locator(".turn.user")).to_have_count(0)
+    expect(page.locator(".turn.user, .turn.tool")).to_have_count(0)
     expect(page.locator(".node.outside")).to_have_text("r1 find_orders")
     expect(page.locator(".edge")).to_have_count(2)
+    expect(page.locator(".call.ok .inputs dd")).to_have_text(["48213", "19.5"])
 
     answer = page.locator(".markdown")
     expect(answer.locator("td strong")).to_have_text("19.50")
@@ -95,6 +98,30 @@ def test_a_request_shows_what_was_sent_with_its_settings(page, server):
     expect(page.locator(".turn.tool").first).to_contain_text("(shortened;")
     expect(page.locator(".turn").last).to_contain_text("Be kind.")
     expect(page.locator("#settings dl")).to_have_text("temperature0.25")
+
+
+def test_a_call_each_is_one_box_that_opens_into_its_items(page, server):
+    payroll.resumed(payroll.paused(130))
+    open_run(page, server, "Pay everyone")
+    box = page.locator("#story > .call", has_text="call_each pay")
+    counts = ["108 not started", "19 done", "1 raised", "1 held, then approved", "1 held, then denied"]
+    expect(page.locator(".node", has_text="call_each").locator(".count")).to_have_text(counts)
+    expect(box.locator("> summary .tag")).to_have_text([*counts, "paused"])
+    expect(page.locator(".python")).to_contain_text("exchange_rate('EUR')")
+    page.locator("#failures a").click()
+    expect(page.locator(".call:target .result")).to_contain_text("Person 7 has no account")
+    expect(page.locator(".call:target .inputs")).to_have_text('batch r1.batch "June"')
+
+    page.get_by_role("link", name="It went on").click()
+    expect(box.locator("> summary .tag")).to_have_text(["109 done", "1 denied"])
+    page.locator("#timeline").get_by_text("110 items").click()
+    expect(page.locator(".spans .span:visible")).to_have_count(10)
+    page.get_by_role("link", name="Show all 110 items").click()
+    page.get_by_role("link", name="Next").first.click()
+    expect(page.locator("#story > .call")).to_have_count(10)
+    page.get_by_label("Find in this run").fill("Person 115")
+    page.keyboard.press("Enter")
+    expect(page.locator("#story > .call .result")).to_have_text("Paid Person 115.")
 
 
 def test_copies_are_exact_notes_are_kept_and_the_clock_runs(page, server):

@@ -47,10 +47,13 @@ def records_full_of(text):
             **dict.fromkeys(("result", "ref", "failure"), text),
             args=as_json,
             bad_arguments=[text],
+            inputs=[{"reference": text, "text": text}],
             images=[text],
             sources=[source, source | {"run_id": text, "tool_call_id": text}],
             **failed,
         ),
+        call_record(text, "code", "compute", args=json.dumps({"code": f"{text}\n'{text}"}), sources=[source]),
+        call_record(text, f"code/{text}", text, parent_call_id="code", failure=text),
         feedback_record(text, text, text=text),
     ]
 

@@ -10,6 +10,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from pages.reading import parse
 
 from byref.record import wire
 from byref.record.store.results import RunFilter
@@ -91,9 +92,13 @@ def test_every_run_has_its_page_and_its_download(home):
             )
 
 
-def test_a_pause_is_joined_to_its_decision_and_the_session_is_told(home):
-    _, paused, resumed, *_ = RELEASED["runs"]
+def test_pages_derive_what_tools_got_the_decision_on_a_pause_and_the_session(home):
+    first, paused, resumed, *_ = RELEASED["runs"]
     with Observatory(home) as server:
+        assert (
+            "Tool got" not in server.get("/run", id=first["run_id"]).body.decode()
+        )  # It is past the preview.
+        assert parse(server.get("/run", id="in-the-inbox").body.decode()).texts(".inputs dd") == ['"1.50"']
         assert "held, then approved" in server.get("/run", id=paused["run_id"]).body.decode()
         assert "<h1>Withdraw 80 for Müller." in server.get("/run", id=resumed["run_id"]).body.decode()
         session = server.get("/session", id=paused["session_id"]).body.decode()

@@ -74,7 +74,8 @@ class Turn:
     async def run(self, message: Message | None, decisions: Decisions) -> Reply:
         conversation, system = self._conversation, self._plan.system
         try:
-            self._emit(TurnStarted((message or {}).get("content"), (system or {}).get("content")))
+            resumed = () if self._workspace.round is None else self._workspace.round.delegated()
+            self._emit(TurnStarted((message or {}).get("content"), (system or {}).get("content"), resumed))
             reply = await self._go_on(message, decisions)
         except Stop as stop:
             self._leave_round()

@@ -25,6 +25,7 @@ from byref.tools.rendering import show
 from byref.tools.tool import Tool
 from byref.values.credentials import MASK, Masker
 from byref.values.jsonform import to_json
+from byref.values.previews import preview
 from byref.values.storage import NotStorable, comparable_text, restore, store
 from byref.workspace.base import BaseWorkspace
 from byref.workspace.calls import CallRecord
@@ -213,6 +214,8 @@ class _Checker:
                 pass  # then the previews are all that can be compared
         if "ref" not in extra and not ran.failure and isinstance(shown, str):
             shown = show(value, None).content  # without references, the model saw the whole of it
+        if "form" not in extra and not ran.failure and stored["content"] == preview(value):
+            shown = stored["content"]  # Its round had no room for all of it, and here it runs alone.
         expected, actual = _flat(stored["content"]), _flat(shown)
         form = extra.get("form")
         if form is None:

@@ -1,3 +1,4 @@
+import time
 from typing import Annotated
 
 import typer
@@ -12,11 +13,15 @@ from byref.cli.records import (
     usage_line,
 )
 from byref.errors import UsageError
-from byref.observatory.pages.formats import dollars, duration
+from byref.observatory.pages.formats import clip, dollars, duration
+from byref.observatory.pages.items import CallItem
+from byref.observatory.pages.run_view import telling_sample
+from byref.observatory.pages.story import Story
 from byref.record import wire
 from byref.record.store.results import RunDetail
 
 SHOWN = 600  # characters of a value, without --full
+CHILDREN_SHOWN = 5
 
 
 def command(
@@ -61,10 +66,11 @@ class _Printer:
         for feedback in detail.feedback:
             self._field("feedback", " ".join(filter(None, (feedback.get("score"), feedback.get("text")))))
 
+        parents = {call.id: call for call in Story(detail, time.time()).calls if call.children}
         # Times are whole milliseconds, so on a tie a call goes after the step that asked for it.
         place = {step["step_id"]: index for index, step in enumerate(detail.steps)}
         for record in sorted(
-            detail.steps + detail.tool_calls,
+            detail.steps + [call for call in detail.tool_calls if call.get("parent_call_id") not in parents],
             key=lambda each: (
                 wire.parse_time(each["start_time"]),
                 place.get(each.get("step_id"), len(place)),
@@ -73,6 +79,22 @@ class _Printer:
             say("")
             self._step(record) if record["type"] == "step" else self._call(record)
             self._outcome(record)
+            if parent := parents.get(record.get("tool_call_id", "")):
+                self._children(parent)
+
+    def _children(self, parent: CallItem) -> None:
+        """The counts, and a line for each child call. Without --full, a few: first those that failed."""
+        self._field("items", ", ".join(count.text for count in parent.counts))
+        shown = parent.children if self._full else telling_sample(parent.children, CHILDREN_SHOWN)
+        for child in shown:
+            outcome = child.complaint if child.state == "error" else child.piece("result").text
+            outcome = ": ".join(filter(None, (child.failure_label, outcome))) or child.state
+            line = f"{child.name} {child.piece('args').text} -> {outcome}"
+            self._field(
+                f"  {fitted(child.id.removeprefix(parent.id), 7)}", line if self._full else clip(line, 200)
+            )
+        if left_out := len(parent.children) - len(shown):
+            self._field("", f"and {left_out:,} more; --full shows all")
 
     def _step(self, step: wire.Record) -> None:
         cost = self._detail.step_costs.get(step["step_id"])
@@ -82,7 +104,10 @@ class _Printer:
 
     def _call(self, call: wire.Record) -> None:
         self._heading(f"call {call['tool_name']}" + (f" -> {call['ref']}" if call.get("ref") else ""), call)
-        self._field("args", call.get("args"))
+        code = CallItem(call).code
+        self._field("args" if code is None else "code", code or call.get("args"))
+        for each in call.get("inputs") or ():
+            self._field("input", f"{each['reference']} = {each['text']}")
         if call.get("result") != call.get("status_message"):
             self._field("result", call.get("result"))
 

@@ -1,14 +1,16 @@
 """Records a chat from its events. Each turn is a run, unless it is inside one that the user opened."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from byref import events
-from byref.messages import EXTRA, Content, Message, ToolCall, text_of
+from byref.messages import EXTRA, Content, Message, text_of
 from byref.record import wire
 from byref.record.api import RecordedCall, RecordedRun, RecordedStep, enclosing_call, new_id
 from byref.record.bookmark import Bookmark
+from byref.record.inputs import MAX_INPUTS, describe_input
 from byref.record.memory import CallLocation, ChatMemory
 from byref.record.outbox import warn_once
 from byref.record.requests import settings_of
@@ -19,6 +21,8 @@ from byref.record.writer import RecordWriter
 
 _UNFINISHED = ("max_steps", "budget", "length", "refusal", "paused")
 CORRECTABLE_RUNS = 50  # of the user's own runs that a chat took part in, the newest can still be corrected
+
+_CallEvent = events.ApprovalNeeded | events.CallStarted | events.CallFinished
 
 
 def _images(content: Content) -> list[str] | None:
@@ -48,6 +52,8 @@ class TurnRecorder:
         self._owns_run = owns_run
         self._step: RecordedStep | None = None
         self._calls: dict[str, RecordedCall] = {}  # those that have no result yet
+        self._sources: dict[str, dict[str, events.Source]] = {}  # by call id, and by reference
+        self._began = time.time()
 
     def observe(self, event: events.Event) -> None:
         with _never_raising():
@@ -59,7 +65,8 @@ class TurnRecorder:
                 case events.ReplyFinished():
                     self._finish_step(event)
                 case events.ApprovalNeeded():
-                    self._call(event.call, event.ref).fields["failure"] = "held"
+                    self._call(event).fields["failure"] = "held"
+                    self._note_inputs(event)
                     self._chat.held.add(event.id)
                 case events.CallStarted():
                     self._start_call(event)
@@ -77,6 +84,8 @@ class TurnRecorder:
                 self._run.fields["continues"] = True
                 prompt = self._message_under_way()
             self._run.prompt(text_of(prompt), self._own_system or None)
+        for started in event.resumed:
+            self._start_call(started)
 
     def _message_under_way(self) -> Content | None:
         """The user's last message."""
@@ -130,59 +139,85 @@ class TurnRecorder:
     def _locate_new_call(self, call_id: str, step_id: str | None) -> CallLocation:
         """Choose the id of a call's record: the model's id, unless another chat of the run has used that."""
         taken = self._run.call_ids
-        own_id = call_id if call_id not in taken and len(call_id) < 1000 else new_id()
+        own_id = call_id if call_id not in taken and len(call_id) < 900 else new_id()
         taken.add(own_id)
         location = self._chat.calls[call_id] = CallLocation(self._run.run_id, own_id, step_id)
         return location
 
-    def _call(self, call: ToolCall, ref: str | None) -> RecordedCall:
-        if (record := self._calls.get(call.id)) is None:
-            location = self._chat.calls.get(call.id)
-            if location is None or location.run_id != self._run.run_id:  # it was held, and is resumed
-                location = self._locate_new_call(call.id, None)
-            record = RecordedCall(
-                location.run_id, location.tool_call_id, call.name, self._run.outbox, self._run.writer
+    def _locate_in_this_run(self, call_id: str) -> CallLocation:
+        location = self._chat.calls.get(call_id)
+        if location is None or location.run_id != self._run.run_id:  # it was held, and is resumed
+            location = self._locate_new_call(call_id, None)
+        return location
+
+    def _call(self, event: _CallEvent) -> RecordedCall:
+        if (record := self._calls.get(event.id)) is None:
+            # A child call lies where its parent does, and its id is the parent's with its own number.
+            location = self._locate_in_this_run(event.parent_id or event.id)
+            own_id = location.tool_call_id + event.id.removeprefix(event.parent_id or event.id)
+            record = self._calls[event.id] = RecordedCall(
+                location.run_id, own_id, event.name, self._run.outbox, self._run.writer
             )
-            record.args(call.arguments).fields |= {
+            record.args(event.call.arguments).fields |= {
                 "step_id": location.step_id,
-                "ref": ref,
-                "model_call_id": None if call.id == location.tool_call_id else call.id,
+                "parent_call_id": event.parent_id and location.tool_call_id,
+                "ref": event.ref,
+                "model_call_id": None if event.id == own_id else event.id,
             }
-            self._calls[call.id] = record
+        if event.sources:
+            self._sources[event.id] = {source.reference: source for source in event.sources}
+            record.fields["sources"] = [self._source(source) for source in event.sources]
         return record
 
+    def _note_inputs(self, event: _CallEvent) -> None:
+        """A child call's references were written in its parent's arguments, so they are noted there, once."""
+        owner = event.parent_id or event.id
+        if not event.inputs or (record := self._calls.get(owner)) is None:
+            return
+        noted = {each["reference"]: each for each in record.fields.get("inputs", ()) if event.parent_id}
+        sources = self._sources.get(owner, {})
+        for reference, value in event.inputs.items():
+            if reference in sources and reference not in noted and len(noted) < MAX_INPUTS:
+                noted[reference] = describe_input(
+                    sources[reference], value, self._chat.pages, self._run.writer
+                )
+        if noted:
+            record.fields["inputs"] = list(noted.values())
+
     def running_call_id(self) -> str | None:
-        location = self._chat.calls.get(events.current_call.get() or "")
-        return (
-            location.tool_call_id
-            if location and location.run_id == self._run.run_id
-            else events.current_call.get()
-        )
+        call_id = events.current_call.get()
+        if record := self._calls.get(call_id or ""):
+            return record.tool_call_id
+        location = self._chat.calls.get(call_id or "")
+        return location.tool_call_id if location and location.run_id == self._run.run_id else call_id
 
     def _start_call(self, event: events.CallStarted) -> None:
-        record = self._call(event.call, event.ref)
-        record.fields |= {"start_time": format_time(event.at), "failure": None}
+        record = self._call(event)
+        record.fields |= {"start_time": format_time(event.at), "failure": None, "items": event.items}
+        self._note_inputs(event)
         record.announce()
 
     def _finish_call(self, event: events.CallFinished) -> None:
         pages = self._chat.pages
         pages.note_call(event.id, event.name, event.call.arguments)
         text = pages.result(event.id, event.ref, event.text, event.is_error)
-        record = self._call(event.call, event.ref).result(text)
+        record = self._call(event).result(text)
+        if "inputs" not in record.fields:  # Otherwise the tool has had them, and may have changed one.
+            self._note_inputs(event)
         del self._calls[event.id]
         record.fields |= {
-            "start_time": format_time(event.started_at or event.at),
+            "start_time": format_time(max(event.started_at or event.at, self._began)),
             "failure": event.failure,
             "was_held": event.id in self._chat.held or None,
             "bad_arguments": list(event.bad_arguments) or None,
             "traceback": event.traceback,
-            "sources": [self._source(source) for source in event.sources] or None,
+            "is_preview": event.is_preview,
             "saved_tokens": event.saved_tokens or None,
             "images": _images(event.content),
         }
         if event.failure:
             record.status(wire.ERROR, excerpt(event.text))
-        record.finish(event.at)
+        record.finish(max(event.at, self._began))
 
     def _source(self, source: events.Source) -> Record:
         fields = {"argument": source.argument, "reference": source.reference, "name": source.name}
@@ -205,7 +240,8 @@ class TurnRecorder:
         if self._step is not None:
             self._step.finish(error=error)
         for record in self._calls.values():
-            if record.fields.get("failure") == "held":
+            if record.fields.get("failure") == "held" or record.fields.get("items"):
+                record.fields["failure"] = "held"  # A call with child calls stays open only for those.
                 record.status(wire.PARTIAL, "Held for approval.").finish()
             else:
                 record.fields["failure"] = "unknown"

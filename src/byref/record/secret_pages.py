@@ -17,6 +17,7 @@ from byref.values.credential_patterns import find, is_secret_name, is_suspect
 from byref.values.credential_tables import names_in_path, secrets_in_tables
 from byref.values.credentials import MASK
 
+_QUOTED_NAME = re.compile(r'"([\w-]+)"')
 # Where columns are named: of a table, also one inside an outline, or in the first of several lists.
 _HEADS = re.compile(r"(?:columns: |\[\*\]\[\*\]: |^\[0\]: \[).*", re.MULTILINE)
 # A line of a page that says which field its values belong to: a path with a key in it, or a whole object.
@@ -60,6 +61,13 @@ class SecretPages:
                 return message | {"content": content.removesuffix(text) + recorded, EXTRA: extra}
         return message
 
+    def may_hold_secret_fields(self, name: str) -> bool:
+        """Whether a value that is taken from this result without its field's name could be a secret."""
+        preview = self._previews.get(name)
+        if preview is None or preview.startswith(MASK):
+            return True
+        return bool(find(preview).names) or any(map(is_secret_name, _QUOTED_NAME.findall(preview)))
+
     def _is_secret_page(self, arguments: str, page: str) -> bool:
         target = ""
         with suppress(ValueError, LookupError, TypeError):
@@ -79,7 +87,8 @@ class SecretPages:
 
 
 def _if_suspect(text: str) -> str:
-    return text if text.startswith(MASK) or is_suspect(text.encode("ascii", "replace")) else ""
+    has_pairs = ".value: " in text.lower()  # A list of names and values may name a secret in its data.
+    return text if has_pairs or text.startswith(MASK) or is_suspect(text.encode("ascii", "replace")) else ""
 
 
 def _shows_secret_fields(preview: str) -> bool:

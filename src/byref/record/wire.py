@@ -75,6 +75,14 @@ class SourceLink(Struct):
     model_call_id: str | None = None  # in place of those, if another process recorded the call
 
 
+class CallInput(Struct):
+    """What a reference gave to a call."""
+
+    reference: str  # as in its `SourceLink`
+    text: str  # A string of one line has quotes, to tell it from a number.
+    is_preview: bool = False
+
+
 class Prompt(Struct):
     user_prompt: str | None = None
     system_prompt: str | None = None
@@ -156,6 +164,11 @@ class ToolCallRecord(_TimedRecord, kw_only=True):
     bad_arguments: list[str] | None = None
     ref: str | None = None  # the result's name
     sources: list[SourceLink] | None = None
+    inputs: list[CallInput] | None = None
+    is_preview: bool | None = None  # whether `result` shows less than all of the value
+    items: Count | None = None  # of a `call_each`: those that had yet to finish when it started in this run
+    # For a call made by a built-in tool. Its own id is that call's, then a slash and its number.
+    parent_call_id: Id | None = None
     saved_tokens: Annotated[int, Meta(ge=-(10**12), le=10**12)] | None = None  # negative for a page
     images: list[str] | None = None  # URLs, mostly data: ones
     args_masked: bool = False

@@ -27,6 +27,7 @@ class Shown(Struct, frozen=True):
     exact: Exact | None = None  # set if the value can be read back from the content
     size: int = 0  # about the bytes that the value holds
     hidden: int = 0  # about the characters that the model was spared
+    is_preview: bool = False  # It shows less than all of the value.
 
 
 def show(value: Any, inline_limit: int | None) -> Shown:
@@ -36,7 +37,7 @@ def show(value: Any, inline_limit: int | None) -> Shown:
             block | {"text": show(block["text"], inline_limit).content} if block["type"] == "text" else block
             for block in value.content
         ]
-        return Shown(blocks, size=estimate(value.content)[0])
+        return Shown(blocks, size=estimate(value.content)[0], is_preview=blocks != value.content)
     kind = type(value)
     try:
         if kind is str:
@@ -48,14 +49,14 @@ def show(value: Any, inline_limit: int | None) -> Shown:
         elif inline_limit is None:
             text = _all_of(value)
             if text is None and (start := _start_of(value)) is not None:
-                return Shown(start)
+                return Shown(start, is_preview=True)
         else:
             text = _inline(value, inline_limit)
     except Exception:  # a class of the user's failed. The tool has run, so this must not fail its call
         text = None
     if text is not None:
         if inline_limit is None:
-            return Shown(cut(text, CUT_LIMIT))
+            return Shown(cut(text, CUT_LIMIT), is_preview=len(text) > CUT_LIMIT)
         if len(text) <= inline_limit:
             content = encodable(text)
             exact = _how_exact(value, content)
@@ -64,7 +65,8 @@ def show(value: Any, inline_limit: int | None) -> Shown:
     content = encodable(preview(value))
     if inline_limit is None and characters > CUT_LIMIT:
         content += f"\n[Cut: the result has about {characters:,} characters, so only a preview is shown.]"
-    return Shown(content, size=size, hidden=max(characters - len(content), 0) if inline_limit else 0)
+    hidden = max(characters - len(content), 0) if inline_limit else 0
+    return Shown(content, size=size, hidden=hidden, is_preview=True)
 
 
 def _inline(value: Any, limit: int) -> str | None:

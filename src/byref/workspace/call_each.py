@@ -110,7 +110,7 @@ class ItemsRound(ChildRound):
             sum(result.size for result in self._returned.values())
             + estimate(list(self._own_arguments.values()))[0]
         )
-        return Returned(lists, content, size=size, hidden=max(hidden, 0))
+        return Returned(lists, content, size=size, hidden=max(hidden, 0), is_preview=True)
 
     def _arguments_of(self, child: CallRecord) -> dict[str, Any]:
         own = self._own_arguments.get(child.id)

@@ -40,6 +40,7 @@ class Returned(Struct, frozen=True):
         False  # The content is all of the value and nothing else, so a preview could replace it.
     )
     no_value: str | None = None  # why a reference to it has to fail
+    is_preview: bool = False
 
 
 def returned(value: Any, inline_limit: int | None, note: str | None = None) -> Returned:
@@ -54,7 +55,7 @@ def returned(value: Any, inline_limit: int | None, note: str | None = None) -> R
     if isinstance(value, ToolResponse):
         value = snapshot(value.content)
     whole = isinstance(content, str) and not note and not shown.hidden
-    return Returned(value, content, exact, shown.size, shown.hidden, whole)
+    return Returned(value, content, exact, shown.size, shown.hidden, whole, is_preview=shown.is_preview)
 
 
 def within(result: Returned, room: int) -> Returned:

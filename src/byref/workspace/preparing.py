@@ -82,6 +82,8 @@ async def prepare(
     large = any(map(is_large, values.values()))
     resolved = await bridge.in_worker_if(large, partial(marked.filled, values))
     only_pages = tool.name == read_result.NAME  # It shows a value, and takes none.
+    if not only_pages:
+        round_.inputs[call.id] = resolved.parts
 
     def validate() -> ReadyArguments:
         return ReadyArguments(*resolved.validate(), source_values, 0 if only_pages else resolved.unwritten())

@@ -77,6 +77,7 @@ class Round:
         self.names: dict[str, str] = {}  # each call's name, by that name and by its id
         self.by_name: dict[str, CallRecord] = {}
         self.held: dict[str, HeldArguments] = {}  # by call id
+        self.inputs: dict[str, dict[str, Any]] = {}  # by call id: what each of its references gave
         self.delegates: dict[str, Delegate] = {}  # by the id of the delegated call
         self.early: dict[str, Ending] = {}  # by call id, until the round is accepted
         self.room = Room(config, self.calls)
@@ -208,7 +209,10 @@ class Round:
         """Show a held or approved call as it is now, and wait for a decision on that."""
         if call.status == "approved":
             self.change(call, "held")
-        self.report(ApprovalNeeded(call.as_written(), call.ref, self.parent_id, self.held[call.id].copy()))
+        arguments, inputs = self.held[call.id].copy(), self.inputs.get(call.id, {})
+        self.report(
+            ApprovalNeeded(call.as_written(), call.ref, self.parent_id, arguments, call.sources, inputs)
+        )
 
     def check_decisions(self, decisions: Decisions) -> None:
         """Raise `UsageError` unless each decision is on a pending call."""
@@ -250,12 +254,21 @@ class Round:
         """Announce a call that is starting. False if it must not run after all."""
         now = time.time()
         if call.status == "starting":
-            self.report(CallStarted(call.as_written(), call.ref, self.parent_id, now))
+            self.report(self._started(call, now))
         if call.status != "starting":
             return False
         call.started_at = now
         self.change(call, "running")
         return True
+
+    def _started(self, call: CallRecord, at: float) -> CallStarted:
+        inputs, delegate = self.inputs.get(call.id, {}), self.delegates.get(call.id)
+        items = None if delegate is None else sum(not child.finished for child in delegate.child_records())
+        return CallStarted(call.as_written(), call.ref, self.parent_id, at, call.sources, inputs, items)
+
+    def delegated(self) -> tuple[CallStarted, ...]:
+        """The calls whose child calls have yet to finish, as if they started now."""
+        return tuple(self._started(call, time.time()) for call in self.calls if call.status == "delegated")
 
     def report_progress(self, call: CallRecord, progress: float, total: float | None, message: str) -> None:
         if call.status == "running":  # A tool that has timed out may still be at work.
@@ -268,7 +281,7 @@ class Round:
         self.delegates[call.id] = delegate
         self.change(call, "delegated")
         self.changes += delegate.child_records()
-        self.report(CallStarted(call.as_written(), call.ref, self.parent_id, call.started_at))
+        self.report(self._started(call, call.started_at))
 
     def succeed(self, call: CallRecord, result: Returned, unwritten: int = 0) -> None:
         """`unwritten` is about the characters of arguments that references spared the model."""
@@ -324,6 +337,8 @@ class Round:
                 ending.bad_arguments,
                 ending.traceback,
                 spared // CHARACTERS_PER_TOKEN,
+                self.inputs.pop(call.id, {}),
+                result is not None and result.is_preview,
             )
         )
 

@@ -4,6 +4,7 @@ The file must be safe to continue and to replay. So every call in it has a resul
 from running one again, and only a result that was recorded whole is marked as the value of its name.
 """
 
+from collections.abc import Container
 from typing import Any
 
 from byref.chatfile import writer
@@ -19,8 +20,10 @@ from byref.refs.labels import unlabelled, without_note
 from byref.values.credentials import MASK
 
 _HELD = "This call was held for approval and did not run."
+_PAUSED = "This call paused for approval of some of its items. Others may have run."
 _UNKNOWN = "The run ended before this call had a result. Its outcome is unknown."
 _NOTED: dict[str, Any] = {"ref": str, "tool": str, "failure": str, "error": bool, "native": dict}
+_NOTED |= {"incomplete": bool, "clock": float}  # of `call_each` and `compute`, for their replay
 
 
 def holder_of_history(run: RunDetail) -> wire.Record | None:
@@ -94,7 +97,8 @@ def _last_round(run: RunDetail, holder: wire.Record) -> list[Message]:
     if not run.steps or (holder["type"] == "run" and _ends_in_reply_to(run.steps[-1], holder)):
         return []
     steps = [StepItem(record) for record in run.steps]
-    calls = calls_by_step(steps, [CallItem(record) for record in run.tool_calls])[steps[-1].id]
+    own = [record for record in run.tool_calls if not record.get("parent_call_id")]  # as in a history
+    calls = calls_by_step(steps, [CallItem(record) for record in own])[steps[-1].id]
     text = steps[-1].record.get("response")
     if not calls:
         is_reply = holder["type"] == "step" and steps[-1].state == "ok"
@@ -105,7 +109,8 @@ def _last_round(run: RunDetail, holder: wire.Record) -> list[Message]:
         reply["tool_calls"].append(ToolCall(call_id, call.name, call.record.get("args") or "{}").to_dict())
         if call.record.get("args_masked"):
             reply.setdefault(EXTRA, {"masked": []})["masked"].append(call_id)
-    return [reply, *map(_result, ids, calls)]
+    parents = {record.get("parent_call_id") for record in run.tool_calls}
+    return [reply, *(_result(call_id, call, parents) for call_id, call in zip(ids, calls, strict=True))]
 
 
 def _ends_in_reply_to(step: wire.Record, run: wire.Record) -> bool:
@@ -118,10 +123,12 @@ def _ends_in_reply_to(step: wire.Record, run: wire.Record) -> bool:
     return any(message.get("role") == "assistant" for message in added)
 
 
-def _result(call_id: str, call: CallItem) -> Message:
+def _result(call_id: str, call: CallItem, parents: Container[str | None]) -> Message:
     """Never with a `form`: a call's record does not say whether its text is the whole value."""
     failure, content = call.record.get("failure"), call.record.get("result")
-    if failure == "held":
+    if failure == "held" and call.id in parents:  # Some of its items may have run.
+        failure, content = "unknown", _PAUSED
+    elif failure == "held":
         failure, content = "denied", _HELD
     elif call.record.get("running") or failure == "unknown":
         failure, content = "unknown", content or _UNKNOWN

@@ -5,13 +5,13 @@ so that no edge runs under a node. Text is monospaced, which lets sizes be known
 """
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
 
 from byref.observatory.pages.formats import clip, short_name
-from byref.observatory.pages.items import ArgumentSource, CallItem
+from byref.observatory.pages.items import ArgumentSource, CallItem, Count
+from byref.observatory.pages.run_view import StoryView
 
 CHARACTER = 7.25  # the width of one character, in pixels
 HEAD, ROW, LANE = 28, 20, 2  # heights
@@ -37,6 +37,7 @@ class Node:
     href: str = ""
     key: str = ""
     ports: list[ArgumentLabel] = field(default_factory=list)
+    counts: list[Count] = field(default_factory=list)  # of its child calls, a row each
     before: "Node | None" = None  # for a lane, the node or lane on its left
     is_source: bool = False
     column: int = 0
@@ -46,7 +47,8 @@ class Node:
 
     @property
     def height(self) -> float:
-        return LANE if self.state == "lane" else HEAD + ROW * len(self.ports) + 6 * bool(self.ports)
+        rows = len(self.ports) + len(self.counts)
+        return LANE if self.state == "lane" else HEAD + ROW * rows + 6 * bool(rows)
 
     @property
     def sender(self) -> float:
@@ -70,10 +72,10 @@ def port_height(index: int) -> float:
     return HEAD + ROW * (index + 0.5) + 3
 
 
-def lay_out(calls: list[CallItem], source_href: Callable[[ArgumentSource], str]) -> Graph | None:
-    """The graph of those calls that took or gave a reference, or None if none did."""
-    nodes = _nodes(calls, source_href)
-    if not any(node.ports for node in nodes):
+def lay_out(calls: list[CallItem], view: StoryView) -> Graph | None:
+    """The graph of those calls that took or gave a reference or had child calls, or None if none did."""
+    nodes = _nodes(calls, view)
+    if not any(node.ports or node.counts for node in nodes):
         return None
     columns: defaultdict[int, list[Node]] = defaultdict(list)
     for node in nodes:
@@ -105,15 +107,18 @@ def lay_out(calls: list[CallItem], source_href: Callable[[ArgumentSource], str])
     return Graph(nodes, edges, round(x - GAP_X + 2 * MARGIN), round(bottom + MARGIN))
 
 
-def _nodes(calls: list[CallItem], source_href: Callable[[ArgumentSource], str]) -> list[Node]:
+def _nodes(calls: list[CallItem], view: StoryView) -> list[Node]:
     nodes: dict[object, Node] = {}
     for call in calls:
-        if not (call.sources or call.users):
+        if not (call.sources or call.users or call.children):
             continue
-        node = Node(clip(call.ref, 12), short_name(call.name, 28), call.state, f"#{call.anchor}", call.anchor)
+        node = Node(clip(call.ref, 12), short_name(call.name, 28), call.state, view.href(call), call.anchor)
+        if call.children:
+            node.name = f"{node.name} {short_name(call.child_tool, 28)}".rstrip()
+            node.counts = call.counts[:MAX_PORTS]
         shown = call.sources if len(call.sources) <= MAX_PORTS else call.sources[: MAX_PORTS - 1]
         for origin in shown:
-            href = source_href(origin)
+            href = view.source_href(origin)
             source = nodes.get(origin.call) or nodes.setdefault(
                 (origin.name, href), _outside(origin, href, f"outside-{len(nodes)}")
             )
@@ -151,6 +156,7 @@ def _place(column: list[Node], x: float) -> float:
             wishes[node] = sum(level) / len(level)
     lines = [len(node.ref) + len(node.name) + 4 for node in column]
     lines += [len(port.argument) + len(port.reference) + 2 for node in column for port in node.ports]
+    lines += [len(count.text) for node in column for count in node.counts]
     width = round(max(*lines, 18) * CHARACTER) + 24
     free: float = MARGIN
     for node in sorted(column, key=lambda node: wishes.get(node, inf) + node.height / 2):

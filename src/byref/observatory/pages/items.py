@@ -1,11 +1,15 @@
 """The entries of a run's story: messages, steps and calls, as the pages show them. No I/O."""
 
+from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
+
+import msgspec
 
 from byref.observatory.pages import links
-from byref.observatory.pages.formats import duration
+from byref.observatory.pages.formats import clip, duration
 from byref.observatory.pages.messages import ContentPart, RecordedMessage
 from byref.observatory.pages.values import gist
 from byref.record import wire
@@ -20,6 +24,16 @@ FAILURES = {
     "unknown": "outcome unknown",
     "held": "held for approval",
 }
+_STATES = {"ok": "done", "error": "failed", "partial": "partial", "running": "running"}
+
+
+class Count(NamedTuple):
+    text: str  # such as "998 done"
+    state: str
+
+
+class _CodeArguments(msgspec.Struct, forbid_unknown_fields=True):
+    code: str
 
 
 @dataclass(eq=False)
@@ -147,6 +161,8 @@ class CallItem(TimedItem):
     kind: ClassVar[str] = "call"
     sources: list[ArgumentSource] = field(default_factory=list)
     users: list["CallItem"] = field(default_factory=list)
+    parent: "CallItem | None" = None  # the built-in tool's call that made this one
+    children: list["CallItem"] = field(default_factory=list)
     nested_runs: list[RunSummary] = field(default_factory=list)
     # A call that a pause or a crash left open has another record in the run that went on with it.
     before: "CallItem | None" = None
@@ -166,11 +182,17 @@ class CallItem(TimedItem):
         return self.record.get("model_call_id") or self.id
 
     @property
+    def has_run(self) -> bool:
+        return super().has_run or bool(self.children)
+
+    @property
     def failure(self) -> str:
         return self.record.get("failure") or ("unknown" if self.state == "crashed" else "")
 
     @property
     def failure_label(self) -> str:
+        if self.failure == "held" and self.children:
+            return "paused"
         if self.failure == "held" and self.decision:
             return f"held, then {self.decision}"
         return FAILURES.get(self.failure, self.failure)
@@ -178,6 +200,8 @@ class CallItem(TimedItem):
     @property
     def decision(self) -> str:
         """What became of a call that had to wait for approval. Empty for any other, or while it waits."""
+        if self.children:  # They have the decisions.
+            return ""
         if self.failure == "held":
             return self.after.decision if self.after else ""
         if not (self.record.get("was_held") or (self.before and self.before.failure == "held")):
@@ -192,6 +216,34 @@ class CallItem(TimedItem):
             self.record.get("is_preview", self.record.get("saved_tokens") and not self.record.get("sources"))
         )
 
+    @cached_property
+    def counts(self) -> list[Count]:
+        """How its child calls went, the most common way first."""
+        ways = Counter((child.failure_label or _STATES[child.state], child.state) for child in self.children)
+        ways["not started", "incomplete"] = (self.record.get("items") or 0) - len(self.children)
+        return [
+            Count(f"{number:,} {clip(label, 30)}", state) for (label, state), number in (+ways).most_common()
+        ]
+
+    @cached_property
+    def child_tool(self) -> str:
+        """The tool of its child calls, if they all have the same."""
+        names = {child.name for child in self.children}
+        return names.pop() if len(names) == 1 and self.code is None else ""
+
+    @cached_property
+    def code(self) -> str | None:
+        """The Python of a call to `compute`."""
+        with suppress(ValueError, RecursionError):
+            if self.name.removeprefix("byref_") == "compute":
+                return msgspec.json.decode(self.piece("args").text, type=_CodeArguments).code
+        return None
+
+    @property
+    def gist(self) -> str:
+        """Its arguments on one line."""
+        return gist(self.piece("args").text, 64) if self.code is None else clip(self.code, 64)
+
     @property
     def complaint(self) -> str:
         text = self.record.get("status_message") or self.record.get("result") or ""
@@ -201,7 +253,8 @@ class CallItem(TimedItem):
 
     def texts(self) -> list[str]:
         shown = self._fields("tool_name", "ref", "model_call_id", "args", "result")
-        shown += [gist(self.piece("args").text, 64), self.failure_label, self.decision]
+        shown += [self.gist, self.failure_label, self.decision, *(count.text for count in self.counts)]
+        shown += [each["text"] for each in self.record.get("inputs") or ()]
         shown += ["preview"] * self.is_preview
         return [*super().texts(), *shown, *(run.prompt for run in self.nested_runs)]
 

@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 from aiohttp import web
 
-from byref.observatory.pages import flow, formats, links, markdown, values
+from byref.observatory.pages import call_inputs, flow, formats, links, markdown, values
 from byref.record.store import metadata
 from byref.record.store.entries import UNNAMED
 from byref.record.values import as_text
@@ -70,6 +70,7 @@ def _environment() -> jinja2.Environment:
     environment.globals |= {"static": _static_url, "links": links, "url": links.url}
     environment.globals |= {"values": values, "flow": flow, "markdown": markdown.render}
     environment.globals |= {"metadata_pairs": metadata.pairs, "UNNAMED": UNNAMED}
+    environment.globals["inputs_of"] = call_inputs.inputs_of
     return environment
 
 

@@ -32,7 +32,7 @@ def page_routes(store: Store) -> list[web.RouteDef]:
         "/": (_live(lists.runs_page), LIST_PARAMETERS),
         "/overview": (_live(lists.overview_page), ("since", "until", "page")),
         "/tools": (_live(lists.tools_page), ("tool", "since", "until", "sort", "page")),
-        "/run": (_live(run_routes.run_page), ("id", "failed", "find", "page", "call")),
+        "/run": (_live(run_routes.run_page), ("id", "failed", "find", "inside", "page", "call")),
         "/session": (_live(run_routes.session_page), ("id", "page", "run")),
         "/run/request": (run_routes.request_page, ("id", "step", "page")),
         "/run/value": (run_routes.value_page, ("id", "at", "page")),

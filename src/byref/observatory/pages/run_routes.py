@@ -34,21 +34,24 @@ _NO_RUN = "There is no run with this id. It may have been pruned, or not have ar
 
 
 def run_page(store: Store, request: web.Request) -> web.Response:
-    query = links.picked(request.query, "id", "failed", "find")
+    query = links.picked(request.query, "id", "failed", "find", "inside")
     stories = Stories(store, time.time())
     if (story := stories.get(query.get("id", ""))) is None:
         raise Refusal(404, _NO_RUN)
     run, summary = story.run, story.summary
     view = RunView(story, query | links.picked(request.query, "page", "call"), _nested_runs(store, story))
-    stories.look_up_sources(story, view.calls)
+    if view.inside:
+        query["inside"] = view.inside.id
+    drawn = list(dict.fromkeys(call.parent or call for call in view.calls))
+    stories.look_up_sources(story, drawn)
     parent_id, definitions = summary.parent_run_id, _definitions(store, run.steps)
     response = page(
         "run.html",
         query=query,
         story=story,
         view=view,
-        graph=flow.lay_out(view.calls, view.source_href),
-        timeline=timeline.lay_out(view.items),
+        graph=flow.lay_out(drawn, view),
+        timeline=timeline.lay_out(view.items, view.children),
         can_download=download.holder_of_history(run) is not None,
         has_parent=bool(parent_id) and parent_id in store.run_ids(parent_id or "", limit=1),
         session=_neighbours(store, summary),
@@ -195,5 +198,5 @@ def feedback(store: Store, request: web.Request, form: Mapping[str, str]) -> web
         text = mask_record(wire.check(thumb | {"text": text}))["text"]
         records.append(thumb | {"feedback_id": links.anchor("note", text), "text": text})
     store.add(records)
-    back = links.url("/run", links.picked(request.query, "id", "failed", "find", "page"))
+    back = links.url("/run", links.picked(request.query, "id", "failed", "find", "inside", "page"))
     return web.Response(status=303, headers={"Location": back + "#feedback" * bool(text)})

@@ -6,9 +6,10 @@ several chats, and one whose sender records no history.
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 
+from byref.messages import EXTRA
 from byref.observatory.pages import links
 from byref.observatory.pages.formats import clip, headline
 from byref.observatory.pages.items import ArgumentSource, CallItem, MessageItem, StepItem, StoryItem
@@ -25,7 +26,8 @@ class Story:
         self.summary = summary = run.summary
         self.record = run.record or {}
         self.items = _tell(run, now)
-        self.calls = [item for item in self.items if isinstance(item, CallItem)]
+        self.entries = list(_with_children(self.items))  # each child call follows its parent
+        self.calls = [item for item in self.entries if isinstance(item, CallItem)]
         self.place = _own_place(run)
         self.anchor = links.anchor("run", summary.run_id)
         self.milliseconds = summary.duration_ms
@@ -55,6 +57,13 @@ class Story:
         return max(gap.total_seconds(), 0) * 1000
 
 
+def _with_children(items: Iterable[StoryItem]) -> Iterator[StoryItem]:
+    for item in items:
+        yield item
+        if isinstance(item, CallItem):
+            yield from item.children
+
+
 def title_of(run: RunSummary) -> str:
     return headline(run.prompt) or f"Run {clip(run.run_id, 60)}"
 
@@ -67,7 +76,7 @@ def _tell(run: RunDetail, now: float) -> list[StoryItem]:
         StepItem(record, alive, seen, number, run.step_costs.get(record["step_id"]))
         for number, record in enumerate(run.steps, 1)
     ]
-    calls = calls_by_step(steps, [CallItem(record, alive, seen) for record in run.tool_calls])
+    calls = calls_by_step(steps, _as_families([CallItem(record, alive, seen) for record in run.tool_calls]))
     answered = {call.get("model_call_id") or call["tool_call_id"] for call in run.tool_calls}
 
     items: list[StoryItem] = [*calls[None]]
@@ -85,6 +94,16 @@ def _tell(run: RunDetail, now: float) -> list[StoryItem]:
         items += [step, *calls[step.id]]
     _connect([item for item in items if isinstance(item, CallItem)], run.summary.run_id)
     return _with_own_texts(run, items, asked)
+
+
+def _as_families(calls: list[CallItem]) -> list[CallItem]:
+    """Give each child call to its parent, and return the others. One whose parent is missing stands alone."""
+    parents = {call.id: call for call in calls if not call.record.get("parent_call_id")}
+    for call in sorted(calls, key=lambda call: (len(call.id), call.id)):  # Their ids end in their numbers.
+        if parent := parents.get(call.record.get("parent_call_id") or ""):
+            call.parent = parent
+            parent.children.append(call)
+    return [call for call in calls if call.parent is None]
 
 
 def _with_own_texts(run: RunDetail, items: list[StoryItem], asked: RecordedMessage | None) -> list[StoryItem]:
@@ -153,7 +172,9 @@ def _new_messages(step: StepItem, answered: set[str]) -> Iterator[RecordedMessag
     for index, role in enumerate(roles):
         if index > spoke or role in ("system", "developer"):
             said = read_message(history["messages"][index], (*place, index))
-            if said.role != "tool" or said.answers not in answered:
+            # A chat's own results have a record, which after a pause may be in the run before.
+            is_recorded = said.answers in answered or EXTRA in history["messages"][index]
+            if said.role != "tool" or not is_recorded:
                 yield said
 
 
@@ -170,7 +191,7 @@ def _connect(calls: list[CallItem], run_id: str) -> None:
             origin.model_call_id = source.get("model_call_id")
             origin.call = by_id.get(call_id) if run_of_source == run_id else None
             call.sources.append(origin)
-        if not call.sources and call.state != "ok":
+        if not call.sources and call.state != "ok" and not call.parent:
             call.sources = list(_sources_in_arguments(call, named, run_id))
         for source_call in {origin.call for origin in call.sources if origin.call}:
             source_call.users.append(call)
@@ -181,7 +202,7 @@ def _connect(calls: list[CallItem], run_id: str) -> None:
 def _sources_in_arguments(
     call: CallItem, named: dict[str, CallItem], run_id: str
 ) -> Iterator[ArgumentSource]:
-    """The sources of a call that has none on record, since it still runs or is held."""
+    """The sources of a call that still runs or is held, which version 0.1.0 did not record."""
     for escaped, target in dict.fromkeys(REFERENCE.findall(call.piece("args").text[:20_000])):
         name = splits(target)[0][0]
         if not escaped and (source := named.get(name)):

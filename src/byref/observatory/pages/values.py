@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from html import escape
 from itertools import groupby
+from keyword import iskeyword
 from typing import Any
 
 import msgspec
@@ -30,6 +31,12 @@ _QUOTED_REFERENCE = re.compile(r'="(\$`[^`"]+`)"')
 _FRAME = re.compile(r'^(  File ".*\n(?:    .*\n)*)', re.MULTILINE)
 _LIBRARY = re.compile(r"[/\\](?:site-packages|dist-packages|src[/\\]byref|lib[/\\]python3[.\d]*|Lib)[/\\]")
 _RAISED = re.compile(r"^(?!Traceback |During handling |The above exception )\S.*", re.MULTILINE)
+# Every character is in one token. This is for the eye, so a string of several lines may get no colour.
+_PYTHON_TOKEN = re.compile(
+    r"""(?P<comment>#.*)|(?P<string>"[^"]*"|'[^']*')"""
+    r"|(?P<number>\d[\d_.]*)|(?P<name>(?<![.\w])\w+)|\w+|."
+)
+_KINDS_OF_TOKEN = {"comment": "aside", "string": "s", "number": "n"}
 _IMAGE = re.compile(r"data:(image/(?:png|jpeg|gif|webp));base64,")  # not SVG, which can hold scripts
 
 
@@ -79,6 +86,21 @@ def render(
         except (ValueError, RecursionError):
             pass
     return Markup(f'<pre class="code">\n{_linked(text, link)}</pre>')  # HTML drops a first line break
+
+
+def python(code: str, place: ValueAddress, limit: int, link: Linker) -> Markup:
+    """Code with numbered lines, since errors name them. The names of results are links."""
+
+    def marked(found: re.Match[str]) -> str:
+        if found["name"] and (href := link(found[0])) is not None:
+            target = f' href="{escape(href)}"' if href else ""
+            return f'<a class="reference"{target}>{found[0]}</a>'
+        kind = "k" if iskeyword(found[0]) else _KINDS_OF_TOKEN.get(found.lastgroup or "")
+        return f'<span class="{kind}">{escape(found[0])}</span>' if kind else escape(found[0])
+
+    lines = [_PYTHON_TOKEN.sub(marked, line) for line in code[:limit].splitlines()]
+    html = Markup(f'<ol class="code python"><li>{"</li><li>".join(lines)}</li></ol>')
+    return html + more(code, place) if len(code) > limit else html
 
 
 def losses(text: str) -> list[str]:

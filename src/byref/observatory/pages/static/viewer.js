@@ -143,7 +143,7 @@ function move(stops, step) {
   const current = document.activeElement;
   const hasPlace = current !== document.body && one("main").contains(current);
   const way = step > 0 ? Node.DOCUMENT_POSITION_FOLLOWING : Node.DOCUMENT_POSITION_PRECEDING;
-  const ahead = stops.filter((stop) => !hasPlace || current.compareDocumentPosition(stop) & way);
+  const ahead = stops.filter((stop) => stop.checkVisibility() && (!hasPlace || current.compareDocumentPosition(stop) & way));
   const next = step > 0 || !hasPlace ? ahead[0] : ahead.at(-1);
   next?.focus();
   return next;
