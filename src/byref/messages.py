@@ -343,6 +343,12 @@ def text_of(content: Content | None) -> str:
     return content or ""
 
 
+def added_as(message: Message) -> str | None:
+    """Why byref added this message in the user's role, such as "retry". None if byref did not add it."""
+    kind: str | None = message.get(EXTRA, {}).get("added")
+    return kind
+
+
 class _Message(dict[str, Any]):
     """A message dict whose keys can be read as attributes too."""
 

@@ -113,7 +113,7 @@ def test_shared_objects_are_the_very_objects_and_data_is_copied():
 def test_a_mistake_runs_nothing(written, told, pay, paid):
     chat = play([pay], written, values={"ids": [1], "one": {"n": 1}, "many": numbered(1001)})
     assert told in shown(chat)[0]
-    assert (paid, chat.hist[2]["byref"]["failure"]) == ([], "invalid")
+    assert (paid, chat.hist[3]["byref"]["failure"]) == ([], "invalid")
 
 
 def test_no_items(pay):
@@ -354,7 +354,7 @@ else:
     ours = chat(call("call_each", tool="pay", arguments="$`r1.not_run[*].arguments`"), "Done.")
     ours()
     ours.resume({one.id: True for one in ours.pending})
-    print(ours.hist[2]["content"])
+    print(ours.hist[3]["content"])
 save(ours.state())
 """
 

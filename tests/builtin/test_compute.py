@@ -128,7 +128,7 @@ def test_a_read_only_tool_is_a_child_call():
     assert hooked[3] == ("call_1/2", "price", {"sku": "bb", "count": 2})
     finished = [(event.id, event.parent_id, event.ref) for event in events if event.type == "call_finished"]
     assert finished == [*((f"call_1/{n}", "call_1", None) for n in range(3)), ("call_1", None, "r1")]
-    assert len(chat.hist) == 4
+    assert len(chat.hist) == 5
 
 
 @pytest.mark.parametrize("answer", [Deny("no"), Stop("enough"), Abort("halt")], ids=type)

@@ -28,7 +28,7 @@ def test_after_an_edit_the_model_is_told_the_true_next_name(restored):
     if restored:
         chat = Chat(chat.model, [echo], state=json.dumps(chat.state()))
     chat("third")
-    assert chat.hist[4]["content"] == "third\n\n[Your next call is r3.]"
+    assert [message["content"] for message in chat.hist[4:6]] == ["third", "[Your next call is r3.]"]
     assert "no longer part of this conversation" in shown(chat)[2]
     assert (shown(chat)[3], chat.results["r2"]) == ("cy", "bob")
 
@@ -41,7 +41,7 @@ def test_the_next_name_is_stated_only_where_it_would_be_untrue():
     chat("fourth")
     chat("fifth")
     said = [message["content"] for message in chat.hist if message["role"] == "user"]
-    assert said == ["third", "fourth\n\n[Your next call is r3.]", "fifth"]
+    assert said == ["third", "fourth", "[Your next call is r3.]", "fifth"]
 
 
 def test_going_on_without_a_message_states_the_next_name_too():

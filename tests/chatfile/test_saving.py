@@ -52,7 +52,8 @@ def rich_chat():
 def check_rich(chat):
     assert [pending.arguments for pending in chat.pending] == [{"amount": 7}]
     assert chat.results["r2"] == rows(40) and chat.results["r7"] == rows(2)
-    assert chat.hist[1]["byref"]["native"]["content"][0]["signature"] == "s" * 300
+    first_reply = next(message for message in chat.hist if message["role"] == "assistant")
+    assert first_reply["byref"]["native"]["content"][0]["signature"] == "s" * 300
     chat.model = ScriptedModel([call("echo", value=ref("limit.max")), call("echo", value=ref("r4")), "Paid."])
     assert chat.resume({chat.pending[0].id: True}).text == "Paid."
     assert shown(chat)[-3:-1] == ["paid 7", "5"] and "Call the tool again" in shown(chat)[-1]

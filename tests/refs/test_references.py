@@ -384,7 +384,7 @@ def test_an_object_comes_back_out():
     frame = pd.DataFrame({"a": [1]})
     chat = Chat(ScriptedModel(["The table is $`sales`."]))
     assert chat("Which?", values={"sales": frame}, output=pd.DataFrame).output is frame
-    assert "DataFrame" in chat.hist[0]["content"]
+    assert "DataFrame" in chat.hist[1]["content"]
 
 
 KEYS = st.text(max_size=6).filter(lambda key: "`" not in key)
@@ -403,7 +403,7 @@ def test_any_key_can_be_reached(steps):
 @given(st.lists(st.sampled_from([*'$`.[]"*:- \n1', "v", "r1", "$`", "rows"]), max_size=12).map("".join))
 def test_any_text_is_passed_on_or_refused_as_the_models_mistake(argument):
     chat = play([text], call("text", body=argument), values={"v": DATA})
-    assert chat.hist[2]["byref"].get("failure") in (None, "invalid")
+    assert chat.hist[3]["byref"].get("failure") in (None, "invalid")
     if "$`" not in argument:
         assert chat.results["r1"] == argument
 

@@ -172,7 +172,7 @@ async def test_leaving_a_stream_does_not_withdraw_the_question():
         async for event in stream:
             if event.type == "approval_needed":
                 break
-    assert [message["role"] for message in chat.hist] == ["user"]
+    assert [message["role"] for message in chat.hist] == ["user", "user"]
     while chat.pending:
         reply = await chat.resume({chat.pending[0].id: True})
     assert (paid, reply.output) == ([1, 2], 7)

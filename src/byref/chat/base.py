@@ -14,7 +14,7 @@ from byref.chat.conversation import Conversation
 from byref.chat.history import ChatHistory, copied
 from byref.chat.options import ChatOptions, Progress, lasting_options
 from byref.chat.plan import Plan, Saver, make_plan
-from byref.chat.prompts import user_message, with_notes
+from byref.chat.prompts import added_message, user_message
 from byref.chat.turn import Turn
 from byref.errors import UsageError
 from byref.events import Event
@@ -262,7 +262,7 @@ class BaseChat(Generic[Deps]):
             progress = Progress()
             if prompt is None and conversation.progress is not None:
                 progress, options = conversation.progress, conversation.options | options
-            plan, message = await self._plan(prompt, options, progress)
+            plan, said = await self._plan(prompt, options, progress)
             conversation.options = lasting_options(options)
             conversation.progress = progress.with_options(conversation.options)
             with self._recording() as record:
@@ -270,7 +270,7 @@ class BaseChat(Generic[Deps]):
                 turn = Turn(
                     conversation, progress, plan, [*observers, record] if record else observers, sender
                 )
-                return await turn.run(message, decisions or {})
+                return await turn.run(said, decisions or {})
         finally:
             self._task = None
             self._busy.release()
@@ -292,8 +292,8 @@ class BaseChat(Generic[Deps]):
 
     async def _plan(
         self, prompt: Any, options: dict[str, Any], progress: Progress
-    ) -> tuple[Plan, Message | None]:
-        """Check a message's options. The plan and the message to send, if there is one."""
+    ) -> tuple[Plan, list[Message]]:
+        """Check a message's options. The plan, and the message, if any, with the note on its values."""
         conversation, workspace = self.conversation, self.conversation.workspace
         values = options.get("values")
         if not isinstance(values, Mapping | None):
@@ -321,10 +321,11 @@ class BaseChat(Generic[Deps]):
             savers=self.savers,
         )
         if prompt is None:
-            return plan, None
-        message = user_message(prompt, may_be_empty=bool(values))
-        notes = await workspace.add_values(values) if values else []
-        return plan, with_notes(message, [*notes, plan.answer.instruction()] if plan.answer else notes)
+            return plan, []
+        said = [user_message(prompt, may_be_empty=bool(values))]
+        if values:
+            said.append(added_message("values", "\n\n".join(await workspace.add_values(values))))
+        return plan, said
 
     async def _save(self) -> None:
         for saver in self.savers:

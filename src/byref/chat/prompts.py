@@ -1,10 +1,10 @@
-"""The user's message as the model gets it, with notes of ours at its end."""
+"""The user's message, and the messages that byref adds in the user's role."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from byref.errors import UsageError
-from byref.messages import Message, to_block, to_content, to_message
+from byref.messages import EXTRA, Message, added_as, text_of, to_content, to_message
 from byref.values.jsonform import encodable
 
 
@@ -17,11 +17,22 @@ def user_message(prompt: Any, *, may_be_empty: bool) -> Message:
         message = {"role": "user", "content": to_content(prompt)}
     if not message.get("content") and not may_be_empty:
         raise UsageError("The message is empty. To go on without one, call the chat with no message.")
+    if isinstance(content := message.get("content") or "", str):
+        message["content"] = encodable(content)
     return message
 
 
-def with_notes(message: Message, notes: Sequence[str]) -> Message:
-    content = message.get("content") or ""
-    if isinstance(content, str):
-        return message | {"content": encodable("\n\n".join([content, *notes]))}
-    return message | {"content": [*content, *map(to_block, notes)]}
+def added_message(kind: Literal["values", "output", "retry", "next_name"], text: str) -> Message:
+    """Something that byref has to tell the model, marked so that a transcript can leave it out."""
+    return {"role": "user", "content": encodable(text), EXTRA: {"added": kind}}
+
+
+def was_said(text: str, messages: Sequence[Message]) -> bool:
+    """Whether the model has been told this in the user's last message, or since."""
+    for message in reversed(messages):
+        if message["role"] == "user":
+            if text in text_of(message.get("content")):
+                return True
+            if not added_as(message):
+                break
+    return False

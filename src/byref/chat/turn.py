@@ -8,12 +8,12 @@ from byref.chat.compaction import Compactor
 from byref.chat.conversation import Conversation
 from byref.chat.options import Progress
 from byref.chat.plan import Plan
-from byref.chat.prompts import with_notes
+from byref.chat.prompts import added_message, was_said
 from byref.chat.requests import OverBudget, Requester
 from byref.chat.savings import Savings
 from byref.errors import CallError, ContextOverflowError, ReplyError
 from byref.events import Event, RoundFinished, TurnFinished, TurnStarted
-from byref.messages import EXTRA, Message, Reply, ToolChoice, Usage, text_of
+from byref.messages import Message, Reply, ToolChoice, Usage, text_of
 from byref.models.request import References, Request
 from byref.refs.labels import next_name_note, stated_next_name
 from byref.refs.results import UsableResults
@@ -71,12 +71,14 @@ class Turn:
         if failure is not None:
             raise failure
 
-    async def run(self, message: Message | None, decisions: Decisions) -> Reply:
+    async def run(self, said: list[Message], decisions: Decisions) -> Reply:
         conversation, system = self._conversation, self._plan.system
         try:
             resumed = () if self._workspace.round is None else self._workspace.round.delegated()
-            self._emit(TurnStarted((message or {}).get("content"), (system or {}).get("content"), resumed))
-            reply = await self._go_on(message, decisions)
+            self._emit(
+                TurnStarted(said[0]["content"] if said else None, (system or {}).get("content"), resumed)
+            )
+            reply = await self._go_on(said, decisions)
         except Stop as stop:
             self._leave_round()
             reply = _stopped(stop)
@@ -101,34 +103,34 @@ class Turn:
         self._emit(TurnFinished(reply))
         return reply
 
-    async def _go_on(self, message: Message | None, decisions: Decisions) -> Reply:
+    async def _go_on(self, said: list[Message], decisions: Decisions) -> Reply:
         conversation = self._conversation
-        if message is None and self._workspace.round is None:
+        if not said and self._workspace.round is None:
             conversation.reopen_last_round()
         conversation.compaction.refresh(conversation.history.messages)
         if (round_ := self._workspace.round) is not None:
             round_.listen(self._emit)
-            if message is not None:
+            if said:
                 round_.decide(
                     dict.fromkeys(round_.pending_ids(), Deny("The user sent a new message instead."))
                 )
                 round_.abandon("Not run: the user sent a new message first.")
             if ending := await self._run_round(Scheduler(round_, self._caller), decisions):
                 return ending
-        if self._workspace.references:
-            message = self._with_true_next_name(message)
-        if message is not None:
+        for message in said:
             self._say(message)
+        self._add_notes()
         return await self._loop()
 
-    def _with_true_next_name(self, message: Message | None) -> Message | None:
-        """After an edit, the history may lead the model to expect the wrong name for its next call."""
-        name = self._workspace.results.name_at()
-        if stated_next_name([*self._conversation.history.messages, *filter(None, [message])]) == name:
-            return message
-        if message is None:
-            return {"role": "user", "content": next_name_note(name), EXTRA: {"added": True}}
-        return with_notes(message, [next_name_note(name)])
+    def _add_notes(self) -> None:
+        messages, wanted = self._conversation.history.messages, self._plan.answer
+        if wanted is not None and not was_said(instruction := wanted.instruction(), messages):
+            self._say(added_message("output", instruction))
+        # After an edit, the history may lead the model to expect the wrong name for its next call.
+        if self._workspace.references:
+            name = self._workspace.results.name_at()
+            if stated_next_name(messages) != name:
+                self._say(added_message("next_name", next_name_note(name)))
 
     def _say(self, message: Message) -> None:
         self._conversation.history.extend([message])
@@ -188,7 +190,7 @@ class Turn:
                 raise ReplyError(
                     f"The model gave no valid output in {progress.output_retries} tries. {error}"
                 ) from None
-            self._say({"role": "user", "content": f"{error}\n{wanted.instruction()}"})
+            self._say(added_message("retry", f"{error}\n{wanted.instruction()}"))
             return None
 
     async def _run_round(self, scheduler: Scheduler, decisions: Decisions | None = None) -> Reply | None:

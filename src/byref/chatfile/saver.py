@@ -12,7 +12,7 @@ from byref.chatfile.document import Document
 from byref.chatfile.journal import JournalChange
 from byref.chatfile.states import for_file, ref_of
 from byref.errors import UsageError
-from byref.messages import EXTRA, Message
+from byref.messages import Message, added_as
 from byref.refs.results import NOT_STORED, Entry
 from byref.values.sizes import is_large
 from byref.workspace.round import Round
@@ -42,8 +42,9 @@ class FileSaver:
             new, self._written = messages[self._written :], len(messages)
             if event.type == "request_started" and self._prompt is not None:
                 self._document.append_prompt(self._prompt)
-                self._prompt = None
-            elif new := [message for message in new if not message.get(EXTRA, {}).get("added")]:
+                self._prompt, new = None, list(filter(added_as, new))
+            # The next name is worked out again whenever the file is read.
+            if new := [message for message in new if added_as(message) != "next_name"]:
                 self.append(new)
         elif event.type == "turn_finished":
             self._write_journal()

@@ -11,7 +11,16 @@ import msgspec
 from msgspec import Struct
 
 from byref.errors import CallError, UsageError
-from byref.messages import EXTRA, MAX_ARGUMENTS_DEPTH, Message, ToolCall, text_of, to_message
+from byref.messages import (
+    EXTRA,
+    MAX_ARGUMENTS_DEPTH,
+    Message,
+    ToolCall,
+    added_as,
+    text_of,
+    to_block,
+    to_message,
+)
 from byref.values.jsonform import to_json
 
 NO_RESULT = "This call has no result. Its outcome is unknown."
@@ -53,16 +62,28 @@ def to_exchange(messages: list[Message]) -> Exchange:
     unanswered: dict[str, list[int]] = {}
     for position, call in enumerate(calls):
         unanswered.setdefault(call.id, []).append(position)
-    others = []
+    others: list[Message] = []
     for message in map(to_message, rest):
         if message["role"] != "tool":
-            if (content := message.get("content")) and (isinstance(content, list) or content.strip()):
+            if not (content := message.get("content")) or not (isinstance(content, list) or content.strip()):
+                continue
+            if added_as(message) and others and others[-1]["role"] == "user":
+                others[-1] = _joined(others[-1], text_of(content))
+            else:
                 others.append(message)
         elif positions := unanswered.get(message["tool_call_id"]):
             results[positions.pop(0)] = message
         else:
             others.append(_without_call(message))
     return Exchange(assistant, calls, results, others)
+
+
+def _joined(message: Message, note: str) -> Message:
+    """A note of byref's goes out with the user's message, since some models refuse two of those in a row."""
+    content = message["content"]
+    return message | {
+        "content": f"{content}\n\n{note}" if isinstance(content, str) else [*content, to_block(note)]
+    }
 
 
 def _to_call(entry: Any) -> ToolCall:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from byref import events
-from byref.messages import EXTRA, Content, Message, text_of
+from byref.messages import Content, Message, added_as, text_of
 from byref.record import wire
 from byref.record.api import RecordedCall, RecordedRun, RecordedStep, enclosing_call, new_id
 from byref.record.bookmark import Bookmark
@@ -89,7 +89,7 @@ class TurnRecorder:
 
     def _message_under_way(self) -> Content | None:
         """The user's last message."""
-        said = (m for m in reversed(self._hist) if m["role"] == "user" and not m.get(EXTRA, {}).get("added"))
+        said = (m for m in reversed(self._hist) if m["role"] == "user" and not added_as(m))
         return next(said, {}).get("content")
 
     def _start_step(self, event: events.RequestStarted) -> None:

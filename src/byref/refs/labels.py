@@ -117,7 +117,7 @@ def after_unnamed_calls(text: str, next_name: str) -> str:
 
 
 def value_note(name: str, shown: str) -> str:
-    """What a user's message says of one of the caller's values."""
+    """What the model is told of one of the caller's values."""
     return f"{reference_to(name)} is: {shown}"
 
 
@@ -127,7 +127,7 @@ def read_value_notes(text: str) -> list[tuple[str, str]]:
 
 
 def next_name_note(name: str) -> str:
-    """What ends a user's message if an edit has made the last stated next name untrue."""
+    """What follows a user's message if an edit has made the last stated next name untrue."""
     return f"[Your next call is {name}.]"
 
 

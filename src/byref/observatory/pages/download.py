@@ -24,6 +24,7 @@ _PAUSED = "This call paused for approval of some of its items. Others may have r
 _UNKNOWN = "The run ended before this call had a result. Its outcome is unknown."
 _NOTED: dict[str, Any] = {"ref": str, "tool": str, "failure": str, "error": bool, "native": dict}
 _NOTED |= {"incomplete": bool, "clock": float}  # of `call_each` and `compute`, for their replay
+_NOTED |= {"added": str}  # of what byref said in the role of the user
 
 
 def holder_of_history(run: RunDetail) -> wire.Record | None:
