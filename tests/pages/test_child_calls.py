@@ -1,10 +1,16 @@
 """The calls that `compute` and `call_each` make: in the record, on the pages, in the terminal."""
 
+import json
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 from pages import payroll
 from pages.test_run import edges, outline
 
 from byref import Chat, run
+from byref.record import wire
 from byref.testing import ScriptedModel, call
 from support.cli import byref
 from support.endpoint import stored_runs
@@ -49,6 +55,43 @@ async def test_items_that_wait_in_a_second_pause_still_have_their_box(site):
     page = await site.newest()
     assert outline(page) == ["call_each pay"]
     assert page.all(".call summary")[0].texts(".tag") == ["9 not started", "1 done", "paused"]
+
+
+KILLED_MIDWAY = """
+import json, os, sys
+from pages import payroll
+
+def die(call, next):
+    return os._exit(9) if call.arguments["amount"] == 25 else next(call)
+
+def save(state):
+    print(json.dumps(state), flush=True)
+
+job = payroll.chat([], state=sys.stdin.read(), around_call=die, checkpoint=save)
+job.resume({held.id: True for held in job.pending})
+"""
+
+
+async def test_a_job_that_is_killed_midway_and_restored_is_one_story(site, monkeypatch):
+    state, tests = json.dumps(payroll.paused(30).state()), Path(__file__).parents[1]
+    killed = subprocess.run(
+        [sys.executable, "-c", KILLED_MIDWAY], input=state, text=True, capture_output=True, cwd=tests
+    )
+    assert killed.returncode == 9, killed.stderr
+    payroll.chat(["One is in doubt."], state=killed.stdout.splitlines()[-1])()
+    monkeypatch.setattr(wire, "LEASE", 0)
+
+    last = await site.newest()
+    assert last.all(".call summary")[0].texts(".tag") == ["4 not run", "1 outcome unknown"]
+    crashed = await site.page(last.link("earlier run stopped"))
+    assert crashed.all(".call summary")[0].texts(".tag")[:3] == [
+        "5 done",
+        "4 not started",
+        "1 outcome unknown",
+    ]
+    assert "It went on" in crashed.one("#outcome").text
+    session = await site.page(crashed.link("Read it all"))
+    assert session.text.count("Resumed after") == 2 and session.texts(".user .prose") == ["Pay everyone"]
 
 
 @pytest.mark.parametrize("location", ["sqlite"], indirect=True)

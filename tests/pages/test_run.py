@@ -53,6 +53,9 @@ async def test_a_chat_with_references(site):
     targets = {a.text: page.one(f"{a['href']} summary .name").text for a in send.all(".arguments a")}
     assert targets == {"$`r5`": "convert", "$`r1`": "load_orders"}
 
+    assert send.texts(".inputs dt") == ["table r5", "attach r1 preview"]
+    assert "EMEA" in send.texts(".inputs dd")[0] and "1,200 items" in send.texts(".inputs dd")[1]
+
     failed = page.one(page.one("#failures a")["href"])
     assert "open" in failed.attributes and "open" not in send.attributes
     assert failed.one(".raised").text == "KeyError: 'euro'"
@@ -215,7 +218,7 @@ async def test_five_thousand_calls_come_in_pages_that_links_cross(site):
     failed = far.one(f"#{href.split('#')[1]}")
     assert "open" in failed.attributes and "Timeout on row 999" in failed.text
     assert failed.link("$`r0`").endswith(page.all(".call")[0]["id"])
-    assert len((await site.page(page.link("only the 5 failed"))).all(".call")) == 5
+    assert len((await site.page(page.link("only the 5 calls"))).all(".call")) == 5
     assert (await site.page("/run", id="r", find="ROW-4321.")).texts(".call summary .ref") == ["r4321"]
     assert (await site.page("/run", id="r", page=999)).texts(".call summary .ref") == ["r4999"]
 

@@ -124,6 +124,7 @@ def test_a_call_each_is_one_box_that_opens_into_its_items(page, server):
     expect(page.locator("#story > .call .result")).to_have_text("Paid Person 115.")
 
 
+@pytest.mark.slow  # It waits for the page to update itself.
 def test_copies_are_exact_notes_are_kept_and_the_clock_runs(page, server):
     release, started = threading.Event(), threading.Event()
 

@@ -52,8 +52,9 @@ def test_an_object_is_recorded_as_the_tool_got_it():
 
 def test_large_and_many_values_are_bounded():
     many = call("echo", value=[ref(f"r1[{n}]") for n in range(500)])
-    [[whole], parts] = inputs(list(range(100_000)), call("echo", value=ref("r1")), many)
-    assert "100,000 items" in whole and len(whole) < 1500 and len(parts) == 20
+    large = [call("echo", value=ref(target)) for target in ("r1", "r1[1:]")]
+    [whole, [most], parts] = inputs(list(range(100_000)), *large, many)
+    assert not whole and "99,999 items" in most and len(most) < 1500 and len(parts) == 20
 
 
 @pytest.mark.parametrize(

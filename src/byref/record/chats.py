@@ -177,10 +177,10 @@ class TurnRecorder:
         noted = {each["reference"]: each for each in record.fields.get("inputs", ()) if event.parent_id}
         sources = self._sources.get(owner, {})
         for reference, value in event.inputs.items():
-            if reference in sources and reference not in noted and len(noted) < MAX_INPUTS:
-                noted[reference] = describe_input(
-                    sources[reference], value, self._chat.pages, self._run.writer
-                )
+            if reference not in sources or reference in noted or len(noted) == MAX_INPUTS:
+                continue
+            if described := describe_input(sources[reference], value, self._chat.pages, self._run.writer):
+                noted[reference] = described
         if noted:
             record.fields["inputs"] = list(noted.values())
 

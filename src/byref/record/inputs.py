@@ -17,13 +17,17 @@ from byref.values.credential_tables import names_in_path
 from byref.values.credentials import MASK
 from byref.values.jsonform import public_fields, to_json
 from byref.values.parts import as_table
+from byref.values.sizes import text_size
 
 MAX_INPUTS = 20  # of one call
 WHOLE_UP_TO = 1000  # characters; a longer value gets a preview
 
 
-def describe_input(source: Source, value: Any, pages: SecretPages, writer: RecordWriter) -> Record:
-    """A `wire.CallInput`. The writer learns a secret, since the tool's error or result may repeat it."""
+def describe_input(source: Source, value: Any, pages: SecretPages, writer: RecordWriter) -> Record | None:
+    """A `wire.CallInput`, or None for all of a large, plain result, which its own call's record shows.
+
+    The writer learns a secret, since the tool's error or result may repeat it.
+    """
     path = source.reference.removeprefix(source.name)
     keys = names_in_path(path.replace("'", '"'))
     for name in source.name, *keys, *names_in_path(f".{source.argument}"):
@@ -35,6 +39,9 @@ def describe_input(source: Source, value: Any, pages: SecretPages, writer: Recor
     is_named = not path or (keys and keys[-1].lower() != "value" and path.rstrip("\"' ]").endswith(keys[-1]))
     if not (is_named or _names_its_fields(value)) and pages.may_hold_secret_fields(source.name):
         return {"reference": source.reference, "text": MASK}
+    is_plain_result = source.call_id and not path and type(value) in (str, list, dict)
+    if is_plain_result and text_size(value, WHOLE_UP_TO) > WHOLE_UP_TO:
+        return None
     if isinstance(value, Iterator | AsyncIterator):  # By now, it may have been read.
         return {"reference": source.reference, "text": "an iterator", "is_preview": True}
     shown = show(value, WHOLE_UP_TO)

@@ -1,5 +1,6 @@
 """One page of a session: its runs as one conversation, with the chats that their tools ran in place."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -52,6 +53,9 @@ class SessionTotals:
             self.counted |= {run.run_id: run for run in found.runs}
         self.is_whole &= not found.runs
         self.nested_runs = len(self.counted) - min(self.runs, MAX_PAGE)
+        self.other_outcomes: Counter[str] = Counter()
+        for run in self.counted.values():
+            self.other_outcomes.update(run.other_outcomes)
         costs = [run.cost for run in self.counted.values() if run.cost is not None]
         self.cost = sum(costs) if costs else None
 
