@@ -6,7 +6,12 @@ import tempfile
 
 import pytest
 
-OUTSIDE_SETTINGS = re.compile(r"(?i).*_(API_KEY|AUTH_TOKEN|BASE_URL|PROXY)|TCC_.*|BYREF_.*")
+OUTSIDE_SETTINGS = re.compile(
+    r"(?i).*_(API_KEY|AUTH_TOKEN|BASE_URL|PROXY)|(TCC|BYREF|AWS|GOOGLE|CLOUD_ML)_.*"
+)
+
+# google-auth reads this when it is imported. It keeps tests from asking a cloud's metadata server.
+os.environ["NO_GCE_CHECK"] = "true"
 
 # Hundreds of tests start Python. Where bytecode is switched off, as in many containers, each of them
 # would compile byref and its dependencies again.
@@ -45,7 +50,10 @@ def private_environment(monkeypatch, homes):
     """Keep the developer's keys, proxies and records out of every test."""
     for name in filter(OUTSIDE_SETTINGS.fullmatch, list(os.environ)):
         monkeypatch.delenv(name)
-    monkeypatch.setenv("BYREF_HOME", tempfile.mkdtemp(dir=homes))
+    monkeypatch.setenv("BYREF_HOME", home := tempfile.mkdtemp(dir=homes))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    for name in "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG", "CLOUDSDK_CONFIG":
+        monkeypatch.setenv(name, f"{home}/{name.lower()}")
 
 
 @pytest.fixture

@@ -25,7 +25,7 @@ _EXPORTS = {
     "values.codecs": "register_type",
     "messages": "Chunk HumanMessage Reply SystemMessage ToolCall ToolChoice ToolMessage ToolResponse Usage",
     "models.model": "Model",
-    "models.providers": "Provider add_provider",
+    "models.providers": "Bedrock Provider Vertex add_provider",
     "models.request": "Listener Request",
     "models.settings": "Settings",
     "record.api": "flush run step submit_feedback tool_call",
@@ -73,7 +73,12 @@ if TYPE_CHECKING:
         Usage as Usage,
     )
     from byref.models.model import Model as Model
-    from byref.models.providers import Provider as Provider, add_provider as add_provider
+    from byref.models.providers import (
+        Bedrock as Bedrock,
+        Provider as Provider,
+        Vertex as Vertex,
+        add_provider as add_provider,
+    )
     from byref.models.request import Listener as Listener, Request as Request
     from byref.models.settings import Settings as Settings
     from byref.record.api import (

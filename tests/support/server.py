@@ -16,6 +16,7 @@ import socket
 import threading
 from dataclasses import dataclass, field
 
+from support.aws import bedrock_chunk
 from support.replies import RENDERERS, Answer, call, ollama, sse, to_answer
 
 __all__ = ["PROTOCOLS", "Answer", "ModelServer", "Raw", "call", "sse"]
@@ -39,11 +40,11 @@ class Raw:
 
 
 class ModelServer:
-    """`requests` holds each request's JSON body; `headers` (names in lower case) and `paths` go with it."""
+    """`requests` holds each request's JSON body; `headers` (lower case), `paths` and `bodies` go with it."""
 
     def __init__(self, turns=(), ssl=None):
         self.turns = turns if callable(turns) else list(turns)
-        self.requests, self.headers, self.paths = [], [], []
+        self.requests, self.headers, self.paths, self.bodies = [], [], [], []
         self.connections = 0
         self._ids = (f"call_{number}" for number in itertools.count(1))
         self._ssl = ssl
@@ -93,7 +94,8 @@ class ModelServer:
     async def _exchange(self, reader, writer):
         start, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
         headers = {name.lower(): value for name, _, value in (line.partition(": ") for line in lines)}
-        body = json.loads(await reader.readexactly(int(headers["content-length"])))
+        self.bodies.append(await reader.readexactly(int(headers["content-length"])))
+        body = json.loads(self.bodies[-1])
         path = start.split()[1]
         self.requests.append(body)
         self.headers.append(headers)
@@ -114,6 +116,8 @@ class ModelServer:
             whole, events = ollama(to_answer(turn, self._ids))
             return Raw([f"{json.dumps(event)}\n" for event in events] if body["stream"] else whole)
         whole, events = RENDERERS[_protocol_of(path)](to_answer(turn, self._ids))
+        if path.endswith("/invoke-with-response-stream"):
+            return Raw(map(bedrock_chunk, events), content_type="application/vnd.amazon.eventstream")
         if body.get("stream") or "streamGenerateContent" in path:
             named = _protocol_of(path) == "anthropic"  # Its SDK passes over an event that has no name.
             pieces = (f"event: {event['type']}\n{sse(event)}" if named else sse(event) for event in events)
@@ -123,6 +127,7 @@ class ModelServer:
 
 def _protocol_of(path):
     marks = {"/responses": "openai-responses", "/messages": "anthropic", "enerateContent": "gemini"}
+    marks |= {"/invoke": "anthropic", "awPredict": "anthropic"}
     return next((protocol for mark, protocol in marks.items() if mark in path), "openai-chat")
 
 

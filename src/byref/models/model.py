@@ -86,7 +86,8 @@ class Model:
         api_key: A key, or a plain or async function that is asked for one before each attempt.
             By default it comes from the provider's environment variable.
         protocol: The protocol to speak. By default it is the provider's, or "openai-chat" with `base_url`.
-        provider: The provider whose deviations from the protocol apply to `base_url`.
+        provider: Who serves the model, such as `Bedrock(region=...)`. With `base_url`, only its deviations
+            from the protocol apply.
         headers: Added to each request. They replace byref's own of the same name.
         timeout: The longest silence, in seconds. One attempt may take ten times that in all.
         max_retries: How many further attempts follow an error that a retry can help.
@@ -161,7 +162,8 @@ class Model:
             url = urlsplit(row.base_url or "")
         except ValueError:
             return Destination(None, None, self.name)
-        return Destination(row.name or None, f"{url.scheme}://{url.netloc.rpartition('@')[2]}", name)
+        server = f"{url.scheme}://{url.netloc.rpartition('@')[2]}" if url.netloc else None
+        return Destination(row.name or None, server, name)
 
     async def respond(self, request: Request, listener: Listener | None) -> Reply:
         """Answer one request. This is the method that a back end of your own replaces.
@@ -179,9 +181,9 @@ class Model:
                 from byref.models import local
 
                 return await local.respond(self.name, request, listener)
-            from byref.models.remote import HttpBackEnd
+            from byref.models.remote import open_back_end
 
-            self._back_end = HttpBackEnd(self.name, **self._connection)
+            self._back_end = await open_back_end(self.name, **self._connection)
         return await self._back_end.respond(request, listener)
 
     async def complete(self, request: Request, listener: Listener | None = None) -> Reply:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from msgspec import Struct, structs
 
@@ -58,9 +58,38 @@ class Provider(Struct, frozen=True):
         """The environment variable that replaces `base_url`."""
         return f"{self.name.upper().replace('-', '_')}_BASE_URL"
 
-    def replace(self, **changes: Any) -> "Provider":
+    def replace(self, **changes: Any) -> Self:
         """A copy in which the named fields have other values."""
         return structs.replace(self, **changes)
+
+
+class Bedrock(Provider, frozen=True):
+    """Claude on Amazon Bedrock, as in `Model(MODEL_ID, provider=Bedrock(region="eu-west-1"))`.
+
+    Without a key, requests are signed with the credentials that botocore finds.
+    """
+
+    name: str = "bedrock"
+    protocol: ProtocolName = "anthropic"
+    key_variables: tuple[str, ...] = ("AWS_BEARER_TOKEN_BEDROCK",)
+    region: str | None = None
+    """By default AWS_REGION, AWS_DEFAULT_REGION or the profile's region."""
+    profile: str | None = None
+    """A profile in AWS's configuration files. By default AWS_PROFILE."""
+
+
+class Vertex(Provider, frozen=True):
+    """Claude and Gemini on Google's Vertex AI, as in `Model(NAME, provider=Vertex(location="eu"))`.
+
+    Without an access token in `api_key`, requests carry one from the Application Default Credentials.
+    """
+
+    name: str = "vertex"
+    protocol: ProtocolName = "gemini"
+    project: str | None = None
+    """By default GOOGLE_CLOUD_PROJECT, or the project of the credentials."""
+    location: str | None = None
+    """By default GOOGLE_CLOUD_LOCATION, or "global"."""
 
 
 PROVIDERS: dict[str, Provider] = {}
@@ -102,6 +131,8 @@ for _row in (
         key_header="api-key",
         max_tokens_field="max_completion_tokens",
     ),
+    Bedrock(),
+    Vertex(),
     Provider(
         "openrouter",
         "https://openrouter.ai/api/v1",
@@ -220,7 +251,13 @@ def locate(
         row = row.replace(key_variables=(), key_required=False)  # those keys were not given for this URL
     else:
         row, name = _by_model(name) if provider is None else (_named(provider), name)
-        if not (base_url := os.environ.get(row.url_variable) or row.base_url):
+        base_url = os.environ.get(row.url_variable) or row.base_url
+        if not base_url and not isinstance(row, Bedrock | Vertex):  # theirs follows from the region
             raise UsageError(f"{row.name} has no fixed URL. Set {row.url_variable}, or give base_url.")
+    if isinstance(row, Bedrock | Vertex):
+        spoken: ProtocolName = "anthropic" if name.startswith("claude") else row.protocol
+        if protocol not in (None, spoken):
+            raise UsageError(f"On {row.name}, {name} speaks {spoken}. Leave protocol out.")
+        protocol = spoken
     own_api = None if is_protocol_chosen else row.own_api
     return row.replace(base_url=base_url, protocol=protocol or row.protocol, own_api=own_api), name

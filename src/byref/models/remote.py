@@ -21,7 +21,9 @@ from byref import bridge
 from byref.errors import AuthError, ModelError, ProviderError, ReplyError, RequestError, UsageError
 from byref.messages import Chunk, Reply
 from byref.models import http
-from byref.models.providers import SECRET_NAME, Provider, locate
+from byref.models.clouds.connecting import connect
+from byref.models.clouds.login import Authorization, Login
+from byref.models.providers import SECRET_NAME, Bedrock, Provider, Vertex, locate
 from byref.models.request import Listener, Request
 from byref.models.wire.reader import ReplyReader
 from byref.models.wire.writer import PreparedRequest, RequestWriter
@@ -32,6 +34,7 @@ LONGEST_RETRY_WAIT = 120
 MAX_CONTINUATIONS = 10
 MAX_ERROR_SIZE = 1_000_000
 ERROR_BODY_WAIT = 2
+LARGE_BODY = 500_000  # hashing more than this for a signature would hold up the event loop
 
 _MODULES = {
     "openai-chat": "chat",
@@ -51,24 +54,39 @@ def writer_for(provider: Provider, model: str) -> RequestWriter:
     return module.WRITER(provider, model)  # type: ignore[no-any-return]
 
 
+async def open_back_end(
+    name: str,
+    *,
+    base_url: str | None,
+    protocol: ProtocolName | None,
+    provider: str | Provider | None,
+    **options: Any,
+) -> "HttpBackEnd":
+    """The back end for a model. `Model` explains the options."""
+    row, model = locate(name, base_url, protocol, provider)
+    if not isinstance(row, Bedrock | Vertex):
+        return HttpBackEnd(writer_for(row, model), None, **options)
+    has_key = bool(options["api_key"]) or "authorization" in map(str.lower, options["headers"])
+    writer, login = await connect(row, model, options["headers"], has_key, options["timeout"])
+    # Like a key from the environment, the cloud's credentials were not given for just any `base_url`.
+    return HttpBackEnd(writer, login if row.key_required and not has_key else None, **options)
+
+
 class HttpBackEnd:
-    """Sends the requests of one model to its URL. `Model` explains the options."""
+    """Sends the requests of one model to its URL. A cloud's `login` serves where there is no key."""
 
     def __init__(
         self,
-        name: str,
+        writer: RequestWriter,
+        login: Login | None,
         *,
-        base_url: str | None,
         api_key: str | Callable[[], Any] | None,
-        protocol: ProtocolName | None,
-        provider: str | Provider | None,
         headers: Mapping[str, str],
         timeout: float,
         max_retries: int,
     ) -> None:
-        self._provider, model = locate(name, base_url, protocol, provider)
+        self._writer, self._provider, self._login = writer, writer.provider, login
         base = _parse_url(self._provider.base_url or "")
-        self._writer = writer_for(self._provider, model)
         self._urls = [_endpoint(base, self._writer, stream) for stream in (False, True)]
         if base.user and (
             api_key or self._provider.key_required or "authorization" in map(str.lower, headers)
@@ -101,20 +119,30 @@ class HttpBackEnd:
         self, request: Request, listener: Listener | None, paused: ReplyReader | None
     ) -> tuple[Reply, ReplyReader]:
         """One request with its retries. With `paused`, it continues the reply that this reader holds."""
-        stream = listener is not None
+        stream = listener is not None or self._writer.must_stream(request)
         url = self._urls[stream]
         prepared = self._writer.prepare(request, stream, paused)
         retries = 0
+        # Credentials that were found for an earlier request may have been replaced since.
+        may_log_in_again = bool(self._login and self._login.at_hand())
         while True:
-            key, key_header = await self._key()
-            headers = {"user-agent": "byref", **prepared.headers, **key_header, **self._headers}
+            proof = await self._key()
+            login = None if proof.headers else self._login
             reader = self._writer.reader(prepared, paused)
             try:
+                if login:
+                    proof = await self._sign(login, url, prepared.body)
+                headers = {"user-agent": "byref", **prepared.headers, **proof.headers, **self._headers}
                 return await self._attempt(url, headers, prepared, reader, listener), reader
             except ModelError as error:
                 refused = error.status in (400, 422) and self._writer.adapt(request, error)
-                self._explain(error, url, key)
+                self._explain(error, url, proof.secrets, login)
                 _log.debug("%s: %s", type(error).__name__, str(error))
+                if login and isinstance(error, AuthError):
+                    login.forget()
+                    if may_log_in_again and (listener is None or listener.restart()):
+                        may_log_in_again = False
+                        continue
                 if refused and (listener is None or listener.restart()):
                     _log.debug("Trying %s again, with the request in another form", self._writer.model)
                     prepared = self._writer.prepare(request, stream, paused)
@@ -132,7 +160,7 @@ class HttpBackEnd:
             )
             await asyncio.sleep(wait)
 
-    async def _key(self) -> tuple[str, dict[str, str]]:
+    async def _key(self) -> Authorization:
         """The key, read anew for each attempt since keys rotate, and the header that carries it."""
         key: Any = self._api_key
         provider, source = self._provider, "api_key"
@@ -146,17 +174,22 @@ class HttpBackEnd:
                 if key := os.environ.get(source):
                     break
         if not (key := (key or "").strip()):
-            if provider.key_required and provider.key_variables and not self._has_own_credentials():
+            is_needed = provider.key_required and provider.key_variables and not self._login
+            if is_needed and not self._has_own_credentials():
                 variables = " or ".join(provider.key_variables)
                 raise AuthError(f"There is no key for {provider.name}. Set {variables}, or pass api_key.")
-            return "", {}
+            return Authorization({}, [])
         if not (key.isascii() and key.isprintable()):
             raise AuthError(
                 f"{source} holds a line break or another character that no key has. Copy it again."
             )
         usual = "authorization" if source == "ANTHROPIC_AUTH_TOKEN" else self._writer.key_header
         header = (provider.key_header or usual).lower()
-        return key, {header: f"Bearer {key}" if header == "authorization" else key}
+        return Authorization({header: f"Bearer {key}" if header == "authorization" else key}, [key])
+
+    async def _sign(self, login: Login, url: URL, body: bytes) -> Authorization:
+        credentials = await login.credentials(self._timeout)
+        return await bridge.in_worker_if(len(body) > LARGE_BODY, lambda: credentials.authorize(url, body))
 
     def _has_own_credentials(self) -> bool:
         return any(map(SECRET_NAME.search, self._headers))
@@ -191,7 +224,8 @@ class HttpBackEnd:
         return reply
 
     def _log_response(self, response: aiohttp.ClientResponse, seconds: float) -> None:
-        id = response.headers.get("request-id") or response.headers.get("x-request-id")
+        names = ("request-id", "x-request-id", "x-amzn-requestid")
+        id = next(filter(None, map(response.headers.get, names)), None)
         named = f", request id {id}" if id else ""
         _log.debug("HTTP %d for %s after %.2f s%s", response.status, self._writer.model, seconds, named)
 
@@ -211,13 +245,13 @@ class HttpBackEnd:
             f"the connection broke before the reply was complete ({cause})", code="connection"
         )
 
-    def _explain(self, error: ModelError, url: URL, key: str) -> None:
+    def _explain(self, error: ModelError, url: URL, keys: list[str], login: Login | None) -> None:
         """Say where the error comes from, and take out whatever secret the server echoed."""
         place = _without_credentials(url)
         proxy = self._options["proxy"]
         if proxy:
             place += f" (through the proxy {proxy.host}:{proxy.port})"
-        secrets = [key, url.password, proxy and proxy.password]
+        secrets = [*keys, url.password, proxy and proxy.password]
         pairs = [*self._headers.items(), *url.query.items()]
         secrets += [value.rpartition(" ")[2] for name, value in pairs if SECRET_NAME.search(name)]
         text = str(error)
@@ -226,7 +260,9 @@ class HttpBackEnd:
                 text = text.replace(secret, "***")
         if len(text) > 2000:
             text = text[:2000] + "..."
-        if isinstance(error, AuthError):
+        if isinstance(error, AuthError) and login:
+            text += f" ({login.advice})"
+        elif isinstance(error, AuthError):
             source = self._provider.key_variables if self._api_key is None else ()
             text += f" (check {' or '.join(source) or 'api_key'})"
         elif error.status in (404, 405) and "model" not in text.lower().replace("model's reply", ""):
@@ -267,8 +303,8 @@ def _parse_url(text: str) -> URL:
 
 @lru_cache(maxsize=256)
 def _endpoint(base: URL, writer: RequestWriter, stream: bool) -> URL:
-    path, _, query = writer.path(base.path.rstrip("/"), stream).partition("?")
-    return base.with_path(path, keep_query=True).update_query(query or {})
+    path, _, query = writer.path(base.raw_path.rstrip("/"), stream).partition("?")
+    return base.with_path(path, encoded=True, keep_query=True).update_query(query or {})
 
 
 async def _read_reply(

@@ -270,6 +270,9 @@ class AnthropicWriter(RequestWriter):
     def path(self, base: str, stream: bool) -> str:
         return f"{base.removesuffix('/messages').removesuffix('/v1')}/v1/messages"
 
+    def must_stream(self, request: Request) -> bool:
+        return self._token_limit(request) > MAX_UNSTREAMED_TOKENS
+
     def can_force(self, request: Request) -> bool:
         thinking = request.settings.get("extra_body", {}).get("thinking") or self._thinking(request)
         return super().can_force(request) and not self._binds_thinking and thinking.get("type") != "enabled"
@@ -307,7 +310,7 @@ class AnthropicWriter(RequestWriter):
             thinking = {"type": "adaptive", **thinking, "block_binding": binding}
         if thinking:
             body["thinking"] = thinking
-        if stream or self._token_limit(request) > MAX_UNSTREAMED_TOKENS:
+        if stream:
             body["stream"] = True
         return body
 

@@ -1,6 +1,7 @@
 """Gemini generateContent."""
 
 from typing import Any, ClassVar
+from urllib.parse import quote
 
 import msgspec
 from msgspec import Raw, Struct
@@ -173,7 +174,7 @@ class GeminiWriter(RequestWriter):
 
     def path(self, base: str, stream: bool) -> str:
         method = "streamGenerateContent?alt=sse" if stream else "generateContent"
-        return f"{base or '/v1beta'}/models/{self._name}:{method}"
+        return f"{base or '/v1beta'}/models/{quote(self._name, safe='/:@')}:{method}"
 
     def write_exchange(
         self, parts: list[Part], calls: list[ToolCall], exchange: Exchange, after: str

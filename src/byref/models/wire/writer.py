@@ -119,7 +119,7 @@ class RequestWriter:
         self.fields = {**self.setting_fields, **dict(provider.renames)}
 
     def path(self, base: str, stream: bool) -> str:
-        """The request's path and query, given the path of the base URL."""
+        """The request's path and query, percent-encoded, given the path of the base URL."""
         raise NotImplementedError
 
     def write_exchange(
@@ -134,6 +134,10 @@ class RequestWriter:
 
     def headers(self, request: Request, cache: RequestCache) -> Mapping[str, str]:
         return {}
+
+    def must_stream(self, request: Request) -> bool:
+        """Whether the reply is fetched as a stream even if nobody listens."""
+        return False
 
     def can_force(self, request: Request) -> bool:
         return self.provider.forcing != "ask"
