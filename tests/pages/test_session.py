@@ -63,7 +63,7 @@ async def test_a_pause_says_that_it_waits_until_each_call_is_decided(site):
         "held, then approved",
     ]
     session = await site.page(last.link("Read it all"))
-    assert session.texts(".figure small")[1] == "1 failed 1 denied"
+    assert session.texts(".figure dd")[2] == "7 1 failed 1 denied"
 
 
 async def test_a_pause_that_ends_within_its_run_shows_the_decision(site):

@@ -69,6 +69,7 @@ class RunSummary(Struct, kw_only=True):
     tool_calls: int
     failed_calls: int
     other_outcomes: dict[str, int]  # calls by `Outcome`, besides those that failed
+    held_calls: int  # of `tool_calls`; the run that decides on one has it again
     tools: dict[str, int]  # calls by tool
     models: dict[str, int]  # steps by model
     input_tokens: int  # the cached ones too

@@ -182,6 +182,7 @@ class RunRow(Struct, array_like=True, gc=False):
             tool_calls=sum(self.tools.values()),
             failed_calls=self.outcomes.get("failed", 0),
             other_outcomes={name: count for name, count in self.outcomes.items() if name != "failed"},
+            held_calls=self.activity.get(call_tag(), {}).get(_NO_MINUTE, 0),
             tools=self.tools,
             models={name: count for name, count in self.models.items() if name},
             input_tokens=self.input_tokens,
