@@ -29,6 +29,7 @@ _EXPORTS = {
     "models.request": "Listener Request",
     "models.settings": "Settings",
     "record.api": "flush run step submit_feedback tool_call",
+    "record.otel": "OtelExport instrument_otel",
     "chatfile.context": "make_context",
     "sources.mcp": "mcp_tools",
     "tools.signature": "CallContext",
@@ -88,6 +89,7 @@ if TYPE_CHECKING:
         submit_feedback as submit_feedback,
         tool_call as tool_call,
     )
+    from byref.record.otel import OtelExport as OtelExport, instrument_otel as instrument_otel
     from byref.sources.mcp import mcp_tools as mcp_tools
     from byref.tools.signature import CallContext as CallContext
     from byref.tools.tool import (

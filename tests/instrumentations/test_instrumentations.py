@@ -66,12 +66,13 @@ def test_an_instrumented_agent_is_one_whole_run(name, settings, tmp_path):
         [summary] = server.store.runs().runs
         run = server.store.run(summary.run_id)
         sent, missing = wire.conversation(run.steps[-1], server.store.step)
+        whole = wire.conversation(run.record, server.store.step)[0]
 
     assert (summary.status, summary.prompt, summary.response.strip()) == ("ok", "What is 2 + 3?", "It is 5.")
     assert run.record["prompt"]["system_prompt"] == "Be brief."
     assert (summary.steps, summary.input_tokens, summary.output_tokens) == (2, 270, 23)
     assert [step["response"] for step in run.steps] == ['add({"a": 2, "b": 3})', "It is 5."]
-    assert not missing
+    assert (missing, whole[:-1], whole[-1]["role"]) == (0, sent, "assistant")
     assert [(message["role"], message["content"]) for message in sent] == [
         ("system", "Be brief."),
         ("user", "What is 2 + 3?"),

@@ -1,12 +1,11 @@
 """What `Chat` and `AsyncChat` share: their options, what they remember, and the start of a turn."""
 
 import asyncio
-import contextlib
 import copy
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, Unpack
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, Generic, Self, Unpack
 
 from byref import bridge
 from byref.chat import state as states
@@ -16,12 +15,11 @@ from byref.chat.options import ChatOptions, Progress, lasting_options
 from byref.chat.plan import Plan, Saver, make_plan
 from byref.chat.prompts import added_message, user_message
 from byref.chat.turn import Turn
+from byref.chat.watching import Watching
 from byref.errors import UsageError
-from byref.events import Event
 from byref.messages import EXTRA, Message, Reply, Usage, to_messages
 from byref.models.model import Model
 from byref.models.settings import SETTINGS, check_settings
-from byref.record.scope import active_run
 from byref.refs.results import Results
 from byref.tools.tool import Tool, ToolLike, as_tools
 from byref.workspace.base import BaseWorkspace, need_references
@@ -29,9 +27,6 @@ from byref.workspace.hooks import Call, Deps, call_back
 from byref.workspace.options import OPTION_NAMES, Config, check_count, check_function, check_names
 from byref.workspace.round import Decisions
 from byref.workspace.stored_results import Blobs
-
-if TYPE_CHECKING:
-    from byref.record.chats import ChatRecorder
 
 CHAT_OPTION_NAMES = ChatOptions.__optional_keys__ | {"deps"}
 
@@ -121,7 +116,7 @@ class BaseChat(Generic[Deps]):
         self.savers: list[Saver] = []
         self._busy = threading.Lock()
         self._task: asyncio.Task[Any] | None = None
-        self._recorder: ChatRecorder | None = None
+        self._watching = Watching(self._record)
 
     @property
     def model(self) -> Model:
@@ -265,11 +260,9 @@ class BaseChat(Generic[Deps]):
             plan, said = await self._plan(prompt, options, progress)
             conversation.options = lasting_options(options)
             conversation.progress = progress.with_options(conversation.options)
-            with self._recording() as record:
-                observers = [saver.observe for saver in self.savers]
-                turn = Turn(
-                    conversation, progress, plan, [*observers, record] if record else observers, sender
-                )
+            with self._watching.turn(conversation, plan.model) as watchers:
+                observers = [*(saver.observe for saver in self.savers), *watchers.observers]
+                turn = Turn(conversation, progress, plan, observers, sender, watchers.spans)
                 return await turn.run(said, decisions or {})
         finally:
             self._task = None
@@ -333,22 +326,6 @@ class BaseChat(Generic[Deps]):
         if (checkpoint := self.conversation.workspace.config.checkpoint) is not None:
             run_plain = type(self)._run_plain
             await call_back(checkpoint, run_plain, await states.checkpoint(self.conversation, run_plain))
-
-    def _recording(self) -> contextlib.AbstractContextManager[Callable[[Event], None] | None]:
-        explicit = os.environ.get("BYREF_RECORD") == "1" if self._record is None else self._record
-        if self._record is False or not (explicit or active_run.get() is not None):
-            return contextlib.nullcontext()
-        conversation = self.conversation
-        if self._recorder is None:
-            from byref.record.api import new_id
-            from byref.record.chats import ChatRecorder
-
-            conversation.session_id = conversation.session_id or new_id()
-            self._recorder = ChatRecorder(conversation.session_id, conversation.bookmark())
-            conversation.bookmark = self._recorder.bookmark
-        return self._recorder.turn(
-            conversation.history.messages, explicit=explicit, system=conversation.system
-        )
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} with {self.model.name}: {len(self.hist)} messages>"

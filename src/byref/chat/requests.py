@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import copy_context
 
 from byref import bridge
@@ -34,7 +35,9 @@ class Requester:
         caller: Caller,
         emit: Callable[[Event], None],
         sender: bridge.StreamSender | None,
+        inside_request: Callable[[], AbstractContextManager[None]],
     ) -> None:
+        self._inside_request = inside_request
         self.usage = Usage()
         self._conversation = conversation
         self._progress = progress
@@ -112,7 +115,8 @@ class Requester:
         self._begin(request)
         self._withheld = withheld
         listener = self if self._sender is not None or self._may_start_early else None
-        reply = await request.model.complete(request, listener)
+        with self._inside_request():
+            reply = await request.model.complete(request, listener)
         self._replies.append((reply, withheld))
         if budget is not None and reply.usage.input_tokens:
             self._miscount = reply.usage.input_tokens - estimate

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import TYPE_CHECKING
 
 from byref import bridge
 from byref.chat.compaction import Compactor
@@ -23,6 +25,9 @@ from byref.workspace.hooks import Deny, Stop
 from byref.workspace.round import Decisions, Round
 from byref.workspace.scheduler import Caller, Scheduler
 
+if TYPE_CHECKING:
+    from byref.record.otel_spans import TurnSpans
+
 MAX_OUTPUT_RETRIES = 2
 MAX_CUT_REPLIES = 3  # in a row
 
@@ -37,6 +42,7 @@ class Turn:
         plan: Plan,
         observers: Sequence[Callable[[Event], None]],
         sender: bridge.StreamSender | None,
+        spans: "TurnSpans | None" = None,
     ) -> None:
         self._conversation = conversation
         self._workspace = conversation.workspace
@@ -45,8 +51,13 @@ class Turn:
         self._observers = observers
         self._sender = sender
         self._tools = tuple(self._workspace.tools.values())
-        self._caller = Caller(plan.run_plain, None if sender is None else sender.caught_up, plan.checkpoint)
-        self._requester = Requester(conversation, progress, plan, self._caller, self._emit, sender)
+        before_effect = None if sender is None else sender.caught_up
+        inside_call = None if spans is None else spans.inside_call
+        self._caller = Caller(plan.run_plain, before_effect, plan.checkpoint, inside_call)
+        inside_request = nullcontext if spans is None else spans.inside_request
+        self._requester = Requester(
+            conversation, progress, plan, self._caller, self._emit, sender, inside_request
+        )
         self._unanswered = 0  # the messages at the end of the history that no reply has followed yet
         self._savings = Savings()
         # Streaming costs a little, so it is worth it only if a tool could start early.

@@ -68,7 +68,7 @@ class _StepsOfRun:
     def add(self, step: Record, reply: list[Message]) -> None:
         """Replace what the step repeats of earlier ones with links to those."""
         link = {"run_id": step["run_id"], "step_id": step["step_id"]}
-        messages = step.get("history", {}).get("messages", [])
+        messages = (step.get("history") or {}).get("messages", [])
         step["history"] = self.history(messages)
         if (tools := step.get("tool_definitions")) and tools == self._tools[0]:
             step["tool_definitions"], step["tools_from"] = None, self._tools[1]
@@ -92,7 +92,7 @@ def _records_of(trace: Iterable[Span]) -> list[Record]:
             records.append(_step(span, replies[span.span_id]))
         elif kind == "tool_call":
             records.append(_call(span))
-    records = once_each({k: v for k, v in record.items() if v is not None} for record in records)
+    records = once_each(records)
 
     steps: defaultdict[str, _StepsOfRun] = defaultdict(_StepsOfRun)
     for record in records:
@@ -120,7 +120,7 @@ def _runs(spans: list[Span], kinds: list[str | None], steps: defaultdict[str, _S
 
 def _take_reasoning(messages: list[Message]) -> str:
     """A reply's reasoning is recorded once, with its step, and not in each later history."""
-    return "\n".join(message.pop("reasoning") for message in messages if "reasoning" in message)
+    return "\n".join([message.pop("reasoning") for message in messages if "reasoning" in message])
 
 
 def _answer(messages: list[Message]) -> str:
@@ -146,16 +146,14 @@ def _step(span: Span, replies: list[Message]) -> Record:
         "history": {"messages": messages} if messages else None,
         "tool_definitions": content.tool_definitions(attributes),
         **said.step_fields(attributes),
+        **said.own_fields("step", attributes),
     }
 
 
 def _call(span: Span) -> Record:
     record = said.common_fields("tool_call", span)
-    return (
-        record
-        | {"failure": "error" if record["status_code"] == wire.ERROR else None}
-        | said.call_fields(span)
-    )
+    record["failure"] = "error" if record["status_code"] == wire.ERROR else None
+    return record | said.call_fields(span) | said.own_fields("tool_call", span.attributes)
 
 
 def _run(span: Span, kind: str | None, steps: _StepsOfRun) -> Record:
@@ -173,7 +171,9 @@ def _run(span: Span, kind: str | None, steps: _StepsOfRun) -> Record:
     return {
         **record,
         "prompt": prompt or None,
-        "response": response or _answer(steps.reply) or None,
+        "response": response
+        or ("" if replies else _answer(steps.reply) or None),  # It may have said nothing.
         "history": steps.history(whole),
         **said.run_fields(span),
+        **said.own_fields("run", attributes),
     }

@@ -25,7 +25,16 @@ _KIND_ATTRIBUTES = (
     "traceloop.span.kind",
     "llm.request.type",
 )
-_NAMED_RUN = ("tcc.runId", "metadata.tcc.runId", "ai.telemetry.metadata.tcc.runId")
+# byref's own spans have these fields of their records, each under "byref.".
+_OWN_FIELDS = {
+    "run": ("parent_run_id", "parent_call_id", "finish_reason", "status_code"),
+    "step": ("step_id", "provider", "model_requested"),
+    "tool_call": (
+        *("tool_call_id", "step_id", "parent_call_id", "ref", "sources", "saved_tokens"),
+        *("failure", "status_code", "is_preview"),
+    ),
+}
+_NAMED_RUN = ("byref.run_id", "tcc.runId", "metadata.tcc.runId", "ai.telemetry.metadata.tcc.runId")
 _SESSION = (
     *("tcc.sessionId", "ai.telemetry.metadata.tcc.sessionId", "session.id", "gen_ai.conversation.id"),
     "traceloop.association.properties.session_id",
@@ -53,7 +62,7 @@ _TOKEN_FIELDS = {name: field for field, names in _TOKENS.items() for name in nam
 _CONVENTIONS = (
     *("gen_ai.", "llm.", "openinference.", "input.", "output.", "tool.", "tool_", "ai.", "traceloop."),
     *("logfire.", "pydantic_ai.", "model_request_parameters", "final_result", "metadata", "tcc."),
-    *("hidden_params", "litellm."),
+    *("hidden_params", "litellm.", "byref."),
 )
 _METADATA_PREFIXES = ("ai.telemetry.metadata.", "traceloop.association.properties.")
 # These put their own name where the provider's belongs.
@@ -63,6 +72,8 @@ _FRAMEWORKS = ("strands-agents", "langchain", "crewai", "llamaindex", "spring_ai
 def kind_of(span: Span) -> str | None:
     """The type of the span's record; "other" for a framework's inner span, None if it is not about AI."""
     attributes, kind = span.attributes, None
+    if "byref.discarded" in attributes:  # a read that started early, for a reply that was then given up
+        return "other"
     for name in _KIND_ATTRIBUTES:
         if isinstance(value := attributes.get(name), str):
             if value.endswith((".doGenerate", ".doStream")):
@@ -117,6 +128,19 @@ def common_fields(kind: str, span: Span) -> Record:
         record["status_message"] = span.status_message or said or text_in(attributes, "error.type")
         record["traceback"] = text_in(exception, "exception.stacktrace")
     return record
+
+
+def own_fields(kind: str, attributes: Attributes) -> Record:
+    if "byref.run_id" not in attributes:
+        return {}
+    fields = {
+        name: attributes[f"byref.{name}"] for name in _OWN_FIELDS[kind] if f"byref.{name}" in attributes
+    }
+    for name in fields.keys() & wire.ID_FIELDS.values():  # A record cannot do without these.
+        fields[name] = as_text(fields[name])[:1000] or "unknown"
+    if fields.get("provider") == "":  # It is not known, but the conventions demand a name.
+        fields["provider"] = None
+    return fields | ({"sources": structured(fields["sources"])} if "sources" in fields else {})
 
 
 def input_of(attributes: Attributes) -> str | None:
@@ -178,8 +202,9 @@ def _provider(attributes: Attributes) -> str | None:
         return name or None
     # Many providers are reached through OpenAI's SDK, so the server says more than the name.
     host = text_in(attributes, "server.address")
-    with suppress(ValueError):
-        host = host or urlsplit(text_in(attributes, "gen_ai.openai.api_base") or "").hostname
+    if not host and (url := text_in(attributes, "gen_ai.openai.api_base")):
+        with suppress(ValueError):
+            host = urlsplit(url).hostname
     return f"https://{host}" if host and host != "api.openai.com" else name
 
 

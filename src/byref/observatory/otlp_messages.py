@@ -140,15 +140,19 @@ def _from_parts(entry: Any, default_role: str) -> list[Message]:
     text, reasoning = _joined(texts), _joined(thoughts)
     if text or images or calls or reasoning or not messages:
         content = [{"type": "text", "text": text}, *images] if images else text
-        message = {"role": as_text(entry.get("role") or default_role), "content": content}
-        call_id = as_text(entry.get("tool_call_id") or "")
-        more = {"tool_calls": calls, "tool_call_id": call_id, "reasoning": reasoning}
-        messages.append(message | {name: value for name, value in more.items() if value})
+        message: Message = {"role": as_text(entry.get("role") or default_role), "content": content}
+        if calls:
+            message["tool_calls"] = calls
+        if entry.get("tool_call_id"):
+            message["tool_call_id"] = as_text(entry["tool_call_id"])
+        if reasoning:
+            message["reasoning"] = reasoning
+        messages.append(message)
     return messages
 
 
 def _joined(texts: list[Any]) -> str:
-    return "\n".join(as_text(text) for text in texts if text not in (None, ""))
+    return "\n".join([as_text(text) for text in texts if text not in (None, "")])
 
 
 def listed_messages(value: Any, default_role: str) -> list[Message]:

@@ -19,10 +19,15 @@ from byref.record.values import excerpt
 from byref.record.wire import Record, format_time
 from byref.record.writer import RecordWriter
 
-_UNFINISHED = ("max_steps", "budget", "length", "refusal", "paused")
+UNFINISHED = ("max_steps", "budget", "length", "refusal", "paused")
 CORRECTABLE_RUNS = 50  # of the user's own runs that a chat took part in, the newest can still be corrected
 
 _CallEvent = events.ApprovalNeeded | events.CallStarted | events.CallFinished
+
+
+def last_user_message(hist: list[Message]) -> Message | None:
+    """The message that a resumed turn goes on with. Those that byref has added do not count."""
+    return next((m for m in reversed(hist) if m["role"] == "user" and not added_as(m)), None)
 
 
 def _images(content: Content) -> list[str] | None:
@@ -30,12 +35,17 @@ def _images(content: Content) -> list[str] | None:
     return [block["image_url"]["url"] for block in blocks if block.get("type") == "image_url"] or None
 
 
-@contextmanager
-def _never_raising() -> Iterator[None]:
-    try:
-        yield
-    except Exception:
+class never_raising:
+    """A fault in recording must not fail the chat. This is a class because it is entered for each event."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> bool:
+        if kind is None or not issubclass(kind, Exception):
+            return False
         warn_once("chat", "a part of a chat could not be recorded.", with_traceback=True)
+        return True
 
 
 class TurnRecorder:
@@ -45,18 +55,19 @@ class TurnRecorder:
         self, run: RecordedRun, chat: ChatMemory, hist: list[Message], own_system: str | None, owns_run: bool
     ) -> None:
         self._own_system = own_system
-        self._run = run
+        self.run = run
         self._chat = chat
         self._hist = hist
         self._system: list[Message] = []
         self._owns_run = owns_run
-        self._step: RecordedStep | None = None
+        self.step: RecordedStep | None = None
         self._calls: dict[str, RecordedCall] = {}  # those that have no result yet
+        self._finished_last: RecordedCall | None = None
         self._sources: dict[str, dict[str, events.Source]] = {}  # by call id, and by reference
         self._began = time.time()
 
     def observe(self, event: events.Event) -> None:
-        with _never_raising():
+        with never_raising():
             match event:
                 case events.TurnStarted():
                     self._start_turn(event)
@@ -78,25 +89,20 @@ class TurnRecorder:
     def _start_turn(self, event: events.TurnStarted) -> None:
         self._system = [{"role": "system", "content": event.system}] if event.system else []
         self._chat.resume(self._system, self._hist)
-        if "prompt" not in self._run.fields:
+        if "prompt" not in self.run.fields:
             prompt = event.prompt
             if prompt is None:
-                self._run.fields["continues"] = True
-                prompt = self._message_under_way()
-            self._run.prompt(text_of(prompt), self._own_system or None)
+                self.run.fields["continues"] = True
+                prompt = (last_user_message(self._hist) or {}).get("content")
+            self.run.prompt(text_of(prompt), self._own_system or None)
         for started in event.resumed:
             self._start_call(started)
 
-    def _message_under_way(self) -> Content | None:
-        """The user's last message."""
-        said = (m for m in reversed(self._hist) if m["role"] == "user" and not added_as(m))
-        return next(said, {}).get("content")
-
     def _start_step(self, event: events.RequestStarted) -> None:
-        if self._step is not None and not self._step.has_ended:
-            self._step.error("The request was given up, and made again.")
+        if self.step is not None and not self.step.has_ended:
+            self.step.error("The request was given up, and made again.")
         chat, request = self._chat, event.request
-        step = self._step = RecordedStep(self._run.run_id, None, self._run.outbox, self._run.writer)
+        step = self.step = RecordedStep(self.run.run_id, None, self.run.outbox, self.run.writer)
         link = step.run_id, step.step_id
         history = step.fields["history"] = chat.advance(self._system, self._hist, link)
         step.fields |= chat.sent.fields(request.messages, chat.messages, history.get("keep", 0))
@@ -111,15 +117,15 @@ class TurnRecorder:
         last = chat.pages.message(messages[-1]).get("content") if messages else None
         step.prompt(excerpt(text_of(last))).model(event.model)
         self._step_started_at = event.at
-        self._run.fields["references"] = request.references is not None
+        self.run.fields["references"] = request.references is not None
         step.announce()
 
     def _finish_step(self, event: events.ReplyFinished) -> None:
-        if (step := self._step) is None:
+        if (step := self.step) is None:
             return
         reply, usage = event.reply, event.reply.usage
         for call in reply.tool_calls:  # first, since the step's own record may repeat their secrets
-            self._run.writer.learn_from_value(call.arguments)
+            self.run.writer.learn_from_value(call.arguments)
         step.response(reply.text).model(used=reply.model or None).finish_reason(reply.finish_reason)
         step.tokens(
             max(usage.input_tokens - usage.cached_tokens, 0), usage.cached_tokens, usage.output_tokens
@@ -138,15 +144,15 @@ class TurnRecorder:
 
     def _locate_new_call(self, call_id: str, step_id: str | None) -> CallLocation:
         """Choose the id of a call's record: the model's id, unless another chat of the run has used that."""
-        taken = self._run.call_ids
+        taken = self.run.call_ids
         own_id = call_id if call_id not in taken and len(call_id) < 900 else new_id()
         taken.add(own_id)
-        location = self._chat.calls[call_id] = CallLocation(self._run.run_id, own_id, step_id)
+        location = self._chat.calls[call_id] = CallLocation(self.run.run_id, own_id, step_id)
         return location
 
     def _locate_in_this_run(self, call_id: str) -> CallLocation:
         location = self._chat.calls.get(call_id)
-        if location is None or location.run_id != self._run.run_id:  # it was held, and is resumed
+        if location is None or location.run_id != self.run.run_id:  # it was held, and is resumed
             location = self._locate_new_call(call_id, None)
         return location
 
@@ -156,7 +162,7 @@ class TurnRecorder:
             location = self._locate_in_this_run(event.parent_id or event.id)
             own_id = location.tool_call_id + event.id.removeprefix(event.parent_id or event.id)
             record = self._calls[event.id] = RecordedCall(
-                location.run_id, own_id, event.name, self._run.outbox, self._run.writer
+                location.run_id, own_id, event.name, self.run.outbox, self.run.writer
             )
             record.args(event.call.arguments).fields |= {
                 "step_id": location.step_id,
@@ -179,17 +185,21 @@ class TurnRecorder:
         for reference, value in event.inputs.items():
             if reference not in sources or reference in noted or len(noted) == MAX_INPUTS:
                 continue
-            if described := describe_input(sources[reference], value, self._chat.pages, self._run.writer):
+            if described := describe_input(sources[reference], value, self._chat.pages, self.run.writer):
                 noted[reference] = described
         if noted:
             record.fields["inputs"] = list(noted.values())
+
+    def record_of(self, call_id: str) -> RecordedCall | None:
+        """The record of a call that is open, or else of the one whose result was the last event."""
+        return self._calls.get(call_id) or self._finished_last
 
     def running_call_id(self) -> str | None:
         call_id = events.current_call.get()
         if record := self._calls.get(call_id or ""):
             return record.tool_call_id
         location = self._chat.calls.get(call_id or "")
-        return location.tool_call_id if location and location.run_id == self._run.run_id else call_id
+        return location.tool_call_id if location and location.run_id == self.run.run_id else call_id
 
     def _start_call(self, event: events.CallStarted) -> None:
         record = self._call(event)
@@ -204,7 +214,7 @@ class TurnRecorder:
         record = self._call(event).result(text)
         if "inputs" not in record.fields:  # Otherwise the tool has had them, and may have changed one.
             self._note_inputs(event)
-        del self._calls[event.id]
+        self._finished_last = self._calls.pop(event.id)
         record.fields |= {
             "start_time": format_time(max(event.started_at or event.at, self._began)),
             "failure": event.failure,
@@ -228,17 +238,17 @@ class TurnRecorder:
         return fields
 
     def _finish_turn(self, event: events.TurnFinished) -> None:
-        run = self._run
+        run = self.run
         if "response" not in run.fields or run.response_is_from_a_chat:
             run.response(event.text).response_is_from_a_chat = True
         run.fields["finish_reason"] = event.finish_reason
-        if self._owns_run and event.finish_reason in _UNFINISHED:
+        if self._owns_run and event.finish_reason in UNFINISHED:
             run.status(wire.PARTIAL, f"The turn ended with finish_reason {event.finish_reason}.")
 
     def close(self, error: BaseException | None) -> None:
         """End what is still open, since the turn paused, failed or was cancelled."""
-        if self._step is not None:
-            self._step.finish(error=error)
+        if self.step is not None:
+            self.step.finish(error=error)
         for record in self._calls.values():
             if record.fields.get("failure") == "held" or record.fields.get("items"):
                 record.fields["failure"] = "held"  # A call with child calls stays open only for those.
@@ -246,10 +256,10 @@ class TurnRecorder:
             else:
                 record.fields["failure"] = "unknown"
                 record.status(wire.ERROR, "The turn ended while the tool ran.").finish(error=error)
-        with _never_raising():
-            self._run.fields["history"] = self._chat.history(self._system, self._hist)
+        with never_raising():
+            self.run.fields["history"] = self._chat.history(self._system, self._hist)
         if self._owns_run:
-            self._run.finish(error=error)
+            self.run.finish(error=error)
 
 
 class ChatRecorder:
@@ -261,6 +271,7 @@ class ChatRecorder:
 
     def __init__(self, session_id: str, bookmark: Bookmark | None = None) -> None:
         self.session_id = session_id
+        self.latest_turn: TurnRecorder | None = None  # while it lasts
         self._restored = bookmark
         self._recorded: ChatMemory | None = None
         self._writer = RecordWriter()  # writes the runs that the chat opens, and knows all its secrets
@@ -293,14 +304,14 @@ class ChatRecorder:
         run.fields.setdefault("session_id", self.session_id)
         if self._recorded is None or self._recorded.outbox is not run.outbox:
             self._recorded = ChatMemory(run.outbox, self._restored)
-            with _never_raising():  # New records may repeat a secret that only an earlier process has seen.
+            with never_raising():  # New records may repeat a secret that only an earlier process has seen.
                 for message in hist:
                     self._writer.learn_from_value(message)
         self._recorded.drop_old_links()
         known_secrets = self._writer.masker.known
-        with _never_raising():
+        with never_raising():
             run.writer.learn_from(self._writer)
-        turn = TurnRecorder(run, self._recorded, hist, system, owns_run=run is not outer)
+        turn = self.latest_turn = TurnRecorder(run, self._recorded, hist, system, owns_run=run is not outer)
         active_run.set(run)
         enclosing_call.set(turn.running_call_id)
         try:
@@ -311,9 +322,10 @@ class ChatRecorder:
         else:
             turn.close(None)
         finally:
+            self.latest_turn = None
             active_run.set(outer)
             enclosing_call.set(outer_call)
-            with _never_raising():
+            with never_raising():
                 self._correct_earlier_turns(run.writer, known_secrets)
 
     def _correct_earlier_turns(self, writer: RecordWriter, known_before: object) -> None:

@@ -35,11 +35,13 @@ def once_each(records: Iterable[Record]) -> list[Record]:
     The outermost span of a request or call stands for it. A span that names no run joins its parent's.
     """
     records = list(records)
+    if not _may_repeat(records):
+        return records
     kept: dict[str, Record] = {}
     stands_for: dict[str, str] = {}  # from the id of each span to that of the one that is kept
     lookalikes = _Lookalikes()
     for record in _outermost_first(records):
-        span_id, parent_id = record["span_id"], record.get("parent_span_id", "")
+        span_id, parent_id = record["span_id"], record.get("parent_span_id") or ""
         outer = kept.get(stands_for.get(span_id) or stands_for.get(parent_id, ""))
         if outer is not None and record["run_id"] == record["trace_id"] != outer["run_id"]:
             record = record | {"run_id": outer["run_id"]}
@@ -55,9 +57,21 @@ def once_each(records: Iterable[Record]) -> list[Record]:
     return [kept[record["span_id"]] for record in records if record["span_id"] in kept]
 
 
+def _may_repeat(records: list[Record]) -> bool:
+    """False for the common case, in which one library made the steps and no span lies inside another."""
+    ids = {record["span_id"] for record in records}
+    if any(record.get("parent_span_id") in ids or "inner_span_ids" in record for record in records):
+        return True
+    return len({_library(record) for record in records if record["type"] == "step"}) > 1
+
+
 def with_details_of(inner: Record, outer: Record) -> Record:
     """The outer record, completed by one that describes the same request or call."""
-    taken = {name: inner[name] for name in _DETAILS if name in inner and outer.get(name) in (None, "")}
+    taken = {
+        name: inner[name]
+        for name in _DETAILS
+        if inner.get(name) is not None and outer.get(name) in (None, "")
+    }
     if any(_usage(inner)) and not any(_usage(outer)):
         taken |= {name: inner[name] for name in _USAGE if name in inner} | {"usage_is_borrowed": True}
     ids = {inner["span_id"], *inner.get("inner_span_ids", ()), *outer.get("inner_span_ids", ())}
@@ -91,6 +105,11 @@ def _outermost_first(records: list[Record]) -> list[Record]:
     return sorted(records, key=lambda record: (depth(record), -_duration(record)))
 
 
+def _library(record: Record) -> str:
+    """A record that was not made from its span is byref's own."""
+    return str(record.get("instrumentation", "byref"))
+
+
 def _duration(record: Record) -> float:
     return wire.parse_time(record["end_time"]) - wire.parse_time(record["start_time"])
 
@@ -111,7 +130,7 @@ def _repeats_its_parent(inner: Record, outer: Record) -> bool:
     if inner.get("model_call_id") and inner.get("model_call_id") == outer.get("model_call_id"):
         return True
     # Within one library, a tool inside a tool is another call. MCP clients put a server's name in front.
-    is_other_library = inner.get("instrumentation") != outer.get("instrumentation")
+    is_other_library = _library(inner) != _library(outer)
     return is_other_library and bool(outer["tool_name"].endswith(inner["tool_name"]))
 
 
@@ -125,19 +144,19 @@ class _Lookalikes:
 
     def __init__(self) -> None:
         # By the reply's id or its counts of tokens, and then by library.
-        self._steps: defaultdict[object, defaultdict[str | None, deque[Record]]] = defaultdict(
+        self._steps: defaultdict[object, defaultdict[str, deque[Record]]] = defaultdict(
             partial(defaultdict, partial(deque, maxlen=_COMPARED))
         )
 
     def add(self, record: Record) -> None:
         for mark in self._marks(record):
-            self._steps[mark][record.get("instrumentation")].append(record)
+            self._steps[mark][_library(record)].append(record)
 
     def around(self, inner: Record) -> str:
         """The id of the span that was open for all of this one's time and got the same reply, or else ""."""
         for mark in self._marks(inner):
             for library, steps in self._steps.get(mark, {}).items():
-                for outer in steps if library != inner.get("instrumentation") else ():
+                for outer in steps if library != _library(inner) else ():
                     if _contains(outer, inner) and _is_same_reply(outer, inner):
                         return str(outer["span_id"])
         return ""

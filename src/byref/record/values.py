@@ -3,7 +3,6 @@
 import re
 import reprlib
 import traceback
-from contextlib import suppress
 from typing import Any
 
 from byref.errors import UsageError
@@ -61,8 +60,13 @@ def prepare(record: Record, masker: Masker) -> bytes:
 def made_valid(record: Record) -> Record:
     """One wrong value, such as `tokens(completion="many")`, must not cost the whole record."""
     record = {name: value for name, value in record.items() if value is not None}
-    with suppress(UsageError):
+    try:
         return wire.check(record)
+    except UsageError:
+        return _set_bad_fields_aside(record)
+
+
+def _set_bad_fields_aside(record: Record) -> Record:
     required = {*wire.ID_FIELDS.values(), "type", "start_time", "end_time", "tool_name"}
     minimal = {name: record[name] for name in required & record.keys()} | {"status_code": wire.ERROR}
     good, bad = dict(minimal), {}

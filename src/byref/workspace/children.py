@@ -23,7 +23,7 @@ class ChildRound(Round):
     def __init__(self, outer: Round, parent: CallRecord) -> None:
         super().__init__(outer.config, None, outer.withheld)
         self.outer = outer
-        self.parent = parent
+        self.parent: CallRecord = parent
         self.parent_id = parent.id
         self.accepted = True
         self.arguments: dict[str, Marked] = {}  # by call id. Nobody typed them, so they are not searched.

@@ -64,6 +64,7 @@ class Round:
     `results` is None if its calls get no names. `withheld` names the tools that the request did not offer.
     """
 
+    parent: CallRecord | None = None  # the call that made these, if they are child calls
     parent_id: str | None = None
 
     def __init__(self, config: Config, results: Results | None, withheld: Collection[str] = ()) -> None:

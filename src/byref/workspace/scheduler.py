@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 from msgspec import Struct
@@ -33,6 +34,9 @@ class Caller(Struct, frozen=True):
     run_plain: bridge.ThreadRunner  # takes plain functions to a thread, unless their options ask for a worker
     before_effect: Callable[[], Awaitable[None]] | None = None  # A stream's reader catches up here.
     checkpoint: Callable[[], Awaitable[None]] | None = None  # awaited before and after each effect
+    # A call runs inside this, also one that starts before its event. It takes the call's id and name, and
+    # those of its parent.
+    inside_call: Callable[[str, str, tuple[str, str] | None], AbstractContextManager[None]] | None = None
 
 
 class _Locks(Struct):
@@ -241,7 +245,9 @@ class Scheduler:
         if not round_.start(call):
             return
         running = RunningCall(round_, call, caller.run_plain, self._approver(), self._run_children)
-        await running.run(arguments, self._unwritten.get(call.id, 0))
+        parent = None if round_.parent is None else (round_.parent.id, round_.parent.name)
+        with caller.inside_call(call.id, call.name, parent) if caller.inside_call else nullcontext():
+            await running.run(arguments, self._unwritten.get(call.id, 0))
         if not call.read_only and caller.checkpoint is not None:
             await self._save(caller.checkpoint)
 

@@ -144,9 +144,24 @@ def _completed_runs(connection: StoreConnection, entries: list[StoreEntry]) -> l
             first, last = (_stored_record(connection, end(steps)[1]) for end in (min, max))
             opening = (first.get("history") or {}).get("messages", [])
             record["prompt"] = spans.prompt_in(opening) | record.get("prompt", {})
-            record["response"] = record.get("response") or last.get("response")
+            record.setdefault("response", last.get("response"))
+            record["history"] = _longer_history(record, last)
         completed.append(prepare(record))
     return completed
+
+
+def _longer_history(run: wire.Record, last_step: wire.Record) -> wire.Record | None:
+    """An agent's span may hold only the question and the answer, while its last step was sent all between."""
+    own, sent = (each.get("history") or {"messages": []} for each in (run, last_step))
+    own_length, keep = (each.get("keep", 0) + len(each["messages"]) for each in (own, sent))
+    if own_length > keep or not keep:
+        return run.get("history")
+    answer = [{"role": "assistant", "content": run["response"]}] if run["response"] else []
+    return {
+        "messages": answer,
+        "base": {"run_id": run["run_id"], "step_id": last_step["step_id"]},
+        "keep": keep,
+    }
 
 
 def _stored_record(connection: StoreConnection, record_id: int) -> wire.Record:
