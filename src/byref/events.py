@@ -35,7 +35,7 @@ class _Event(Struct, frozen=True):
 def _for_browser(value: Any) -> Any:
     if isinstance(value, str | int | None):
         return value
-    if isinstance(value, Usage):
+    if isinstance(value, Usage | _Event):
         return value.to_dict()
     if isinstance(value, dict):
         return {str(key): _for_browser(item) for key, item in value.items()}
@@ -273,6 +273,19 @@ class TurnFinished(_ReplyEvent, frozen=True):
     _public = ("text", "finish_reason", "usage")
 
 
+class SubAgentEvent(_Event, frozen=True):
+    """An event of a sub-agent, such as its text. Those of its calls come unwrapped, with a `parent_id`."""
+
+    type: ClassVar[Literal["sub_agent_event"]] = "sub_agent_event"
+    _public = ("id", "name", "event")
+    id: str
+    """The id of the call that the sub-agent works for."""
+    name: str
+    """The sub-agent's name."""
+    event: "Event"
+    """What the sub-agent's own stream would have had."""
+
+
 Event = (
     TurnStarted
     | RequestStarted
@@ -286,5 +299,6 @@ Event = (
     | RoundFinished
     | Compacted
     | TurnFinished
+    | SubAgentEvent
 )
 """Any event of a chat. Comparing `event.type` with a string tells a type checker which."""

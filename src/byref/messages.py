@@ -52,6 +52,8 @@ class Usage(Struct, frozen=True):
     """How many requests these counts sum up."""
     saved_tokens: int = 0
     """An estimate of what references kept out of the model."""
+    cost: float | None = None
+    """Dollars, with the extra `prices`. None if any of the requests has no known price."""
 
     @property
     def total_tokens(self) -> int:
@@ -59,11 +61,17 @@ class Usage(Struct, frozen=True):
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*map(int.__add__, structs.astuple(self), structs.astuple(other)))
+        *counts, cost = structs.astuple(self)
+        *other_counts, other_cost = structs.astuple(other)
+        if (cost is None and self.requests) or (other_cost is None and other.requests):
+            total = None  # A part of it has no known price.
+        else:
+            total = other_cost if cost is None else cost + (other_cost or 0)
+        return Usage(*map(int.__add__, counts, other_counts), total)  # type: ignore[call-arg]
 
-    def to_dict(self) -> dict[str, int]:
-        """The counts by name."""
-        return structs.asdict(self)
+    def to_dict(self) -> dict[str, Any]:
+        """The counts by name, and `cost` if it is known."""
+        return {name: figure for name, figure in structs.asdict(self).items() if figure is not None}
 
 
 class ToolCall(Struct, frozen=True, repr_omit_defaults=True):
@@ -205,8 +213,8 @@ class Reply(Struct, Generic[Output], kw_only=True, repr_omit_defaults=True):
     def replace(self, **changes: Unpack[ReplyChanges]) -> "Reply":
         """A copy in which the named fields have other values.
 
-        They are `text`, `tool_calls`, `finish_reason`, `usage`, `id`, `model`, `reasoning`, `native` and
-        `output`.
+        They are `text`, `tool_calls`, `finish_reason`, `usage`, `id`, `model`, `reasoning`, `native`,
+        `billed` and `output`.
         """
         return structs.replace(self, **changes)
 

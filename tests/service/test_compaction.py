@@ -46,12 +46,15 @@ def test_the_view_survives_a_restore():
 
 
 def test_the_providers_count_corrects_the_estimate():
+    def counted(request):
+        return 3 * tokens([*request.messages, *(one.to_dict(references=True) for one in request.tools)])
+
     def dense(request):
-        return Reply(tool_calls=[call("page", n=1)], usage=Usage(3 * tokens(request.messages)))
+        return Reply(tool_calls=[call("page", n=1)], usage=Usage(counted(request)))
 
     model = ScriptedModel([dense] * 20 + ["done"])
-    Chat(model, [page], compact_at=20_000, compute=False)("go", max_steps=30)
-    assert max(3 * tokens(request.messages) for request in model.requests) < 20_000
+    Chat(model, [page], compact_at=20_000)("go", max_steps=30)
+    assert max(map(counted, model.requests)) < 20_000
 
 
 def overflowing(*ending):

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from byref.record.store import prices
+from byref.models import prices
 from byref.record.store.results import RunFilter
 from byref.record.store.store import Store
 from support.observatory import call_record, step_record

@@ -1,38 +1,48 @@
 """What `Chat` and `AsyncChat` share: their options, what they remember, and the start of a turn."""
 
+from __future__ import annotations
+
 import asyncio
+import contextlib
 import copy
+import dataclasses
 import os
 import threading
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, Generic, Self, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Self, Unpack
 
 from byref import bridge
 from byref.chat import state as states
 from byref.chat.conversation import Conversation
 from byref.chat.history import ChatHistory, copied
-from byref.chat.options import ChatOptions, Progress, lasting_options
+from byref.chat.listeners import Listeners
+from byref.chat.options import NO_TYPE, ChatOptions, MessageOptions, Progress, lasting_options
 from byref.chat.plan import Plan, Saver, make_plan
 from byref.chat.prompts import added_message, user_message
+from byref.chat.spending import Spending
 from byref.chat.turn import Turn
 from byref.chat.watching import Watching
 from byref.errors import UsageError
-from byref.messages import EXTRA, Message, Reply, Usage, to_messages
+from byref.messages import EXTRA, Message, Output, Reply, Usage, to_messages
 from byref.models.model import Model
 from byref.models.settings import SETTINGS, check_settings
 from byref.refs.results import Results
 from byref.tools.tool import Tool, ToolLike, as_tools
 from byref.workspace.base import BaseWorkspace, need_references
 from byref.workspace.hooks import Call, Deps, call_back
-from byref.workspace.options import OPTION_NAMES, Config, check_count, check_function, check_names
+from byref.workspace.options import OPTION_NAMES, Config, as_functions, check_count, check_names
 from byref.workspace.round import Decisions
+from byref.workspace.state import GivenState
 from byref.workspace.stored_results import Blobs
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
 
 CHAT_OPTION_NAMES = ChatOptions.__optional_keys__ | {"deps"}
 
 
 class BaseChat(Generic[Deps]):
-    _run_plain: ClassVar[bridge.ThreadRunner]
+    _run_plain: bridge.ThreadRunner
 
     def __init__(
         self,
@@ -55,6 +65,8 @@ class BaseChat(Generic[Deps]):
             record: Whether turns are recorded. By default, inside a `run` or with BYREF_RECORD=1.
             compact_at: A request of more tokens than this shows old results as stubs.
             around_request: `around_request(request, next)` wraps every request.
+            on_event: `on_event(event)` gets every event, with or without a stream.
+                This and `around_request`, `approve` and `around_call` also take a list of functions.
             concurrent: Whether tools that do not say so themselves may run beside each other. Default: False.
             max_concurrency: The most calls that run at once. Default: 16.
             inline_limit: A result of more characters than this is shown as a preview. Default: 8,000.
@@ -75,10 +87,11 @@ class BaseChat(Generic[Deps]):
         self.model = model
         self._settings = check_settings({name: given[name] for name in SETTINGS.keys() & given})
         self._record, self._tc_refs = options.get("record"), options.get("tc_refs")
-        self._compact_at, self._around_request = options.get("compact_at"), options.get("around_request")
+        self._compact_at = options.get("compact_at")
         if self._compact_at is not None:
             check_count("compact_at", self._compact_at, 1)
-        check_function("around_request", self._around_request)
+        self._around_request = as_functions("around_request", options.get("around_request"))
+        self._on_event = as_functions("on_event", options.get("on_event"))
         self._tools = as_tools(self.model.tools if tools is None else tools)
         if idle := [tool.name for tool in self._tools if tool.function is None]:
             raise UsageError(f"A chat runs its tools, and {idle[0]} is only a schema. Give it function=.")
@@ -200,6 +213,41 @@ class BaseChat(Generic[Deps]):
         other._start_fresh()
         return other
 
+    def _restored(self, state: GivenState) -> Self:
+        """A chat with the same model, tools and options, which goes on from `state`."""
+        other = copy.copy(self)
+        config = dataclasses.replace(
+            self.conversation.workspace.config, tools={t.name: t for t in self._tools}
+        )
+        other.conversation = other._first_conversation(config, None, None, state)
+        other._start_fresh()
+        return other
+
+    def as_tool(
+        self,
+        name: str,
+        description: str,
+        *,
+        output: TypeForm[Output] = NO_TYPE,
+        **options: Unpack[MessageOptions],
+    ) -> Tool:
+        """This chat as a sub-agent for another. Each call gives a fork of it a task, and returns the answer.
+
+        Its held calls are `pending` in the other chat, whose state, stream and budgets include it.
+
+        Args:
+            name: What the other chat's model calls it.
+            description: What that model is told that it does.
+            output: The type of the answer, which the call then returns in place of the text.
+            **options: For each task: `max_steps`, `token_budget`, `cost_budget`, `tool_choice`,
+                `parallel_tool_calls` and the model's `Settings`. Each call brings its own `values`.
+        """
+        from byref.chat.sub_agents import SubAgent
+
+        check_names(options, MessageOptions.__optional_keys__ - {"values"}, "A sub-agent")
+        for_each_task = dict(options) if output is None else {"output": output, **options}
+        return SubAgent(self, {"name": name, "description": description}, for_each_task)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.chat` file, and a folder beside it, which hold all that `state()` does."""
         from byref.chatfile import saving
@@ -226,9 +274,9 @@ class BaseChat(Generic[Deps]):
             context: What mentions mean, from `make_context`.
             deps: Your own object, for a tool's `CallContext` and for hooks.
             **options: As for the constructor: `system`, `tc_refs`, `record`, `compact_at`, `around_request`,
-                `concurrent`, `max_concurrency`, `inline_limit`, `max_result_bytes`, `compute`, `max_items`,
-                `reachable`, `approve`, `around_call`, `checkpoint`, `blobs`, `executor` and the model's
-                `Settings`. The file takes the place of `hist` and `state`.
+                `on_event`, `concurrent`, `max_concurrency`, `inline_limit`, `max_result_bytes`, `compute`,
+                `max_items`, `reachable`, `approve`, `around_call`, `checkpoint`, `blobs`, `executor` and the
+                model's `Settings`. The file takes the place of `hist` and `state`.
         """
         from byref.chatfile import saving
 
@@ -260,10 +308,15 @@ class BaseChat(Generic[Deps]):
             plan, said = await self._plan(prompt, options, progress)
             conversation.options = lasting_options(options)
             conversation.progress = progress.with_options(conversation.options)
-            with self._watching.turn(conversation, plan.model) as watchers:
-                observers = [*(saver.observe for saver in self.savers), *watchers.observers]
-                turn = Turn(conversation, progress, plan, observers, sender, watchers.spans)
-                return await turn.run(said, decisions or {})
+            spending = Spending(conversation, progress, plan.token_budget, plan.cost_budget)
+            listeners = Listeners(self._on_event, sender) if self._on_event else None
+            async with listeners or contextlib.nullcontext():
+                with spending, self._watching.turn(conversation, plan.model) as watchers:
+                    observers = [*(saver.observe for saver in self.savers), *watchers.observers]
+                    turn = Turn(
+                        conversation, progress, plan, observers, listeners or sender, spending, watchers.spans
+                    )
+                    return await turn.run(said, decisions or {})
         finally:
             self._task = None
             self._busy.release()
@@ -309,7 +362,7 @@ class BaseChat(Generic[Deps]):
             model=self.model,
             compact_at=self._compact_at,
             around_request=self._around_request,
-            run_plain=type(self)._run_plain,
+            run_plain=self._run_plain,
             checkpoint=self._save if wants_checkpoints else None,
             savers=self.savers,
         )
@@ -324,7 +377,7 @@ class BaseChat(Generic[Deps]):
         for saver in self.savers:
             await saver.save()
         if (checkpoint := self.conversation.workspace.config.checkpoint) is not None:
-            run_plain = type(self)._run_plain
+            run_plain = self._run_plain
             await call_back(checkpoint, run_plain, await states.checkpoint(self.conversation, run_plain))
 
     def __repr__(self) -> str:

@@ -23,7 +23,7 @@ class Chat(BaseChat[Deps]):
     It works in notebooks, inside a running event loop, from many threads, and after a fork.
     """
 
-    _run_plain = bridge.in_caller
+    _run_plain = staticmethod(bridge.in_caller)
 
     def __call__(
         self,
@@ -40,6 +40,7 @@ class Chat(BaseChat[Deps]):
             output: The type of the answer, which `reply.output` then has.
             max_steps: The most rounds of calls, pauses included. Default: 10.
             token_budget: No request is sent that would take the message past this many tokens.
+            cost_budget: The same in dollars. It needs the extra `prices`, and a model with a known price.
             tool_choice: "required" or a tool's name holds for one step, and "none" for the message.
             parallel_tool_calls: Goes to the provider, and never changes how tools run.
             values: Your own objects by name, for the model to refer to.
@@ -59,8 +60,8 @@ class Chat(BaseChat[Deps]):
         Args:
             message: A string, or a list of strings, image bytes and content blocks.
             output: The type of the answer.
-            **options: `max_steps`, `token_budget`, `tool_choice`, `parallel_tool_calls`, `values` and the
-                model's `Settings`, as when you call the chat.
+            **options: `max_steps`, `token_budget`, `cost_budget`, `tool_choice`,
+                `parallel_tool_calls`, `values` and the model's `Settings`, as when you call the chat.
         """
         return bridge.Stream(partial(self._turn, message, None, _joined(output, options)))
 
@@ -74,10 +75,12 @@ class Chat(BaseChat[Deps]):
         """Go on after a pause. The message's options still hold, unless you give others.
 
         Args:
-            decisions: True, False or `Deny(reason)` for the ids of some or all of the `pending` calls.
+            decisions: For the ids of some or all of the `pending` calls: True, False, `Deny(reason)`, or
+                `call.replace(arguments=...)` to allow it with other arguments.
             output: The type that the message asked for. A chat that was restored needs it again.
-            **options: `max_steps`, `token_budget`, `tool_choice`, `parallel_tool_calls` and the model's
-                `Settings`, as when you call the chat. `values` needs a new message.
+            **options: `max_steps`, `token_budget`, `cost_budget`, `tool_choice`,
+                `parallel_tool_calls` and the model's `Settings`, as when you call the chat.
+                `values` needs a new message.
         """
         return bridge.run(self._turn(None, decisions or {}, _joined(output, options), None))
 
@@ -91,10 +94,12 @@ class Chat(BaseChat[Deps]):
         """Go on after a pause as `resume` does, and get the events. The stream's `result` is the reply.
 
         Args:
-            decisions: True, False or `Deny(reason)` for the ids of some or all of the `pending` calls.
+            decisions: For the ids of some or all of the `pending` calls: True, False, `Deny(reason)`, or
+                `call.replace(arguments=...)` to allow it with other arguments.
             output: The type that the message asked for. A chat that was restored needs it again.
-            **options: `max_steps`, `token_budget`, `tool_choice`, `parallel_tool_calls` and the model's
-                `Settings`, as when you call the chat. `values` needs a new message.
+            **options: `max_steps`, `token_budget`, `cost_budget`, `tool_choice`,
+                `parallel_tool_calls` and the model's `Settings`, as when you call the chat.
+                `values` needs a new message.
         """
         return bridge.Stream(partial(self._turn, None, decisions or {}, _joined(output, options)))
 
@@ -102,7 +107,7 @@ class Chat(BaseChat[Deps]):
 class AsyncChat(BaseChat[Deps]):
     """`Chat` under `await`. Plain functions run on worker threads."""
 
-    _run_plain = bridge.in_worker
+    _run_plain = staticmethod(bridge.in_worker)
 
     async def __call__(
         self,
@@ -119,6 +124,7 @@ class AsyncChat(BaseChat[Deps]):
             output: The type of the answer, which `reply.output` then has.
             max_steps: The most rounds of calls, pauses included. Default: 10.
             token_budget: No request is sent that would take the message past this many tokens.
+            cost_budget: The same in dollars. It needs the extra `prices`, and a model with a known price.
             tool_choice: "required" or a tool's name holds for one step, and "none" for the message.
             parallel_tool_calls: Goes to the provider, and never changes how tools run.
             values: Your own objects by name, for the model to refer to.
@@ -138,8 +144,8 @@ class AsyncChat(BaseChat[Deps]):
         Args:
             message: A string, or a list of strings, image bytes and content blocks.
             output: The type of the answer.
-            **options: `max_steps`, `token_budget`, `tool_choice`, `parallel_tool_calls`, `values` and the
-                model's `Settings`, as when you call the chat.
+            **options: `max_steps`, `token_budget`, `cost_budget`, `tool_choice`,
+                `parallel_tool_calls`, `values` and the model's `Settings`, as when you call the chat.
         """
         return bridge.AsyncStream(partial(self._turn, message, None, _joined(output, options)))
 
@@ -153,10 +159,12 @@ class AsyncChat(BaseChat[Deps]):
         """Go on after a pause. The message's options still hold, unless you give others.
 
         Args:
-            decisions: True, False or `Deny(reason)` for the ids of some or all of the `pending` calls.
+            decisions: For the ids of some or all of the `pending` calls: True, False, `Deny(reason)`, or
+                `call.replace(arguments=...)` to allow it with other arguments.
             output: The type that the message asked for. A chat that was restored needs it again.
-            **options: `max_steps`, `token_budget`, `tool_choice`, `parallel_tool_calls` and the model's
-                `Settings`, as when you call the chat. `values` needs a new message.
+            **options: `max_steps`, `token_budget`, `cost_budget`, `tool_choice`,
+                `parallel_tool_calls` and the model's `Settings`, as when you call the chat.
+                `values` needs a new message.
         """
         return await self._turn(None, decisions or {}, _joined(output, options), None)
 
@@ -170,10 +178,12 @@ class AsyncChat(BaseChat[Deps]):
         """Go on after a pause as `resume` does, and get the events. The stream's `result` is the reply.
 
         Args:
-            decisions: True, False or `Deny(reason)` for the ids of some or all of the `pending` calls.
+            decisions: For the ids of some or all of the `pending` calls: True, False, `Deny(reason)`, or
+                `call.replace(arguments=...)` to allow it with other arguments.
             output: The type that the message asked for. A chat that was restored needs it again.
-            **options: `max_steps`, `token_budget`, `tool_choice`, `parallel_tool_calls` and the model's
-                `Settings`, as when you call the chat. `values` needs a new message.
+            **options: `max_steps`, `token_budget`, `cost_budget`, `tool_choice`,
+                `parallel_tool_calls` and the model's `Settings`, as when you call the chat.
+                `values` needs a new message.
         """
         return bridge.AsyncStream(partial(self._turn, None, decisions or {}, _joined(output, options)))
 

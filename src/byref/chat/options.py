@@ -1,12 +1,13 @@
 """The options of a chat and of a message, and how far the message under way has got."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any, Generic, Self
 
 import msgspec
 from msgspec import Struct
 
+from byref.events import Event
 from byref.messages import Reply, ToolChoice
 from byref.models.request import Request
 from byref.models.settings import Settings
@@ -22,6 +23,9 @@ NO_TYPE: Any = None
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
+RequestHook = Callable[[Request, Callable[[Request], Any]], Reply | Stop | Awaitable[Reply | Stop]]
+EventListener = Callable[[Event], object]
+
 
 class ChatOptions(WorkspaceOptions[Deps], Settings, Generic[Deps], total=False):
     """The keywords of a chat. `Chat` describes each."""
@@ -32,9 +36,8 @@ class ChatOptions(WorkspaceOptions[Deps], Settings, Generic[Deps], total=False):
     state: GivenState | None
     record: bool | None
     compact_at: int | None
-    around_request: (
-        Callable[[Request, Callable[[Request], Any]], Reply | Stop | Awaitable[Reply | Stop]] | None
-    )
+    around_request: RequestHook | Sequence[RequestHook] | None
+    on_event: EventListener | Sequence[EventListener] | None
 
 
 class MessageOptions(Settings, total=False):
@@ -42,6 +45,7 @@ class MessageOptions(Settings, total=False):
 
     max_steps: int
     token_budget: int | None
+    cost_budget: float | None
     tool_choice: ToolChoice | str | Mapping[str, Any] | None
     parallel_tool_calls: bool | None
     values: Mapping[str, Any] | None
@@ -54,6 +58,9 @@ class Progress(Struct, omit_defaults=True):
     wants_output: bool = False
     rounds: Count = 0
     tokens: Count = 0
+    cost: Annotated[float, msgspec.Meta(ge=0)] = 0.0
+    miscount: int = 0  # the provider's count for the last request, less our estimate
+    cached: Count = 0  # the tokens of that request which the provider has cached
     cut_replies: Count = 0  # in a row
     output_retries: Count = 0
 

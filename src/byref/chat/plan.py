@@ -34,11 +34,12 @@ class Plan:
     settings: Mapping[str, Any]
     max_steps: int
     token_budget: int | None
+    cost_budget: float | None
     tool_choice: ToolChoice | None
     parallel_tool_calls: bool | None
     answer: TypedAnswer | None
     compact_at: int | None
-    around_request: Callable[..., Any] | None
+    around_request: Sequence[Callable[..., Any]]
     run_plain: bridge.ThreadRunner  # takes the user's plain functions to a thread
     checkpoint: Callable[[], Awaitable[None]] | None
     savers: Sequence[Saver]
@@ -56,6 +57,9 @@ def make_plan(conversation: Conversation, options: Mapping[str, Any], **of_the_c
     check_count("max_steps", max_steps, 0)
     if token_budget is not None:
         check_count("token_budget", token_budget, 0)
+    cost_budget = options.get("cost_budget")
+    if cost_budget is not None and not (type(cost_budget) in (int, float) and cost_budget >= 0):
+        raise UsageError(f"cost_budget must be a number of dollars from 0 up, not {cost_budget!r}.")
     choice = None if options.get("tool_choice") is None else ToolChoice.of(options["tool_choice"])
     if choice and choice.name and choice.name not in workspace.tools:
         if choice.name in workspace.config.tools:
@@ -69,6 +73,7 @@ def make_plan(conversation: Conversation, options: Mapping[str, Any], **of_the_c
         ),
         max_steps=max_steps,
         token_budget=token_budget,
+        cost_budget=cost_budget,
         tool_choice=choice,
         parallel_tool_calls=options.get("parallel_tool_calls"),
         answer=None if options.get("output") is None else TypedAnswer(options["output"], workspace),

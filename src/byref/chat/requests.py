@@ -2,26 +2,23 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from contextlib import AbstractContextManager
 from contextvars import copy_context
 
 from byref import bridge
 from byref.chat.conversation import Conversation
-from byref.chat.options import Progress
 from byref.chat.plan import Plan
 from byref.chat.sizes import RequestSize
+from byref.chat.spending import Spending
 from byref.errors import UsageError
 from byref.events import Event, ReasoningDelta, ReplyFinished, RequestStarted, TextDelta
 from byref.messages import Chunk, Reply, Usage
 from byref.models.checks import ReplyCheck
 from byref.models.request import Request
-from byref.workspace.hooks import Stop, around
+from byref.workspace.hooks import Stop, around_all
+from byref.workspace.round import Round
 from byref.workspace.scheduler import Caller, Scheduler
-
-
-class OverBudget(Exception):
-    """The next request would take the message past its `token_budget`."""
 
 
 class Requester:
@@ -30,53 +27,42 @@ class Requester:
     def __init__(
         self,
         conversation: Conversation,
-        progress: Progress,
+        spending: Spending,
         plan: Plan,
         caller: Caller,
         emit: Callable[[Event], None],
         sender: bridge.StreamSender | None,
         inside_request: Callable[[], AbstractContextManager[None]],
     ) -> None:
-        self._inside_request = inside_request
-        self.usage = Usage()
         self._conversation = conversation
-        self._progress = progress
+        self._spending = spending
+        self._inside_request = inside_request
         self._plan = plan
         self._caller = caller
         self._emit = emit
         self._sender = sender
         self._count = 0
         self._size = RequestSize()
-        self._miscount = 0  # the provider's count for the last request, less our estimate
         # Calls that start early outlive a hook and the thread that it waits on, so they take this context.
         self._context = copy_context()
         self._dropped: list[asyncio.Task[None]] = []
         # These are about the step under way, for which a hook may make several requests.
         self._may_start_early = False
-        self._offered: Request | None = None  # as the hook was given it
-        self._withheld: set[str] = set()
-        self._replies: list[tuple[Reply, set[str]]] = []  # each with the tools that its request lacked
+        self._withheld: Set[str] = set()
+        self._replies: list[tuple[Reply, Set[str]]] = []  # each with the tools that its request lacked
         self._early: Scheduler | None = None
         self._text_was_sent = False
         self._first_token_at: float | None = None
 
     async def take(self, request: Request, *, may_start_early: bool) -> tuple[Reply, Scheduler | None]:
         """The reply, and if it has calls a scheduler for them, which may have started some."""
-        self._may_start_early, self._offered, self._replies = may_start_early, request, []
+        self._may_start_early, self._replies = may_start_early, []
         self._withheld = set()
         try:
-            hook = self._plan.around_request
-            if hook is not None and len(everything := self._conversation.workspace.config.tools) > len(
-                request.tools
-            ):
-                self._offered = request.replace(
-                    tools=tuple(everything.values())
-                )  # It can remove deferred ones.
-            reply = await (self._send(request) if hook is None else self._send_through(hook, self._offered))
-            early = self._early
-            if early and not (
-                early.round.is_start_of(reply.tool_calls) and early.round.withheld == self._withheld
-            ):
+            reply = await (
+                self._send_through_hooks(request) if self._plan.around_request else self._send(request)
+            )
+            if self._early and not self._still_counts(self._early.round, reply):
                 self._drop_early_calls()
         except BaseException:
             self._drop_early_calls()
@@ -97,39 +83,50 @@ class Requester:
         self._count += 1
         self._emit(RequestStarted(self._count, request.model.name, time.time(), request))
 
-    async def _send(self, request: Request) -> Reply:
-        withheld: set[str] = set()
-        if self._offered is not None and request.tools is not self._offered.tools:
-            withheld = {tool.name for tool in self._offered.tools} - {tool.name for tool in request.tools}
-        workspace = self._conversation.workspace
-        if len(workspace.tools) < len(workspace.config.tools):
-            deferred = workspace.config.tools.keys() - workspace.tools.keys()
-            request = request.replace(
-                tools=tuple(tool for tool in request.tools if tool.name not in deferred)
-            )
-        budget, estimate = self._plan.token_budget, 0
-        if budget is not None:
-            estimate = self._size.of(request.messages, request.tools, references=workspace.references)
-            if self._progress.tokens + max(estimate + self._miscount, 1) > budget:
-                raise OverBudget
+    def _still_counts(self, early: Round, reply: Reply) -> bool:
+        return early.is_start_of(reply.tool_calls) and early.withheld == self._withheld
+
+    async def _send(self, request: Request, withheld: Set[str] = frozenset()) -> Reply:
+        if not self._spending.is_limited:
+            return await self._make(request, withheld)
+        progress = self._spending.progress
+        estimate = self._size.of(request.messages, request.tools, references=request.references is not None)
+        tokens = max(estimate + progress.miscount, 1)
+        cost = await self._spending.cost_to_check(
+            request.model, Usage(tokens, 0, min(progress.cached, tokens))
+        )
+        with self._spending.reserving(tokens, cost):
+            reply = await self._make(request, withheld)
+        if reply.usage.input_tokens:
+            progress.miscount = reply.usage.input_tokens - estimate
+            progress.cached = reply.usage.cached_tokens + reply.usage.cache_write_tokens
+        return reply
+
+    async def _make(self, request: Request, withheld: Set[str]) -> Reply:
         self._begin(request)
         self._withheld = withheld
         listener = self if self._sender is not None or self._may_start_early else None
         with self._inside_request():
             reply = await request.model.complete(request, listener)
         self._replies.append((reply, withheld))
-        if budget is not None and reply.usage.input_tokens:
-            self._miscount = reply.usage.input_tokens - estimate
-        self.usage += reply.usage
-        self._conversation.usage += reply.usage  # A checkpoint has to have it, so this cannot wait.
-        self._progress.tokens += reply.usage.total_tokens
+        self._spending.add(reply.usage)
         self._emit(ReplyFinished(reply, self._count, self._first_token_at, time.time()))
         return reply
 
-    async def _send_through(self, hook: Callable[..., object], request: Request) -> Reply:
+    async def _send_for_a_hook(self, request: Request) -> Reply:
+        workspace = self._conversation.workspace
+        withheld = workspace.config.tools.keys() - {tool.name for tool in request.tools}
+        deferred = workspace.config.tools.keys() - workspace.tools.keys()
+        tools = tuple(tool for tool in request.tools if tool.name not in deferred)
+        return await self._send(request.replace(tools=tools, deps=None), withheld)
+
+    async def _send_through_hooks(self, request: Request) -> Reply:
+        config = self._conversation.workspace.config
+        # A hook sees deferred tools too, so that it can take them out.
+        shown = request.replace(tools=tuple(config.tools.values()), deps=config.deps)
         # While a plain hook waits on the caller's thread, that thread could not take the stream's events.
         run_plain = self._plan.run_plain if self._sender is None else bridge.in_worker
-        reply = await around(hook, request, self._send, run_plain)
+        reply = await around_all(self._plan.around_request, shown, self._send_for_a_hook, run_plain)
         if isinstance(reply, Stop):
             raise reply
         if not isinstance(reply, Reply):
@@ -141,7 +138,7 @@ class Requester:
                 self._withheld = withheld
                 return reply
         # It could be made from any of the hook's requests, so a tool that one of them lacked does not run.
-        self._withheld = self._withheld.union(*(withheld for _, withheld in self._replies))
+        self._withheld = set(self._withheld).union(*(withheld for _, withheld in self._replies))
         reply = ReplyCheck(request, None).settle(reply)
         if not self._replies:  # It comes from a cache, say.
             self._begin(request)

@@ -11,8 +11,9 @@ from byref.chat.conversation import Conversation
 from byref.chat.options import Progress
 from byref.chat.plan import Plan
 from byref.chat.prompts import added_message, was_said
-from byref.chat.requests import OverBudget, Requester
+from byref.chat.requests import Requester
 from byref.chat.savings import Savings
+from byref.chat.spending import OverBudget, Spending
 from byref.errors import CallError, ContextOverflowError, ReplyError
 from byref.events import Event, RoundFinished, TurnFinished, TurnStarted
 from byref.messages import Message, Reply, ToolChoice, Usage, text_of
@@ -42,6 +43,7 @@ class Turn:
         plan: Plan,
         observers: Sequence[Callable[[Event], None]],
         sender: bridge.StreamSender | None,
+        spending: Spending,
         spans: "TurnSpans | None" = None,
     ) -> None:
         self._conversation = conversation
@@ -53,10 +55,11 @@ class Turn:
         self._tools = tuple(self._workspace.tools.values())
         before_effect = None if sender is None else sender.caught_up
         inside_call = None if spans is None else spans.inside_call
-        self._caller = Caller(plan.run_plain, before_effect, plan.checkpoint, inside_call)
         inside_request = nullcontext if spans is None else spans.inside_request
+        self._caller = Caller(plan.run_plain, before_effect, plan.checkpoint, sender, inside_call)
+        self._spending = spending
         self._requester = Requester(
-            conversation, progress, plan, self._caller, self._emit, sender, inside_request
+            conversation, spending, plan, self._caller, self._emit, sender, inside_request
         )
         self._unanswered = 0  # the messages at the end of the history that no reply has followed yet
         self._savings = Savings()
@@ -102,15 +105,13 @@ class Turn:
                 self._take_back_unanswered()
             raise
         finally:
-            saved = Usage(saved_tokens=self._savings.tokens)
-            conversation.usage += saved
-            usage = self._requester.usage + saved
+            self._spending.add(Usage(saved_tokens=self._savings.tokens))
             del self._requester  # It points back at this turn, and the cycle would keep large results alive.
             if self._workspace.round is not None:
                 self._workspace.round.listen(None)
         if reply.finish_reason != "paused":
             conversation.end_message()
-        reply = reply.replace(usage=usage, billed=None)
+        reply = reply.replace(usage=self._spending.usage, billed=None)
         self._emit(TurnFinished(reply))
         return reply
 

@@ -148,9 +148,10 @@ def run_chat(
         step: Make one request only, or only run the calls at the end.
         output: The type of the answer.
         deps: Your own object, for a tool's `CallContext` and for hooks.
-        **options: Those of a message: `max_steps`, `token_budget`, `tool_choice`, `parallel_tool_calls`,
-            `values` and the model's `Settings`. And those of `Chat`: `system`, `tc_refs`, `record`,
-            `compact_at`, `around_request`, `concurrent`, `max_concurrency`, `inline_limit`,
+        **options: Those of a message: `max_steps`, `token_budget`, `cost_budget`, `tool_choice`,
+            `parallel_tool_calls`, `values` and the model's `Settings`. And those of `Chat`: `system`,
+            `tc_refs`, `record`, `compact_at`, `around_request`, `on_event`, `concurrent`, `max_concurrency`,
+            `inline_limit`,
             `max_result_bytes`, `compute`, `max_items`, `reachable`, `approve`, `around_call`, `checkpoint`,
             `blobs` and `executor`. The file takes the place of `hist` and `state`.
     """

@@ -10,8 +10,8 @@ from byref.cli.records import (
     usage_line,
 )
 from byref.errors import missing_extra
+from byref.models import prices
 from byref.observatory.pages.formats import dollars, duration, percent
-from byref.record.store import prices
 from byref.record.store.entries import UNNAMED
 from byref.record.store.moments import parse_moment
 from byref.record.store.results import ModelStats, Stats, ToolStats

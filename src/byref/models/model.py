@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 from urllib.parse import urlsplit
+
+from msgspec import structs
 
 from byref import bridge
 from byref.errors import UsageError
-from byref.messages import Chunk, Reply, ToolChoice, to_messages
+from byref.messages import Chunk, Reply, ToolChoice, Usage, to_messages
 from byref.models.checks import ReplyCheck
+from byref.models.prices import Destination, cost_now, may_have_a_price
 from byref.models.providers import SECRET_NAME, Provider, locate
 from byref.models.request import Listener, Request
 from byref.models.settings import Settings, check_settings, merged
@@ -64,14 +68,6 @@ class RequestOptions(Settings, total=False):
     """False asks for at most one call in the reply."""
     system: str | None
     """The system text."""
-
-
-class Destination(NamedTuple):
-    """Where a model's requests go. What is not known is None."""
-
-    provider: str | None
-    server: str | None  # a URL without its path, query or password
-    model: str
 
 
 class Model:
@@ -203,7 +199,21 @@ class Model:
         reply = await (overrides.model or self).respond(request, None if listener is None else check)
         if not isinstance(reply, Reply):
             raise UsageError(f"{type(self).__name__}.respond must return a Reply, not {reply!r:.80}.")
+        if reply.usage.cost is None:
+            cost = await self.cost_of(reply.usage, reply.model) if reply.billed is None else reply.billed
+            if cost is not None:
+                reply = reply.replace(usage=structs.replace(reply.usage, cost=cost))
         return check.settle(reply)
+
+    async def cost_of(self, usage: Usage, answered_by: str = "") -> float | None:
+        """The dollars that one request of this `usage` costs, or None if the model has no known price.
+
+        `answered_by` is the model that the reply names, if that is more exact than the one that was asked.
+        """
+        destination = self.destination
+        if "genai_prices.data_snapshot" in sys.modules or not may_have_a_price(destination):
+            return cost_now(destination, usage, answered_by)
+        return await bridge.in_worker(cost_now, destination, usage, answered_by)  # It loads the table.
 
     def bind_tools(
         self,

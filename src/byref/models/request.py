@@ -32,6 +32,7 @@ class RequestChanges(TypedDict, total=False):
     compacted: bool
     used_ids: Container[str] | None
     memo: dict[Any, Any] | None
+    deps: Any
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -60,12 +61,19 @@ class Request(Struct, frozen=True, kw_only=True):
     """The ids of all calls so far. With None they are collected from the messages."""
     memo: dict[Any, Any] | None = None
     """A dict that lasts as long as the chat, in which a back end may keep what it has encoded."""
+    deps: Any = None
+    """In `around_request`, the object that the chat was given as `deps`. No back end gets it."""
+
+    def __repr__(self) -> str:
+        # It leaves out `deps`, which must never reach a log.
+        return f"<Request to {self.model.name}: {len(self.messages)} messages, {len(self.tools)} tools>"
 
     def replace(self, **changes: Unpack[RequestChanges]) -> Request:
         """A copy in which the named fields have other values.
 
         A hook may want another `model`, `messages`, `tools`, `tool_choice`, `parallel_tool_calls` or
         `settings`. The rest are for back ends: `references`, `compacted`, `used_ids` and `memo`.
+        Only hooks see `deps`.
         """
         return structs.replace(self, **changes)
 

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from byref import events
-from byref.models.model import Destination
+from byref.models.prices import Destination
 from byref.models.request import Request
 from byref.models.settings import merged
 from byref.values.jsonform import encodable

@@ -4,7 +4,6 @@ import cmath
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Mapping
 from decimal import Decimal
 from enum import Enum
 from numbers import Number
@@ -58,9 +57,5 @@ def _names_non_finite(word: str) -> bool:
         return word.lstrip("+-").rstrip("0123456789") in ("nan", "snan")  # a Decimal's other NaNs
 
 
-def holding_nan(
-    predicate: Callable[[dict[str, Any]], Any], defaults: Mapping[str, Any], arguments: dict[str, Any]
-) -> Any:
-    """Whether to hold a call: always if it was given a NaN, else as the approval predicate says."""
-    given = [value for name, value in arguments.items() if value is not defaults.get(name)]
-    return any(number != number for number in find_all(given, Number)) or predicate(arguments)
+def has_nan(value: Any) -> bool:
+    return any(number != number for number in find_all(value, Number))

@@ -20,8 +20,8 @@ from byref.schemas.slots import Slot, map_values, without_filler_nulls
 from byref.schemas.walking import Schema
 from byref.tools.from_schema import SchemaSignature
 from byref.tools.nested import find_all
-from byref.tools.non_finite import holding_nan
-from byref.tools.signature import Signature, layers
+from byref.tools.predicates import ApprovalPredicate
+from byref.tools.signature import CallContext, Signature, layers
 from byref.tools.type_hints import Deps, ListedFunction, ListOf, P, PlainCallable, TakesContext
 from byref.values.jsonform import SCALARS
 
@@ -35,6 +35,12 @@ R = TypeVar("R", default=Any)
 _NAME = re.compile(r"[\w.:@/-]{1,128}")
 _OPENING = re.compile(r"\s*[\[{]")
 
+Predicate: TypeAlias = (
+    Callable[[dict[str, Any]], bool | Awaitable[bool]]
+    | Callable[[dict[str, Any], CallContext[Any]], bool | Awaitable[bool]]
+    | Callable[[CallContext[Any], dict[str, Any]], bool | Awaitable[bool]]
+)
+
 
 class RunOptions(TypedDict, total=False):
     """The options that say when and how a tool runs. `tool` explains each."""
@@ -42,7 +48,7 @@ class RunOptions(TypedDict, total=False):
     read_only: bool
     concurrent: bool | None
     timeout: float | None
-    approve: bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
+    approve: bool | Predicate
     inline_limit: int | None
     instructions: str
     defer: bool
@@ -71,7 +77,7 @@ class Tool(Generic[P, R, Deps], HasQualifiedName):
     read_only = False
     concurrent: bool | None = None
     timeout: float | None = None
-    approve: bool | Callable[[dict[str, Any]], bool | Awaitable[bool]] = False
+    approve: bool | Callable[..., bool | Awaitable[bool]] = False
     inline_limit: int | None = None
     output_schema: Schema | None = None  # of the result, in place of a return annotation
     defer = False
@@ -98,7 +104,7 @@ class Tool(Generic[P, R, Deps], HasQualifiedName):
             raise UsageError(f"A tool has no option {min(unknown)!r}. The options are: {known}.")
         vars(self).update(options)
         if callable(predicate := options.get("approve")):
-            self.approve = functools.partial(holding_nan, predicate, self.signature.defaults)
+            self.approve = ApprovalPredicate(predicate, self.signature.defaults)
         if not isinstance(self.name, str) or not _NAME.fullmatch(self.name):
             raise UsageError(
                 f"{self.name!r} cannot name a tool. Give it up to 128 letters, digits, _ or -: "
@@ -367,7 +373,7 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
         concurrent: It may run beside other concurrent and read-only calls. None leaves it to the chat.
         timeout: The seconds after which a call is reported with an unknown outcome.
         approve: True makes every call wait for approval. A predicate gets the validated arguments as a
-            dict, and returns True for the calls that have to wait.
+            dict, and a `CallContext` if it asks for one. It returns True for the calls that have to wait.
         inline_limit: Results of more characters are shown as previews. None leaves it to the chat.
         defer: Leave it out of a chat's tool list. The model finds it by a search when it needs it.
         strict: Have the provider enforce the schema. byref validates either way.

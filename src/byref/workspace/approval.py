@@ -29,6 +29,7 @@ class HeldArguments:
         }
         self._shared = [name for name, value in given.items() if name in self._objects or shared_parts(value)]
         self._seen: Any = None
+        self._is_storable = True
         self.source_values: dict[str, Any] = {}  # the results that its references named
 
     def copy(self) -> Arguments:
@@ -37,6 +38,29 @@ class HeldArguments:
             name: value if name in self._objects else own_copy(value)
             for name, value in self._validated.items()
         }
+
+    def changed_to(self, tool: Tool, arguments: Arguments) -> tuple[Self, Arguments]:
+        """The arguments as an approver has changed them, and the changes alone. Raises `CallError`.
+
+        Only those are validated from their new values, since a validator may convert a value each time.
+        """
+        kept = {
+            name: value
+            for name, value in self._validated.items()
+            if _is_same(value, arguments.get(name, self))
+        }
+        changes = {name: value for name, value in arguments.items() if name not in kept}
+        given = {name: value for name, value in self.given.items() if name in kept} | changes
+        other = type(self)(tool, given, tool.validate(own_copy(given)) | kept)
+        other.source_values = self.source_values
+        # After a restore, a shared object is found again through the reference that the model wrote.
+        other._is_storable = self._is_storable and not changes.keys() & other._shared
+        if not self.has_changed():  # Otherwise it has to be held again.
+            other.mark_as_seen()
+        dropped = {
+            name: tool.signature.defaults.get(name) for name in self._validated.keys() - arguments.keys()
+        }
+        return other, changes | dropped
 
     def mark_as_seen(self) -> bool:
         """Remember what the shared objects hold now. True if that differs from the last time."""
@@ -55,6 +79,8 @@ class HeldArguments:
 
     def store(self) -> StoredArguments | None:
         """The storage form, or None if there is none."""
+        if not self._is_storable:
+            return None
         try:
             return StoredArguments(self._store(self.given), self._store(self._validated), self._shared)
         except NotStorable:
@@ -81,8 +107,8 @@ class HeldArguments:
         except (ValueError, TypeError, KeyError):
             raise CallError(NOT_RESTORED) from None
         # Validating the input again would repeat a default such as a fresh id. Validating the output again
-        # would repeat a validator that converts. So both are tried.
-        for plain in (given, shown):
+        # would repeat a validator that converts. So both are tried, and a mix of the two.
+        for plain in (given, shown, shown | given):
             try:
                 held = cls(tool, plain | objects, tool.validate(own_copy(plain) | objects))
                 if held._store(held._validated) == held._store(shown):
@@ -94,3 +120,9 @@ class HeldArguments:
         if not stored.changed:
             held.mark_as_seen()
         return held
+
+
+def _is_same(shown: Any, returned: Any) -> bool:
+    return shown is returned or (
+        type(shown) is type(returned) and fingerprint([shown]) == fingerprint([returned])
+    )

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable
 from functools import partial
+from typing import Any
 
 from byref import bridge
 from byref.errors import Abort
+from byref.tools.signature import CallContext
 from byref.tools.tool import Tool
 from byref.values.sizes import is_large
 from byref.workspace import outcomes
 from byref.workspace.approval import HeldArguments
 from byref.workspace.calls import CallRecord
-from byref.workspace.hooks import call_back
+from byref.workspace.hooks import Call, call_back
 from byref.workspace.nesting import Approver
 from byref.workspace.preparing import ReadyArguments
 from byref.workspace.round import Round
@@ -29,7 +31,9 @@ async def hold_if_needed(
         # A default can need approval too.
         arguments = tool.signature.defaults | await bridge.in_worker_if(large, held.copy)
         try:
-            if not await call_back(tool.approve, run_plain, arguments):
+            if not await call_back(
+                tool.approve, run_plain, arguments, CallContext(call.id, round_.config.deps)
+            ):
                 return False
         except Abort:
             raise
@@ -45,8 +49,16 @@ async def hold_if_needed(
 
 async def ask(round_: Round, call: CallRecord, approver: Approver, run_plain: bridge.ThreadRunner) -> None:
     for _ in range(MAX_QUESTIONS):
-        shown = round_.for_hooks(call, round_.held[call.id].copy())
-        round_.decide({call.id: await approver.ask(shown, run_plain)})
+        decision: Any = True
+        for function in approver.functions:  # Each has to allow it, and sees what the others have changed.
+            shown = round_.for_hooks(call, round_.held[call.id].copy())
+            decision = await approver.ask(function, shown, run_plain)
+            if isinstance(decision, Call) and not call.finished:
+                round_.change_arguments(call, decision)
+                decision = True
+            if decision is not True or call.finished:
+                break
+        round_.decide({call.id: decision})
         if call.status == "approved":
             await hold_again_if_changed(round_, [call])
         if call.status != "held":

@@ -58,7 +58,8 @@ class ItemsRound(ChildRound):
         results = self.outer.results
         if ending.result is not None:
             self._returned[call.id] = ending.result
-            if results is not None and not ending.result.exact:  # Otherwise its record has the value.
+            if results is not None and (call.changed_arguments or not ending.result.exact):
+                # Otherwise its record has the value.
                 results.keep(call.id, Entry(ending.result.value), None)
         if results is not None and not call.read_only:
             for name in self._sources_with_objects:
@@ -89,6 +90,7 @@ class ItemsRound(ChildRound):
         elif (child := self.calls[0]).failure:
             outer.fail(parent, child.failure, outcomes.message_in(child))
         else:
+            parent.changed_arguments = child.changed_arguments
             outer.succeed(parent, self._returned[child.id])
         if outer.results is not None:
             for child in self.calls:
@@ -104,6 +106,10 @@ class ItemsRound(ChildRound):
         room = self.outer.room.left_for(self.parent) if self.parent.read_only else ALWAYS_SHOWN // 2
         lines = [self._done_text(done, room)] if done or not self.calls else []
         lines += [_failures_text(name, lists[name]) for name in LISTS[1:] if lists[name]]
+        if changed := [self._arguments_of(child) for child in done if child.changed_arguments]:
+            lines.append(
+                f"An approver changed {len(changed)} of those done, to: {excerpt(changed, ERROR_SHOWN)}"
+            )
         content = "\n".join(lines)
         hidden = sum(len(child.content) for child in self.calls) - len(content)
         size = (
@@ -114,7 +120,8 @@ class ItemsRound(ChildRound):
 
     def _arguments_of(self, child: CallRecord) -> dict[str, Any]:
         own = self._own_arguments.get(child.id)
-        return json.loads(child.arguments) if own is None else own
+        written: dict[str, Any] = json.loads(child.arguments) if own is None else own
+        return written | json.loads(child.changed_arguments) if child.changed_arguments else written
 
     def _entry(self, child: CallRecord) -> dict[str, Any]:
         entry = {"arguments": self._arguments_of(child)}

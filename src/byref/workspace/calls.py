@@ -10,7 +10,7 @@
 """
 
 import os
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, Literal, Self, get_args
 
 from msgspec import Struct, structs
@@ -18,6 +18,11 @@ from msgspec import Struct, structs
 from byref.events import Failure, Source
 from byref.messages import EXTRA, Content, Exact, Message, ToolCall
 from byref.refs.labels import after_unnamed_calls, labelled, unlabelled
+from byref.values.excerpts import excerpt
+from byref.values.jsonform import NoJsonForm, to_json
+from byref.values.sizes import text_size
+
+VALUE_SHOWN = 2_000  # characters of one argument in a record, if no model wrote it
 
 Status = Literal["waiting", "held", "approved", "starting", "running", "delegated", "done", Failure]
 
@@ -32,7 +37,17 @@ NEXT_STATUSES: dict[Status, tuple[Status, ...]] = {
     "starting": ("running", "skipped", "unknown", "waiting", "approved"),
     "running": ("done", "error", "timeout", "denied", "unknown", "waiting", "approved"),
     # It has no effect of its own. Its child calls have records of their own, so it can pause and be restored.
-    "delegated": ("done", "invalid", "error", "timeout", "denied", "skipped", "unknown"),
+    "delegated": (
+        "waiting",
+        "approved",
+        "done",
+        "invalid",
+        "error",
+        "timeout",
+        "denied",
+        "skipped",
+        "unknown",
+    ),
 }
 NOT_BEGUN: tuple[Status, ...] = ("waiting", "held", "approved", "starting")
 FAILURES: tuple[Failure, ...] = get_args(Failure)
@@ -58,6 +73,8 @@ class CallRecord(Struct, omit_defaults=True):
     status: Status = "waiting"
     read_only: bool = False
     stored_arguments: StoredArguments | None = None  # while it is held or approved, if they can be stored
+    changed_arguments: str | None = None  # a JSON object of those that its approver has changed
+    inner_state: dict[str, Any] | None = None  # that of a sub-agent, while the call is delegated to it
     sources: tuple[Source, ...] = ()
     started_at: float | None = None
     content: Content = ""  # what the model is shown, less the label
@@ -128,3 +145,17 @@ def with_own_ids(calls: Iterable[ToolCall], taken: Container[str] = ()) -> list[
             call = structs.replace(call, id=f"call_{os.urandom(8).hex()}")
         by_id[call.id] = call
     return list(by_id.values())
+
+
+def as_text(arguments: Mapping[str, Any]) -> str:
+    """Arguments that no model wrote as a JSON object, with only the start of a long value."""
+
+    def text(value: Any) -> str:
+        try:
+            if text_size(value, VALUE_SHOWN) <= VALUE_SHOWN:
+                return to_json(value)
+        except NoJsonForm:
+            pass
+        return to_json(f"{value[:VALUE_SHOWN]}…" if isinstance(value, str) else excerpt(value, VALUE_SHOWN))
+
+    return "{" + ", ".join(f"{to_json(key)}: {text(value)}" for key, value in arguments.items()) + "}"

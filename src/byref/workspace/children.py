@@ -6,15 +6,10 @@ from typing import Any
 from byref.events import Event
 from byref.refs.marking import Reference
 from byref.tools.tool import Tool
-from byref.values.excerpts import excerpt
-from byref.values.jsonform import NoJsonForm, to_json
-from byref.values.sizes import text_size
 from byref.values.steps import format_step
 from byref.workspace.calls import CallRecord
 from byref.workspace.resolving import Marked
 from byref.workspace.round import Round
-
-VALUE_SHOWN = 2_000  # characters of one argument, in a child call's record and events
 
 
 class ChildRound(Round):
@@ -56,17 +51,3 @@ def as_arguments(tool: Tool, fields: Mapping[str, Any], name: str) -> Marked:
     """Values as a tool's arguments. Each is fitted to its parameter as a reference into `name` would be."""
     references = {key: Reference(name, format_step(key), [key], key, whole=True) for key in fields}
     return Marked(tool, dict(references), list(references.values()), {name: fields})
-
-
-def as_text(arguments: Mapping[str, Any]) -> str:
-    """A child call's arguments as a JSON object, with only the start of a long value."""
-
-    def text(value: Any) -> str:
-        try:
-            if text_size(value, VALUE_SHOWN) <= VALUE_SHOWN:
-                return to_json(value)
-        except NoJsonForm:
-            pass
-        return to_json(f"{value[:VALUE_SHOWN]}…" if isinstance(value, str) else excerpt(value, VALUE_SHOWN))
-
-    return "{" + ", ".join(f"{to_json(key)}: {text(value)}" for key, value in arguments.items()) + "}"

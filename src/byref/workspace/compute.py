@@ -11,8 +11,8 @@ from byref.refs.results import GAVE_NONE
 from byref.tools.built_in import BuiltIn, is_built_in
 from byref.tools.tool import Tool
 from byref.workspace import outcomes, sandbox
-from byref.workspace.calls import CallRecord
-from byref.workspace.children import ChildRound, as_arguments, as_text
+from byref.workspace.calls import CallRecord, as_text
+from byref.workspace.children import ChildRound, as_arguments
 from byref.workspace.hooks import Deny
 from byref.workspace.outcomes import Returned
 from byref.workspace.round import Round

@@ -1,8 +1,9 @@
 """What the user's hooks see of a call, what they can answer, and how they are called."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Generic, Self, TypedDict, Unpack
 
 from typing_extensions import TypeVar
@@ -59,6 +60,10 @@ class Deny:
         return False
 
 
+Decision = bool | Deny | Call[Any]
+"""An answer about a held call. `call.replace(arguments=...)` allows it with those arguments."""
+
+
 class Stop(Exception):
     """Return or raise this in a tool or a hook to end the turn. `value` becomes `reply.output`."""
 
@@ -72,7 +77,19 @@ def call_back(function: Callable[..., Any], run_plain: bridge.ThreadRunner, *arg
     return bridge.call(lambda: function(*args), None if bridge.is_async(function) else run_plain)
 
 
-async def around(
+def around_all(
+    hooks: Sequence[Callable[..., Any]],
+    subject: Subject,
+    proceed: Callable[[Subject], Awaitable[Any]],
+    run_plain: bridge.ThreadRunner,
+) -> Awaitable[Any]:
+    """Run hooks inside each other, with the first outermost."""
+    first, *others = hooks
+    inner = partial(around_all, others, proceed=proceed, run_plain=run_plain) if others else proceed
+    return _around(first, subject, inner, run_plain)
+
+
+async def _around(
     hook: Callable[..., Any],
     subject: Subject,
     proceed: Callable[[Subject], Awaitable[Any]],

@@ -16,8 +16,8 @@ from byref.values.excerpts import excerpt
 from byref.values.json_text import JsonTexts
 from byref.values.parts import as_table, parts
 from byref.values.steps import EVERY
-from byref.workspace.calls import CallRecord
-from byref.workspace.children import as_arguments, as_text
+from byref.workspace.calls import CallRecord, as_text
+from byref.workspace.children import as_arguments
 from byref.workspace.outcomes import unknown_tool
 from byref.workspace.resolving import Marked, mark, tool_for, whole_reference
 from byref.workspace.round import Round

@@ -1,15 +1,15 @@
 """What stays the same through a workspace's life: its tools, its hooks and its limits."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping, MutableMapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypedDict
 
 from byref.errors import UsageError
 from byref.refs.results import MAX_RESULT_BYTES
 from byref.tools.built_in import is_built_in
 from byref.tools.rendering import INLINE_LIMIT
 from byref.tools.tool import Tool
-from byref.workspace.hooks import Call, Deny, Deps
+from byref.workspace.hooks import Call, Decision, Deps
 from byref.workspace.order import CallKind
 
 if TYPE_CHECKING:
@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 
 MAX_CONCURRENCY = 16
 MAX_ITEMS = 1_000
+
+ApproveHook: TypeAlias = Callable[[Call[Deps]], Decision | Awaitable[Decision]]
+CallHook: TypeAlias = Callable[[Call[Deps], Callable[[Call[Deps]], Any]], Any]
+Functions = tuple[Callable[..., Any], ...]
 
 
 class Executor(Protocol):
@@ -38,8 +42,8 @@ class WorkspaceOptions(TypedDict, Generic[Deps], total=False):
     compute: bool
     max_items: int
     reachable: Collection[str] | None
-    approve: Callable[[Call[Deps]], bool | Deny | Awaitable[bool | Deny]] | None
-    around_call: Callable[[Call[Deps], Callable[[Call[Deps]], Any]], Any] | None
+    approve: ApproveHook[Deps] | Sequence[ApproveHook[Deps]] | None
+    around_call: CallHook[Deps] | Sequence[CallHook[Deps]] | None
     checkpoint: Callable[[dict[str, Any]], object] | None
     blobs: MutableMapping[str, bytes] | None
     executor: Executor | None
@@ -61,8 +65,8 @@ class Config:
     compute: bool = True
     max_items: int = MAX_ITEMS
     reachable: Collection[str] | None = None
-    approve: Callable[..., Any] | None = None
-    around_call: Callable[..., Any] | None = None
+    approve: Any = ()  # These two are given as a function, a list of them or None, and become tuples.
+    around_call: Any = ()
     checkpoint: Callable[..., Any] | None = None
     blobs: MutableMapping[str, bytes] | None = None
     executor: Executor | None = None
@@ -76,8 +80,10 @@ class Config:
             raise UsageError(f"reachable takes a list of names: reachable=[{self.reachable!r}].")
         if self.max_result_bytes is not None:
             check_count("max_result_bytes", self.max_result_bytes, 0)
-        for name in ("approve", "around_call", "checkpoint"):
-            check_function(name, getattr(self, name))
+        self.approve = as_functions("approve", self.approve)
+        self.around_call = as_functions("around_call", self.around_call)
+        if not (self.checkpoint is None or callable(self.checkpoint)):
+            raise UsageError(f"checkpoint must be a function, not {self.checkpoint!r:.80}.")
         if self.blobs is not None and not isinstance(self.blobs, MutableMapping):
             raise UsageError(f"blobs must be a mutable mapping of names to bytes, not {self.blobs!r:.80}.")
 
@@ -110,9 +116,11 @@ def check_count(name: str, count: Any, least: int) -> None:
         raise UsageError(f"{name} must be a whole number from {least} up, not {count!r}.")
 
 
-def check_function(name: str, function: Any) -> None:
-    if function is not None and not callable(function):
-        raise UsageError(f"{name} must be a function, not {function!r:.80}.")
+def as_functions(name: str, given: Any) -> Functions:
+    functions = () if given is None else tuple(given) if isinstance(given, list | tuple) else (given,)
+    if not all(map(callable, functions)):
+        raise UsageError(f"{name} must be a function or a list of functions, not {given!r:.80}.")
+    return functions
 
 
 def check_names(given: Mapping[str, Any], known: frozenset[str], owner: str) -> None:

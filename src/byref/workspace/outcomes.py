@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from types import TracebackType
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from byref.events import Source
 from byref.messages import Content, Exact, ToolResponse, text_of, to_block
@@ -48,14 +48,24 @@ def returned(value: Any, inline_limit: int | None, note: str | None = None) -> R
     if inline_limit is not None:
         value = snapshot(value)  # A reference has to give what the model saw, whatever the tool does later.
     shown = show(value, inline_limit)
-    content, exact = shown.content, shown.exact
-    if note:
-        content = f"{content}\n{note}" if isinstance(content, str) else [*content, to_block(note)]
-        exact = None
     if isinstance(value, ToolResponse):
         value = snapshot(value.content)
-    whole = isinstance(content, str) and not note and not shown.hidden
-    return Returned(value, content, exact, shown.size, shown.hidden, whole, is_preview=shown.is_preview)
+    whole = isinstance(shown.content, str) and not shown.hidden
+    result = Returned(
+        value, shown.content, shown.exact, shown.size, shown.hidden, whole, is_preview=shown.is_preview
+    )
+    return with_note(result, note) if note else result
+
+
+def with_note(result: Returned, note: str) -> Returned:
+    content = (
+        f"{result.content}\n{note}" if isinstance(result.content, str) else [*result.content, to_block(note)]
+    )
+    return structs.replace(result, content=content, exact=None, shown_whole=False)
+
+
+def changed_note(call: CallRecord) -> str:
+    return f"[Its approver changed these arguments first: {masked(call.changed_arguments or '')}]"
 
 
 def within(result: Returned, room: int) -> Returned:

@@ -12,6 +12,7 @@ from byref.workspace.calls import CallRecord
 from byref.workspace.history import adopt
 from byref.workspace.items import WrittenItems
 from byref.workspace.outcomes import INTERRUPTED, unknown_tool
+from byref.workspace.pausing import PausingTool
 from byref.workspace.preparing import marked_arguments, values_here
 from byref.workspace.resolving import Sources
 from byref.workspace.round import Round
@@ -42,15 +43,23 @@ def reopen(round_: Round, stored: OpenRound, held: Held | None = None) -> None:
         round_.add(call, named=call.status == "waiting" and not call.problem)
         round_.room.shown += len(call.content)
     for call in calls:
-        if call.status == "delegated":
-            _reopen_items(round_, call, stored.children_of(call), held or {})
+        if call.status == "delegated" and (children := stored.children_of(call)):
+            _reopen_items(round_, call, children, held or {})
         else:
             _reopen_call(round_, call, held or {})
 
 
 def _reopen_call(round_: Round, call: CallRecord, held: Held) -> None:
-    if call.status in ("starting", "running"):
-        if not call.read_only:
+    if call.status == "delegated" and call.inner_state is not None:
+        if isinstance(tool := round_.tool_of(call), PausingTool):
+            round_.delegates[call.id] = tool.work_for(round_, call)
+        else:
+            round_.fail(call, "unknown", "Its work had begun, and cannot go on since the tool is gone.")
+        return
+    if call.status in ("starting", "running", "delegated"):
+        if (
+            not call.read_only and call.status != "delegated"
+        ):  # Work stores its state before its first effect.
             round_.fail(call, "unknown", INTERRUPTED)
             return
         call.started_at = None
@@ -69,6 +78,11 @@ def _reopen_items(round_: Round, call: CallRecord, children: Sequence[CallRecord
         items.add(child)
         if child.status == "starting":  # It may have run, so it must not be skipped with those that have not.
             items.change(child, "running")
+    for child in children:
+        if child.status == "delegated" and child.inner_state is None:
+            items.change(child, "approved" if child.stored_arguments else "waiting")
+        elif child.status == "delegated":
+            _reopen_call(items, child, held)
     try:
         written = WrittenItems(round_, call)
         values = values_here(round_, call, written.references)
@@ -76,8 +90,7 @@ def _reopen_items(round_: Round, call: CallRecord, children: Sequence[CallRecord
         if [item.text for item in again] != [child.arguments for child in children]:
             raise CallError("its items have changed")
     except CallError:
-        items.skip_the_rest(NOT_RESTORED)
-        items.interrupt()
+        items.abandon(NOT_RESTORED)
     else:
         call.read_only = written.tool.read_only
         items.watch_objects_in(values)
@@ -86,7 +99,8 @@ def _reopen_items(round_: Round, call: CallRecord, children: Sequence[CallRecord
         for child in [child for child in children if child.finished]:
             items.take_note_of(child)
         for child in children:
-            _reopen_call(items, child, held)
+            if child.status != "delegated":
+                _reopen_call(items, child, held)
     items.conclude_if_finished()
 
 

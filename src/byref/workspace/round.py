@@ -1,6 +1,7 @@
 """The calls of one reply, and what becomes of each. A round runs nothing: the scheduler does that."""
 
 import contextlib
+import json
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Protocol
@@ -17,13 +18,13 @@ from byref.tools.signature import BadArguments
 from byref.tools.tool import Tool
 from byref.workspace import outcomes
 from byref.workspace.approval import HeldArguments
-from byref.workspace.calls import NOT_BEGUN, CallRecord, Status, move
-from byref.workspace.hooks import Call, Deny, Stop
+from byref.workspace.calls import NOT_BEGUN, CallRecord, Status, as_text, move
+from byref.workspace.hooks import Call, Decision, Deny, Stop
 from byref.workspace.options import Config
 from byref.workspace.outcomes import Returned
 from byref.workspace.room import ALWAYS_SHOWN, Room
 
-Decisions = Mapping[str, bool | Deny]
+Decisions = Mapping[str, Decision]
 
 MAX_PROGRESS_MESSAGE = 1_000  # characters
 
@@ -35,6 +36,8 @@ class Delegate(Protocol):
     def pending(self) -> list[Call]: ...
 
     def pending_ids(self) -> list[str]: ...
+
+    def check_decisions(self, decisions: Decisions) -> None: ...
 
     def decide(self, decisions: Mapping[str, Any]) -> None: ...
 
@@ -226,19 +229,48 @@ class Round:
             if call_id not in known:
                 listed = cut(", ".join(pending), 500) or "none"
                 raise UsageError(f"No call with the id {call_id!r} is pending. Pending are: {listed}.")
-            if not isinstance(decision, bool | Deny):
-                raise UsageError(f"The decision on {call_id} must be True, False or Deny(reason).")
+            if not isinstance(decision, bool | Deny | Call):
+                kinds = "True, False, Deny(reason) or call.replace(arguments=...)"
+                raise UsageError(f"The decision on {call_id} must be {kinds}.")
+            if isinstance(decision, Call) and call_id in self.positions and call_id in self.held:
+                self._changed(self.calls[self.positions[call_id]], decision)
+        for delegate, own in self._by_delegate(decisions):
+            waiting = set(delegate.pending_ids())
+            delegate.check_decisions({call_id: own[call_id] for call_id in own.keys() & waiting})
 
     def decide(self, decisions: Mapping[str, Any]) -> None:
         for call_id, decision in decisions.items():
-            if call_id not in self.positions:
-                for parent_id, delegate in list(self.delegates.items()):
-                    if call_id.startswith(f"{parent_id}/"):
-                        delegate.decide({call_id: decision})
-            elif not (call := self.calls[self.positions[call_id]]).finished:
+            if call_id in self.positions and not (call := self.calls[self.positions[call_id]]).finished:
                 self._decide_on(call, decision)
+        for delegate, own in self._by_delegate(decisions):
+            delegate.decide(own)
+
+    def _by_delegate(self, decisions: Mapping[str, Any]) -> list[tuple[Delegate, dict[str, Any]]]:
+        groups = (
+            (delegate, {key: value for key, value in decisions.items() if key.startswith(f"{parent_id}/")})
+            for parent_id, delegate in self.delegates.items()
+        )
+        return [(delegate, own) for delegate, own in groups if own]
+
+    def _changed(self, call: CallRecord, changed: Call) -> tuple[HeldArguments, dict[str, Any]]:
+        if changed.name != call.name:
+            raise UsageError(f"An approver can change the arguments of {call.name}, but not the tool.")
+        try:
+            return self.held[call.id].changed_to(self.config.tools[call.name], changed.arguments)
+        except CallError as error:
+            raise UsageError(f"The changed call to {call.name} cannot run. {error}") from None
+
+    def change_arguments(self, call: CallRecord, changed: Call) -> None:
+        """Give a held call the arguments of `changed`. Raises `UsageError` if they are not valid."""
+        held, changes = self._changed(call, changed)
+        if changes:
+            self.held[call.id], call.stored_arguments = held, held.store()
+            call.changed_arguments = as_text(json.loads(call.changed_arguments or "{}") | changes)
 
     def _decide_on(self, call: CallRecord, decision: Any) -> None:
+        if isinstance(decision, Call) and call.status == "held":
+            self.change_arguments(call, decision)
+            decision = True
         if decision is True:  # Nothing else allows a call, since the answer "no" is true as well.
             self.change(call, "approved")
         else:
@@ -251,20 +283,19 @@ class Round:
         move(call, status)
         self.changes.append(call)
 
-    def start(self, call: CallRecord) -> bool:
-        """Announce a call that is starting. False if it must not run after all."""
+    def start(self, call: CallRecord) -> None:
+        """Announce a call that is starting. If it must not run after all, it is finished afterwards."""
         now = time.time()
         if call.status == "starting":
             self.report(self._started(call, now))
-        if call.status != "starting":
-            return False
-        call.started_at = now
-        self.change(call, "running")
-        return True
+        if call.status == "starting":  # A listener's error would have ended the round.
+            call.started_at = now
+            self.change(call, "running")
 
     def _started(self, call: CallRecord, at: float) -> CallStarted:
         inputs, delegate = self.inputs.get(call.id, {}), self.delegates.get(call.id)
-        items = None if delegate is None else sum(not child.finished for child in delegate.child_records())
+        children = delegate.child_records() if delegate else ()
+        items = sum(not child.finished for child in children) if isinstance(delegate, Round) else None
         return CallStarted(call.as_written(), call.ref, self.parent_id, at, call.sources, inputs, items)
 
     def delegated(self) -> tuple[CallStarted, ...]:
@@ -293,6 +324,8 @@ class Round:
     ) -> None:
         if call.finished:
             return
+        if call.changed_arguments:
+            message = f"{message}\n{outcomes.changed_note(call)}"
         call.content = outcomes.failure_text(call.name, message)
         ending = Ending(None, time.time())
         if failure == "error" and error is not None:
@@ -304,6 +337,7 @@ class Round:
     def _finish(self, call: CallRecord, status: Status, ending: Ending) -> None:
         self.change(call, status)
         self.delegates.pop(call.id, None)
+        call.inner_state = None
         if self.held.pop(call.id, None):
             call.stored_arguments = None
         if self.accepted:
@@ -316,6 +350,8 @@ class Round:
         value, spared = None, 0
         if (result := ending.result) is not None:
             result = self._within_room(call, result)
+            if call.changed_arguments:
+                result = outcomes.with_note(result, outcomes.changed_note(call))
             call.content, call.exact = result.content, result.exact
             value, spared = result.value, result.hidden + ending.unwritten
         if self.results is not None and call.ref is not None:
@@ -357,7 +393,7 @@ class Round:
         for call in calls:
             if call.status in NOT_BEGUN:
                 self.fail(call, "skipped", message)
-            elif call.status == "delegated":
+            elif call.id in self.delegates:
                 self.delegates[call.id].skip_the_rest(message)
 
     def skip_the_rest(self, message: str) -> None:
@@ -383,7 +419,7 @@ class Round:
 
     def cancel(self) -> None:
         """Abandon the round. If it waits for a person it stays paused, so that the question stands."""
-        if self.config.approve is None and self.pending_ids():
+        if not self.config.approve and self.pending_ids():
             self.interrupt()
         else:
             self.abandon(outcomes.CANCELLED)
@@ -394,5 +430,5 @@ class Round:
                 self.fail(call, "unknown", outcomes.INTERRUPTED)
             elif call.status == "starting":
                 self.fail(call, "skipped", outcomes.CANCELLED)
-            elif call.status == "delegated":
+            elif call.id in self.delegates:
                 self.delegates[call.id].interrupt()

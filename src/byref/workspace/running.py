@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
+
+from msgspec import structs
 
 from byref import bridge
 from byref.errors import Abort, CallError
@@ -16,8 +18,9 @@ from byref.values.sizes import is_large
 from byref.workspace import outcomes
 from byref.workspace.approval import Arguments
 from byref.workspace.calls import CallRecord
-from byref.workspace.hooks import Call, Deny, Stop, around
+from byref.workspace.hooks import Call, Deny, Stop, around_all
 from byref.workspace.nesting import Approver, OuterCall, outer_call
+from byref.workspace.pausing import PausingTool, Surroundings, Work
 from byref.workspace.round import Round
 
 if TYPE_CHECKING:
@@ -31,32 +34,32 @@ class RunningCall:
         self,
         round_: Round,
         call: CallRecord,
-        run_plain: bridge.ThreadRunner,
+        surroundings: Surroundings,
         approver: Approver | None,
         run_children: Callable[[Round], Awaitable[Any]],
     ) -> None:
         self._round = round_
         self._call = call
         self._tool = round_.config.tools[call.name]
-        self._run_plain = run_plain
+        self._surroundings = surroundings
         self._inside = OuterCall(approver)
         self._run_children = run_children
         self._computation: Computation | None = None
 
     async def run(self, arguments: Arguments, unwritten: int) -> None:
         """`unwritten` is about the characters of arguments that references spared the model."""
-        round_, call, tool, hook = self._round, self._call, self._tool, self._round.config.around_call
+        round_, call, tool, hooks = self._round, self._call, self._tool, self._round.config.around_call
         task = asyncio.current_task()
         assert task is not None
         cancellations = task.cancelling()
         tokens = current_call.set(call.id), outer_call.set(self._inside)
         progress_token = progress_listener.set(partial(self._report_progress, task.get_loop()))
         try:
-            if hook is None:
+            if not hooks:
                 value = await self._invoke(tool, arguments)
             else:
                 shown = round_.for_hooks(call, arguments)
-                value = await around(hook, shown, self._invoke_for_hook, self._thread_for(tool))
+                value = await around_all(hooks, shown, self._invoke_for_hook, self._thread_for(tool))
         except Stop as stop:
             await self._record(stop, unwritten)
         except Abort:
@@ -64,10 +67,12 @@ class RunningCall:
         except bridge.TimedOut as error:
             round_.fail(call, "timeout", f"The call {error}, so its outcome is unknown.")
         except (Exception, asyncio.CancelledError) as error:
-            if task.cancelling() == cancellations:  # Otherwise the cancellation is ours, not the tool's own.
+            # If the task is being cancelled, the cancellation is ours and not the tool's own.
+            if task.cancelling() == cancellations and not self._is_paused():
                 self._fail(error, arguments)
         else:
-            await self._record(value, unwritten)
+            if not self._is_paused():
+                await self._record(value, unwritten)
         finally:
             current_call.reset(tokens[0])
             outer_call.reset(tokens[1])
@@ -87,6 +92,10 @@ class RunningCall:
             return
         with contextlib.suppress(RuntimeError):  # The tool has outlived the loop.
             loop.call_soon_threadsafe(self._round.report_progress, self._call, progress, total, message)
+
+    def _is_paused(self) -> bool:
+        work = self._round.delegates.get(self._call.id)
+        return work is not None and bool(work.pending_ids())
 
     def _fail(self, error: BaseException, arguments: Arguments) -> None:
         call, message = self._call, outcomes.describe(error)
@@ -117,7 +126,9 @@ class RunningCall:
             round_.end(stop)
 
     def _thread_for(self, tool: Tool) -> bridge.ThreadRunner:
-        return self._run_plain if self._round.config.kind_of(tool) == "alone" else bridge.in_worker
+        return (
+            self._surroundings.run_plain if self._round.config.kind_of(tool) == "alone" else bridge.in_worker
+        )
 
     async def _invoke_for_hook(self, changed: Call) -> Any:
         return await self._invoke(changed.tool, changed.arguments)
@@ -128,6 +139,9 @@ class RunningCall:
         round_, call, executor = self._round, self._call, self._round.config.executor_for(tool)
         bound = tool.bind(arguments, call.id, round_.config.deps)
         try:
+            if isinstance(tool, PausingTool) and (work := round_.delegates.get(call.id)):
+                surroundings = structs.replace(self._surroundings, run_plain=self._thread_for(tool))
+                return await bridge.within(tool.timeout, cast(Work, work).advance(arguments, surroundings))
             if executor is not None:  # Only a result with a name can stay where it was made.
                 limit = None if round_.results is None else round_.inline_limit(tool)
                 return await bridge.within(tool.timeout, executor.run(tool, bound, limit))

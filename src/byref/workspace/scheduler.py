@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TypeVar
 
 from msgspec import Struct
@@ -20,6 +20,7 @@ from byref.workspace.calls import CallRecord
 from byref.workspace.hooks import Stop
 from byref.workspace.nesting import Approver, outer_call
 from byref.workspace.order import CallQueue, Ticket
+from byref.workspace.pausing import PausingTool, Surroundings
 from byref.workspace.preparing import ReadyArguments, Waits, prepare, prepare_items
 from byref.workspace.resolving import SourceFailed
 from byref.workspace.round import Decisions, Round
@@ -34,6 +35,7 @@ class Caller(Struct, frozen=True):
     run_plain: bridge.ThreadRunner  # takes plain functions to a thread, unless their options ask for a worker
     before_effect: Callable[[], Awaitable[None]] | None = None  # A stream's reader catches up here.
     checkpoint: Callable[[], Awaitable[None]] | None = None  # awaited before and after each effect
+    events: bridge.StreamSender | None = None  # takes the events of sub-agents, which are not the round's own
     # A call runs inside this, also one that starts before its event. It takes the call's id and name, and
     # those of its parent.
     inside_call: Callable[[str, str, tuple[str, str] | None], AbstractContextManager[None]] | None = None
@@ -66,7 +68,9 @@ class Scheduler:
         """Take a call of a reply that is still streaming, and start it if that is safe."""
         call = self.round.add(CallRecord(written.id, written.name, written.arguments, written.problem))
         tool = self.round.tool_of(call)
-        self._may_start_early &= tool is None or (tool.read_only and not tool.approve)
+        self._may_start_early &= tool is None or (
+            tool.read_only and not tool.approve and not isinstance(tool, PausingTool)
+        )
         if self._may_start_early:
             self._reply_is_complete = self._reply_is_complete or asyncio.Event()
             self._spawn(call, self._queue.join("read_only"))
@@ -122,7 +126,9 @@ class Scheduler:
         try:
             if ticket.turn is not None:
                 await ticket.turn
-            if call.status == "delegated" or (isinstance(tool, BuiltIn) and tool.calls_another):
+            if isinstance(self.round.delegates.get(call.id), Round) or (
+                isinstance(tool, BuiltIn) and tool.calls_another
+            ):
                 await self._advance_children(call)
                 return
             arguments = await self._allowed_arguments(call, tool)
@@ -152,6 +158,8 @@ class Scheduler:
 
     def _pause_at(self, call: CallRecord) -> None:
         self._first_held = min(self._first_held, self.round.positions[call.id])
+        if self._outer is not None:
+            self._outer.held_inside.append(call)
 
     # Resolve, validate and approve
 
@@ -186,6 +194,8 @@ class Scheduler:
     async def _allowed_arguments(self, call: CallRecord, tool: Tool | None) -> Arguments | None:
         """The arguments to run with, or None if the call has failed or has to wait."""
         round_, run_plain = self.round, self._caller.run_plain
+        if call.status == "delegated":
+            return await self._arguments_again(call)
         if call.status == "waiting":
             if not self._may_be_prepared(call, tool):
                 return None
@@ -199,15 +209,22 @@ class Scheduler:
             await approving.ask(round_, call, approver, run_plain)
         if call.status == "held":
             self._pause_at(call)
-            if self._outer is not None:
-                self._outer.held_inside.append(call)
         if call.status != "approved":
             return None
         held = round_.held[call.id]
         return await bridge.in_worker_if(is_large(held.given), held.copy)
 
+    async def _arguments_again(self, call: CallRecord) -> Arguments:
+        """For the hooks of work that goes on after a pause. The work needs none, so they may be gone."""
+        if call.id in self.round.held:
+            return self.round.held[call.id].copy()
+        with suppress(CallError):
+            if not call.changed_arguments and (ready := await self.prepare(call)):
+                return ready.validated
+        return {}
+
     def _approver(self) -> Approver | None:
-        if self._config.approve is not None:
+        if self._config.approve:
             return Approver(self._config.approve, asyncio.get_running_loop())
         return None if self._outer is None else self._outer.approver
 
@@ -239,22 +256,31 @@ class Scheduler:
             await caller.before_effect()
         if call.finished:
             return
-        round_.change(call, "starting")
-        if not call.read_only and caller.checkpoint is not None:
-            await self._save(caller.checkpoint)
-        if not round_.start(call):
+        if isinstance(tool := round_.tool_of(call), PausingTool):
+            if call.status != "delegated":
+                round_.delegate(call, tool.work_for(round_, call))
+        else:
+            round_.change(call, "starting")
+            if not call.read_only:
+                await self._save()
+            round_.start(call)
+        if call.finished:
             return
-        running = RunningCall(round_, call, caller.run_plain, self._approver(), self._run_children)
+        surroundings = Surroundings(caller.run_plain, self._save, caller.events)
+        running = RunningCall(round_, call, surroundings, self._approver(), self._run_children)
         parent = None if round_.parent is None else (round_.parent.id, round_.parent.name)
         with caller.inside_call(call.id, call.name, parent) if caller.inside_call else nullcontext():
             await running.run(arguments, self._unwritten.get(call.id, 0))
-        if not call.read_only and caller.checkpoint is not None:
-            await self._save(caller.checkpoint)
+        if call.status == "delegated":
+            self._pause_at(call)
+        if not call.read_only:
+            await self._save()
 
-    async def _save(self, checkpoint: Callable[[], Awaitable[None]]) -> None:
-        self._locks.saving = self._locks.saving or asyncio.Lock()
-        async with self._locks.saving:  # Otherwise an older state could overwrite a newer one.
-            await checkpoint()
+    async def _save(self) -> None:
+        if self._caller.checkpoint is not None:
+            self._locks.saving = self._locks.saving or asyncio.Lock()
+            async with self._locks.saving:  # Otherwise an older state could overwrite a newer one.
+                await self._caller.checkpoint()
 
 
 async def _wait_for(tasks: Iterable[asyncio.Task[None]]) -> None:

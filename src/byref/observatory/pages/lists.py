@@ -6,6 +6,7 @@ from datetime import UTC
 from aiohttp import web
 
 from byref.errors import UsageError
+from byref.models import prices
 from byref.observatory.access import ACCESS
 from byref.observatory.api import METADATA, Parameters, find_runs, read_parameters
 from byref.observatory.pages import tools_view
@@ -14,7 +15,6 @@ from byref.observatory.pages.overview_view import OverviewCharts
 from byref.observatory.pages.period import Period
 from byref.observatory.pages.rendering import page
 from byref.observatory.pages.run_view import Pagination
-from byref.record.store import prices
 from byref.record.store.moments import parse_zone
 from byref.record.store.results import RunFilter
 from byref.record.store.store import Store

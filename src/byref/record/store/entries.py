@@ -7,10 +7,10 @@ from typing import Protocol
 import msgspec
 from msgspec import Struct
 
+from byref.models.prices import cost_of, provider_in
 from byref.record import wire
 from byref.record.store import metadata
 from byref.record.store.causes import cause_of
-from byref.record.store.prices import cost_of, provider_in
 from byref.record.store.words import searchable
 from byref.values.jsonform import encodable, map_texts
 

@@ -1,11 +1,14 @@
 """What a model request cost, from the table that genai-prices ships. Nothing is fetched."""
 
 import re
+import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache, lru_cache
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
+
+from byref.messages import Usage
 
 Rate = list[tuple[int, float]]  # dollars a million tokens, each from a size of prompt on, largest size first
 
@@ -14,6 +17,36 @@ _CLOSED_MODEL = re.compile(
 )
 _OWNERS_ON_HUBS = ("openai", "google", "mistralai", "deepseek-ai", "meta-llama", "moonshotai", "zai-org")
 _SPELLINGS = {"x_ai": "x-ai", "gcp.gen_ai": "google"}  # OpenTelemetry's, and the table's
+
+
+class Destination(NamedTuple):
+    """Where a model's requests go. What is not known is None."""
+
+    provider: str | None
+    server: str | None  # a URL without its path, query or password
+    model: str
+
+
+def may_have_a_price(destination: Destination) -> bool:
+    """False if that is plain without the table, which takes a tenth of a second to load."""
+    is_users_own = not destination.provider and not (destination.server or "https:").startswith("https:")
+    return installed() and not (is_users_own and not _CLOSED_MODEL.match(destination.model))
+
+
+def cost_now(destination: Destination, usage: Usage, answered_by: str = "") -> float | None:
+    """Dollars for one request, or None if that is not known. `answered_by` is the reply's model."""
+    if destination.provider == "local":
+        return 0.0
+    if not may_have_a_price(destination):
+        return None
+    uncached = max(usage.input_tokens - usage.cached_tokens, 0)
+    counts = uncached, usage.cache_write_tokens, usage.cached_tokens, usage.output_tokens
+    for model in filter(None, (answered_by, destination.model)):
+        if (
+            cost := cost_of(model, destination.provider or destination.server, time.time(), *counts)
+        ) is not None:
+            return cost
+    return None
 
 
 def cost_of(
@@ -62,12 +95,12 @@ def _find_model(model: str, provider: str | None) -> Any:
     """`provider` is a name, the URL of a server, or None if it is not known."""
     if not installed():
         return None
-    from genai_prices import Usage, calc_price
+    from genai_prices import Usage as PricedUsage, calc_price
 
     model = model.removeprefix("models/")  # as Google's API writes it
     if provider is not None and "://" in provider:
         with suppress(LookupError):
-            return calc_price(Usage(), model, provider_api_url=provider).model
+            return calc_price(PricedUsage(), model, provider_api_url=provider).model
         # The server may be a gateway, or the user's own. Only a model that its maker alone runs has a price.
         return _find_model(model, None) if _CLOSED_MODEL.match(model) else None
     if provider is None and "/" in model:
@@ -78,7 +111,7 @@ def _find_model(model: str, provider: str | None) -> Any:
     # A provider that the table lacks gets no price: a local "mistral-small" costs nothing.
     for name in model, model.removeprefix(f"{provider}/"):
         with suppress(LookupError):
-            return calc_price(Usage(), name, provider_id=provider).model
+            return calc_price(PricedUsage(), name, provider_id=provider).model
     return None
 
 
