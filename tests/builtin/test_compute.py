@@ -2,7 +2,6 @@
 
 import dataclasses
 import datetime
-import json
 import os
 import sys
 from decimal import Decimal
@@ -219,7 +218,7 @@ def test_a_tool_of_the_users_keeps_its_name():
 def test_a_round_shows_a_bounded_total():
     rows = [{"id": n, "note": "x" * 50} for n in range(100)]
     chat = play([tool(lambda: rows, name="get")], [call("get")] * 16)
-    assert [json.loads(text) for text in shown(chat)[:2]] == [rows, rows]
+    assert [text.count("x" * 50) for text in shown(chat)[:2]] == [100, 100]
     assert sum(map(len, shown(chat))) < 22_000
     assert Chat(chat.model, state=chat.state()).results["r16"] == rows
 

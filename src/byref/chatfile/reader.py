@@ -1,6 +1,5 @@
 """Blocks to messages. Nothing here resolves or runs anything."""
 
-import json
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, cast
@@ -11,6 +10,7 @@ from msgspec import Struct, field
 from byref.chatfile.notes import EXTRA_FIELDS, Note, NoteEntry, checksum, parse_note
 from byref.chatfile.syntax import Block, parse_call, sections, split_blocks, unescape_mentions
 from byref.messages import EXTRA, Content, Message, to_block
+from byref.values.rows import read_json_or_rows
 
 Fetch = Callable[[str], Any]
 """Gives the JSON that the writer's `store` stored under a name, or None if it is gone."""
@@ -284,7 +284,7 @@ def _pair(entries: list[NoteEntry], results: list[Block]) -> list[tuple[Block, s
 
 def _is_json(text: str) -> bool:
     try:
-        json.loads(text)
-    except (ValueError, RecursionError):
+        read_json_or_rows(text)
+    except ValueError:
         return False
     return True

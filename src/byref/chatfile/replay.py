@@ -26,6 +26,7 @@ from byref.tools.tool import Tool
 from byref.values.credentials import MASK, Masker
 from byref.values.jsonform import to_json
 from byref.values.previews import preview
+from byref.values.rows import read_json_or_rows
 from byref.values.storage import NotStorable, comparable_text, restore, store
 from byref.workspace.base import BaseWorkspace
 from byref.workspace.calls import CallRecord
@@ -265,6 +266,6 @@ def _flat(content: Content) -> str:
 
 def _as_json(text: str) -> str:
     try:
-        return json.dumps(json.loads(text), indent=2, sort_keys=True, ensure_ascii=False)
+        return json.dumps(read_json_or_rows(text), indent=2, sort_keys=True, ensure_ascii=False)
     except (ValueError, RecursionError):
         return text

@@ -3,20 +3,19 @@
 No other module reads or writes a label.
 """
 
-import json
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from byref.messages import EXTRA, Content, Exact, Message, text_of
 from byref.refs.syntax import reference_to
+from byref.values.rows import read_json_or_rows
 
 _NOTE_OPENING = "Tool calls are named r1, r2, r3, ... in "
 NOTE = f"""\
-{_NOTE_OPENING}order. Do not retype a result: as an argument of any type, or inside a string, write a \
-reference such as "$`r1`" or "$`r1.rows[0].name`" (also [2:5], [*], ["odd key"]). A call can use earlier \
-calls of the same reply, and is skipped if one of those fails, so do the whole job in one reply when you \
-can. A long result is shown as a preview with counts of its values; if you have to read it, add read_result. \
+{_NOTE_OPENING}order. Do not retype results: any argument or part of a string can be a reference, as in \
+"$`r1`" or "$`r1.rows[*].name`". A call can use earlier calls of the same reply, and is skipped if one \
+fails, so do the whole job in one reply if you can. Long results show as previews with value counts. \
 The user cannot see references, so state values in your answer."""
 
 # The model of an MCP client cannot foresee names, since the client may share us between conversations.
@@ -153,6 +152,6 @@ def exact_value(content: Content, exact: Exact | None) -> object:
     if exact is None or not isinstance(content, str):
         raise LookupError("the content is not the whole value")
     try:
-        return json.loads(content) if exact == "json" else content
-    except (ValueError, RecursionError):  # It was edited, and is plain text now.
+        return read_json_or_rows(content) if exact == "json" else content
+    except ValueError:  # It was edited, and is plain text now.
         return content

@@ -99,8 +99,8 @@ def name_for(job: Job, taken: Container[str]) -> str:
 def compute_tool(name: str, first_result: str, listed: Sequence[str], count: int) -> BuiltIn:
     """Its code can call `count` tools. `listed` names those of them that the model is offered."""
     description = (
-        f"Run Python on results, which are variables ({first_result}). Records are dicts, and tables lists "
-        "of dicts (gaps are None). The last expression is the result. Common standard modules only."
+        f"Run Python on results, which are variables ({first_result}). Tables are lists of dicts, "
+        "with None in gaps. The last expression is the result. Common standard modules only."
     )
     if count > min(len(listed), FUNCTIONS_NAMED):
         description += " Read-only tools are functions."
@@ -114,9 +114,8 @@ def call_each_tool(name: str) -> BuiltIn:
     return BuiltIn(
         "call_each",
         name,
-        "Call a tool for each object in the list arguments, plus the object shared. Returns "
-        "{done: [{arguments, result}], failed, denied, not_run, unknown: [{arguments, error}]}. "
-        "Unless all are done, effects that use this in the same reply are skipped.",
+        "Call a tool for each object in the list arguments, plus shared. "
+        "Returns {done: [{arguments, result}], failed: [{arguments, error}], …}",
     )
 
 

@@ -29,8 +29,12 @@ def read_result(reference: Result, offset: int = 0, search: str | None = None, *
 def read_result_tool(*, for_a_large_model: bool) -> Tool:
     """For a model with room for it, a long page costs less than another request."""
     function = functools.partial(read_result, page=LONG_PAGE if for_a_large_model else SHORT_PAGE)
-    what = "a long result" if for_a_large_model else "more of a result that was shown as a preview"
-    description = f"Read {what}: a page from `offset`, or the matches of `search`."
+    description = (
+        "Read or search a previewed result."
+        if for_a_large_model
+        else "Read more of a result that was shown as a preview: a page from `offset`, or the matches of "
+        "`search`."
+    )
     # A page is never itself previewed.
     made = tool(function, description=description, read_only=True, inline_limit=2 * LONG_PAGE)
     made.result_shape = ""

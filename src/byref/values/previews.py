@@ -28,6 +28,8 @@ T = TypeVar("T")
 _MAX_PARSED = 1_000_000  # characters of a JSON string
 _MAX_SEARCHED_FOR_LINES = 3_000_000
 _MAX_COUNTED_TEXT = 20_000_000  # characters in a table's cells, which are copied to be counted
+_FIRST_LINES = 8
+_LAST_LINES = 3
 _BLOCKS = 10  # a table is sampled in this many runs of rows, since each read has a fixed cost
 
 _registered: dict[type, Callable[[Any], str]] = {}
@@ -90,7 +92,10 @@ def _describe_text(text: str, limit: int) -> str:
     if len(text) <= room:
         return f"{title}:\n{text}"
     tail = room // 5  # logs and reports keep their verdict at the end
-    return f"{title}:\n{text[: room - tail]}\n…\n{text[len(text) - tail :]}"
+    start, end = text[: room - tail].split("\n"), text[len(text) - tail :].rstrip("\n").split("\n")
+    if len(start) > _FIRST_LINES:  # More lines of the same kind would say nothing new.
+        start, end = start[:_FIRST_LINES], end[1:][-_LAST_LINES:] or end
+    return "\n".join([f"{title}:", *start, "…", *end])
 
 
 def _describe_table(table: Table, limit: int) -> str:

@@ -15,6 +15,7 @@ from byref.messages import Content, Exact, ToolResponse, text_of, to_block
 from byref.tools.rendering import INLINE_LIMIT, cut, show
 from byref.values.copies import snapshot
 from byref.values.excerpts import excerpt
+from byref.values.rows import as_rows
 from byref.workspace.calls import CallRecord
 
 log = logging.getLogger("byref")
@@ -66,6 +67,14 @@ def with_note(result: Returned, note: str) -> Returned:
 
 def changed_note(call: CallRecord) -> str:
     return f"[Its approver changed these arguments first: {masked(call.changed_arguments or '')}]"
+
+
+def in_rows(result: Returned) -> Returned:
+    """A list of like dicts that is shown whole, with its keys named once if that saves a fifth or more."""
+    rows = as_rows(result.value) if result.exact == "json" else None
+    if rows is None or len(rows) > 0.8 * len(result.content):
+        return result
+    return structs.replace(result, content=rows)
 
 
 def within(result: Returned, room: int) -> Returned:

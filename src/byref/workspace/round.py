@@ -382,6 +382,8 @@ class Round:
     def _within_room(self, call: CallRecord, result: Returned) -> Returned:
         if call.ref is not None and len(result.content) > ALWAYS_SHOWN:
             tool = self.target_of(call)
+            if self.config.compute:  # A model that cannot write code may not follow columns either.
+                result = outcomes.in_rows(result)
             if tool is not None and tool.inline_limit is None:
                 result = outcomes.within(result, self.room.left_for(call))
         self.room.shown += len(result.content)

@@ -1,14 +1,18 @@
 """The storage forms of results. A value is encoded once, and again only if it may have changed."""
 
+import contextlib
 from collections.abc import MutableMapping
 from typing import Any
 
 from msgspec import Struct
 
 from byref import bridge
+from byref.messages import Content, Exact
 from byref.refs.results import NOT_STORED, Entry, Results
 from byref.tools.rendering import show
 from byref.values.copies import shared_parts
+from byref.values.jsonform import NoJsonForm
+from byref.values.rows import as_rows, is_in_rows
 from byref.values.sizes import estimate, is_large
 from byref.values.storage import NotStorable, restore, store
 from byref.workspace.outcomes import log
@@ -25,15 +29,21 @@ class NoForm(Struct, frozen=True):
 
 def storage_form(entry: Entry, blobs: Blobs | None) -> Any:
     """The form in which a value is stored, or a `NoForm`."""
-    if entry.shown is not None:
-        now = show(entry.value, len(entry.shown[0]) + 1)
-        if (now.content, now.exact) == entry.shown:
-            return NoForm(None)
+    if entry.shown is not None and _is_still_shown(entry.value, *entry.shown):
+        return NoForm(None)
     try:
         return store(entry.value, blobs)
     except NotStorable as error:
         log.info("A %s is left out of the state: %s", type(entry.value).__name__, error)
         return NoForm(NOT_STORED)
+
+
+def _is_still_shown(value: Any, content: Content, exact: Exact) -> bool:
+    if exact == "json" and is_in_rows(content):
+        with contextlib.suppress(NoJsonForm):
+            return as_rows(value) == content
+    now = show(value, len(content) + 1)
+    return (now.content, now.exact) == (content, exact)
 
 
 def may_change(entry: Entry) -> bool:
