@@ -117,7 +117,7 @@ class _Screen:
         """One line for each that has run. Its parent's result counts the others."""
         if isinstance(event, events.CallFinished) and event.started_at is not None:
             line = one_line(f"{event.name} {event.call.arguments}: {event.text}")
-            note(f"   {line}", "red" if event.is_error else "dim")
+            note(f"   {line}", "red" if event.is_error else None)
 
     def answer(self, reply: Reply) -> None:
         if not self._live or reply.finish_reason == "stopped":
