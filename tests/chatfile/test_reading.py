@@ -61,7 +61,7 @@ def test_ordinary_variants_give_the_clean_result(text):
         ("u: hi\n\ntc: add {a: }", 3, "not a JSON object"),
         ("tc:", 1, "tool's name"),
         ('u: hi\nc: byref 1 {"calls": 3}\ntc: add', 2, "damaged"),
-        ("c: byref 2 {}", 1, "Upgrade"),
+        ("c: byref 3 {}", 1, "Upgrade"),
         ("u: hi\nau: @id 3", 2, "Audio"),
     ],
 )

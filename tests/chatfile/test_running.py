@@ -1,15 +1,15 @@
 """`run_chat(save=True)`: the file only grows, whatever happens to it or to the run."""
 
 import itertools
-import shutil
 from pathlib import Path
 
 import pytest
 
-from byref import Chat, ProviderError, UsageError, run_chat, tool
+from byref import Chat, ProviderError, Stop, UsageError, run_chat, tool
 from byref.testing import ScriptedModel, call
 from support.chats import add, ref, shown
 from support.cli import put
+from support.kills import Kills
 from support.server import PROTOCOLS, ModelServer
 
 FILE = Path("my.chat")
@@ -121,6 +121,28 @@ def test_a_failed_request_keeps_the_message_and_the_finished_rounds():
     assert [message["role"] for message in loaded().hist] == ["user", "assistant", "tool", "assistant"]
 
 
+def refuse(request, send):
+    raise Stop
+
+
+@pytest.mark.parametrize("start", ["", "u: Hi.\ntc: add {a: 1, b: 1}"])
+@pytest.mark.parametrize("options", [{"token_budget": 100}, {"around_request": refuse}])
+def test_a_message_is_kept_though_no_request_was_made(start, options):
+    put(FILE, start)
+    assert go(user="Add.", **options).finish_reason in ("budget", "stopped")
+    assert loaded().hist[-1] == {"role": "user", "content": "Add."}
+    assert go("3").text == "3" and FILE.read_text().count("Add.") == 1
+
+
+@pytest.mark.parametrize("name", ["state", "hist"])
+def test_the_file_takes_the_place_of_a_state_and_a_history(name):
+    put(FILE, "u: Hi.")
+    assert len(Chat.load(FILE, model=ScriptedModel([]), **{name: None}).hist) == 1
+    for use in (Chat.load, run_chat):
+        with pytest.raises(UsageError, match=f"Leave out {name}="):
+            use(FILE, model=ScriptedModel([]), **{name: []})
+
+
 @pytest.mark.parametrize("editor", ["appends", "saves what it loaded", "deletes"])
 def test_an_edit_during_a_run_loses_neither_sides_text(editor):
     start = put(FILE, "user: Add.\n").read_text()
@@ -189,19 +211,11 @@ def test_a_paused_call_in_the_file_can_be_edited_and_the_finished_one_is_not_rep
 
 @pytest.mark.parametrize("start", ["user: Go.\n", "user: Go.\ntc: effect {n: 1}\ntc: effect {n: 2}"])
 def test_every_state_of_the_disk_that_a_kill_can_leave_goes_on_without_repeating(start, monkeypatch):
-    """A copy is taken around each write and each effect, and each append is also cut short."""
-    done, copies = [], []
-
-    def snapshot(path=FILE, torn=b""):
-        copies.append((target := Path(f"../copy{len(copies)}"), done.copy()))
-        shutil.copytree(".", target)
-        with open(target / path.resolve().relative_to(Path.cwd()), "ab") as file:  # noqa: PTH123
-            file.write(torn)
+    kills = Kills(done := [])
 
     def effect(n: int):
         done.append(n)
-        if recording:
-            snapshot()
+        kills.now()
         return "é" * 9000 + str(n)
 
     def model(request):
@@ -211,28 +225,11 @@ def test_every_state_of_the_disk_that_a_kill_can_leave_goes_on_without_repeating
     def finish():
         return go(*itertools.repeat(model, 4), tools=[effect])
 
-    def replace(path, target, original=Path.replace):
-        original(path, target)
-        snapshot()
-
-    def open_(path, mode="r", *arguments, original=Path.open, **options):
-        file = original(path, mode, *arguments, **options)
-        if mode == "ab":
-            write = file.write
-            file.write = lambda data: (
-                [snapshot(path, data[:cut]) for cut in (30, -20, -19, None)] and write(data)
-            )
-        return file
-
     put(FILE, start)
-    with monkeypatch.context() as patch:
-        recording = True
-        patch.setattr(Path, "replace", replace)
-        patch.setattr(Path, "open", open_)
+    with kills.at_every_write():
         finish()
-    recording = False
-    assert len(copies) > 30
-    for folder, before in copies:
+    assert len(kills.copies) > 30
+    for folder, before in kills.copies:
         monkeypatch.chdir(folder)
         done[:] = before
         loaded([effect])

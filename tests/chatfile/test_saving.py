@@ -68,7 +68,7 @@ def test_a_file_keeps_all_that_the_state_does():
     assert len(text) < 3000 and "tool_call_id" not in text and "tool_call: pay" not in text
     check_rich(loaded)
     loaded.save("my.chat")
-    assert Path("my.chat").read_text().startswith(text)
+    assert Path("my.chat").read_text().startswith(text.partition("\ncomment: byref 2")[0])
     assert AsyncChat.load("my.chat", model=chat.model, tools=TOOLS).state() == loaded.state()
 
 

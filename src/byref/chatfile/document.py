@@ -1,12 +1,18 @@
-"""A chat file on disk. A run only adds whole rounds, whoever else edits it and whenever we are killed."""
+"""A chat file on disk. A run only adds whole rounds, whoever else edits it and whenever we are killed.
+
+While a round is open, the file's last line says so, in case the file is parted from its folder. That line is
+no part of the file's fingerprint, and whatever is appended next takes its place.
+"""
 
 import os
+import re
 import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from byref.chatfile.folder import JSON_FILE, Folder, replace_file, writing
 from byref.chatfile.journal import VERSION, Fingerprint, Journal, JournalChange
+from byref.chatfile.notes import Note
 from byref.chatfile.reader import Transcript
 from byref.chatfile.syntax import has_role_line, uses_short_names
 from byref.chatfile.writer import BlockWriter, rounds, write
@@ -16,10 +22,19 @@ from byref.sources.files import decode, read_bytes, shown
 
 MAX_CHAT_BYTES = 200_000_000
 EDITED = "The file was edited during a run. What follows goes on from the text as it was before."
+TOOLS_NAMED = 10  # in the note of an open round
+
+_OPEN_ROUND = re.compile(rb'\r?\n(?:comment|c): byref 2 \{"open":[^\n]*\}\r?\n\Z')
 
 
 def fingerprint(data: bytes, before: Fingerprint = (0, 0)) -> Fingerprint:
     return before[0] + len(data), zlib.crc32(data, before[1])
+
+
+def _without_open_round(data: bytes) -> bytes:
+    last_line = data.rfind(b"\n", 0, -1)
+    found = _OPEN_ROUND.search(data, max(last_line - 1, 0))
+    return data[: found.start()] if found else data
 
 
 def is_chat_name(path: Path) -> bool:
@@ -43,6 +58,8 @@ class Document:
         self._notify = notify
         self._unwritten = b""  # the rest of an append that was cut short
         self._appended: list[tuple[str, str]] = []  # as written, and in a form that fits anywhere
+        self._open_round_line = b""  # as the file ends with it
+        self._marked: tuple[int, ...] | None = None  # the file's status when it last had that line
         self._take(b"", None)
 
     def check_is_chat(self) -> None:
@@ -58,14 +75,21 @@ class Document:
         status = self._status()
         data = read_bytes(self.path, MAX_CHAT_BYTES)
         self.journal, self.has_journal = journal or self.journal, journal is not None
+        body, size = _without_open_round(data), self.journal.file[0]
+        is_ours = fingerprint(body[:size]) == self.journal.file
         if self.journal.appending is not None:
-            text, size = self.journal.appending.encode(), self.journal.file[0]
-            if fingerprint(data[:size]) == self.journal.file and text.startswith(data[size:]):
-                self._unwritten = text[len(data) - size :]
-            elif text.strip() not in data:
+            text = self.journal.appending.encode()
+            if is_ours and text.startswith(body[size:]):
+                self._unwritten = text[len(body) - size :]
+            elif text.strip() not in body:
                 self._unwritten = b"\n" + text
             self.journal.appending = None
-        self.text = self._take(data + self._unwritten, status)
+        elif is_ours and self.journal.round and body[size:]:
+            self._take(body[:size], status)  # for the style of the line
+            if (line := self._line_for_open_round()).startswith(body[size:]):
+                self._unwritten = line[len(body) - size :]
+        self.text = self._take(body + self._unwritten if self._unwritten else data, status)
+        self._open_round_line = data[len(body) :]
 
     def start(self, text: str) -> None:
         """Begin a new file. What an earlier chat of its name has left in the folder goes."""
@@ -86,8 +110,10 @@ class Document:
         data = kept + self._encoded(write(messages, short=self._short, store=self.folder.put))
         self.fingerprint = fingerprint(data)
         self.journal.saved = len(kept), self.fingerprint
-        self.write_journal()
-        replace_file(self.path, data, durable=True)
+        self.journal.file = self.fingerprint
+        self.folder.write_journal(self.journal)
+        self._title_is_message = False
+        replace_file(self.path, data + self._line_for_open_round(), durable=True)
         self.folder.keep_only({*JSON_FILE.findall(data.decode()), *self.journal.values.values()})
 
     def _encoded(self, text: str) -> bytes:
@@ -100,14 +126,15 @@ class Document:
         self.open_calls = {id: transcript.calls[id].text for id in ids if id not in transcript.results}
 
     def _take(self, data: bytes, status: tuple[int, ...] | None) -> str:
-        text = decode(data, self.path)
-        self.fingerprint, self._seen = fingerprint(data), status
+        whole, body = decode(data, self.path), _without_open_round(data)
+        text = whole if body is data else decode(body, self.path)
+        self.fingerprint, self._seen, self._open_round_line = fingerprint(body), status, data[len(body) :]
         self._newline = "\r\n" if "\r\n" in text[: text.find("\n") + 1] else "\n"
         self._line_is_open = bool(text) and not text.endswith("\n")
         self._title_is_message = bool(text.strip()) and not has_role_line(text)
-        self._short = uses_short_names(text)
-        self.writer = BlockWriter(self._short, self.folder.put)
-        return text
+        self._short: bool = uses_short_names(text)
+        self.writer: BlockWriter = BlockWriter(self._short, self.folder.put)
+        return whole
 
     def _status(self) -> tuple[int, ...] | None:
         try:
@@ -120,17 +147,51 @@ class Document:
         self.repair()
         self.journal.file = self.fingerprint
         self.folder.write_journal(self.journal)
+        self._say_if_round_is_open()
 
     def add_to_journal(self, change: JournalChange) -> None:
         """Note a change to the round that `write_journal` wrote."""
         if change != JournalChange():
             self.journal.apply(change)
             self.folder.add_to_journal(change)
+            self._say_if_round_is_open()
+
+    def _line_for_open_round(self) -> bytes:
+        """Empty unless the journal has a round that it would be a loss to ask for again."""
+        calls = self.journal.round.calls if self.journal.round else []
+        if all(call.finished and call.read_only for call in calls):
+            return b""
+        note: Note = {"open": calls[0].id, "tools": list({call.name: None for call in calls})[:TOOLS_NAMED]}
+        if self._title_is_message:
+            note["title"] = "user"
+        return self._encoded("\n" + self.writer.note(note))
+
+    def _say_if_round_is_open(self) -> None:
+        """It says so again if an editor has saved the file without that line."""
+        if self.journal.round is None or self.journal.appending is not None:
+            return
+        if (status := self._status()) == self._marked and status is not None:
+            return
+        if not (line := self._line_for_open_round()):
+            return
+        is_unedited = status == self._seen
+        if is_unedited:
+            has_line = bool(self._open_round_line)
+        else:
+            has_line = status is not None and line.strip() in read_bytes(self.path, MAX_CHAT_BYTES)
+        if not has_line:
+            with writing(self.path), self.path.open("ab") as file:
+                file.write(line)
+            self._open_round_line = line
+        self._marked = self._status()
+        if is_unedited:
+            self._seen = self._marked
 
     def repair(self) -> None:
         if self._unwritten:
             self._write(self._unwritten)
             self._unwritten = b""
+            self._take(read_bytes(self.path, MAX_CHAT_BYTES), self._seen)
 
     def append_prompt(self, text: str) -> None:
         """Append a user block whose mentions stay live."""
@@ -202,5 +263,7 @@ class Document:
 
     def _write(self, data: bytes) -> None:
         with writing(self.path), self.path.open("ab") as file:
+            if self._open_round_line and self._status() == self._seen:
+                file.truncate(file.tell() - len(self._open_round_line))
             file.write(data)
-        self._seen = self._status()
+        self._seen, self._open_round_line = self._status(), b""

@@ -157,8 +157,7 @@ class Folder:
 
     def damaged(self, cause: object) -> UsageError:
         return UsageError(
-            f"{shown(self._journal_file)} is damaged ({cause}). "
-            "To go on from the chat file alone, delete it. A call that was under way may then run again."
+            f"{shown(self._journal_file)} is damaged ({cause}). To go on from the chat file alone, delete it."
         )
 
     def write_journal(self, journal: Journal) -> None:

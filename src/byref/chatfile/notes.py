@@ -13,7 +13,7 @@ import msgspec
 
 from byref.chatfile.syntax import Block
 
-VERSION = 1
+VERSION = 2  # Only the note of an open round needs it, so the others still say 1.
 _NOTE = re.compile(r"byref (\d{1,9}) (\{[^\n]*)")
 
 
@@ -50,6 +50,8 @@ class Note(TypedDict, total=False):
     apart: bool  # the assistant block above is a message of its own
     above: list[NoteEntry]  # of the calls above, which were in the file before they ran
     title: Literal["user"]  # the text above the first role line is a message
+    open: str  # the first call of a round that has begun, and that only the chat's folder holds
+    tools: list[str]  # some of the tools that this round calls, for a person to read
 
 
 def checksum(text: str) -> str:
@@ -57,8 +59,9 @@ def checksum(text: str) -> str:
 
 
 def format_note(note: Note) -> str:
+    version = VERSION if "open" in note else 1
     # Tune expands mentions in comments.
-    return f"byref {VERSION} " + json.dumps(note, separators=(",", ":")).replace("@", "\\u0040")
+    return f"byref {version} " + json.dumps(note, separators=(",", ":")).replace("@", "\\u0040")
 
 
 def parse_note(block: Block) -> Note | None:
@@ -66,9 +69,9 @@ def parse_note(block: Block) -> Note | None:
     match = _NOTE.match(block.text)
     if not match:
         return None
-    if int(match[1]) != VERSION:
+    if not 1 <= int(match[1]) <= VERSION:
         raise block.error(
-            f"This comment is in format {match[1]}, and this byref reads {VERSION}. Upgrade byref."
+            f"This comment is in format {match[1]}, and this byref reads up to {VERSION}. Upgrade byref."
         )
     try:
         return msgspec.convert(json.loads(match[2]), Note)

@@ -24,6 +24,7 @@ class Transcript(Struct):
     results: dict[str, Block] = field(default_factory=dict)  # by call id
     names: dict[str, str] = field(default_factory=dict)  # by call id, also where the result was deleted
     last_number: int = 0  # of any result name that a note mentions
+    open_round: tuple[Block, str] | None = None  # the note of one that has no results, and its first call
 
 
 def parse(text: str, source: str = "<chat>") -> list[Message]:
@@ -69,7 +70,7 @@ class _TranscriptReader:
     def take(self, block: Block) -> None:
         role = block.role
         if role == "comment":
-            self._take_note(parse_note(block))
+            self._take_note(block)
         elif role == "tool_call":
             # A call joins a group that is partly answered, unless we wrote it as the start of another.
             if self._calls and (len(self._results) == len(self._calls) or "calls" in self._note):
@@ -84,6 +85,7 @@ class _TranscriptReader:
                     "This tool_result has no tool_call to answer. Add the call, or delete the result."
                 )
             self._results.append(block)
+            self.transcript.open_round = None
         elif role == "audio":
             raise block.error(
                 "Audio blocks are not supported. Make it an assistant block with the transcript."
@@ -97,8 +99,11 @@ class _TranscriptReader:
                 self.transcript.messages.append(message)
                 self._last_reply = block if role == "assistant" else None
 
-    def _take_note(self, note: Note | None) -> None:
-        if note is None:
+    def _take_note(self, block: Block) -> None:
+        if (note := parse_note(block)) is None:
+            return
+        if "open" in note:
+            self.transcript.open_round = block, note["open"]
             return
         for entry in note.get("calls") or note.get("above") or ():
             if (digits := entry.get("ref", "")[1:]).isdecimal() and len(digits) < 16:

@@ -29,8 +29,13 @@ class FileSaver:
         self._conversation = chat.conversation
         self._document = document
         self._prompt = prompt
+        self._prompt_is_ahead = False  # It is in the file, and the history has yet to show it.
         self._written = len(chat.hist)  # messages
         self._changed_values = chat.results.watch()
+        if (reopened := chat.conversation.workspace.round) is not None:
+            # A `call_each` may have got its result as the round was reopened, and so before we could watch.
+            unsaved = reopened.by_name.keys() - document.journal.values.keys()
+            self._changed_values |= dict.fromkeys(unsaved & chat.results.entries.keys(), True)
         self._round: Round | None = None  # the one in the journal
         self._changes_seen = 0  # of that round
 
@@ -40,14 +45,18 @@ class FileSaver:
             self._written = min(self._written, len(messages))  # A turn that fails takes its message back.
         elif event.type in ("request_started", "round_finished"):
             new, self._written = messages[self._written :], len(messages)
-            if event.type == "request_started" and self._prompt is not None:
-                self._document.append_prompt(self._prompt)
-                self._prompt, new = None, list(filter(added_as, new))
+            if self._prompt_is_ahead:
+                new, self._prompt_is_ahead = list(filter(added_as, new)), False
             # The next name is worked out again whenever the file is read.
             if new := [message for message in new if added_as(message) != "next_name"]:
                 self.append(new)
         elif event.type == "turn_finished":
             self._write_journal()
+        # The message does not wait for its request, which a budget or a hook may prevent.
+        is_between_rounds = event.type in ("turn_started", "round_finished") and not self._conversation.reply
+        if self._prompt is not None and is_between_rounds:
+            self._document.append_prompt(self._prompt)
+            self._prompt, self._prompt_is_ahead = None, True
 
     async def save(self) -> None:
         journal, failure = self._document.journal, None

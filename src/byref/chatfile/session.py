@@ -86,7 +86,8 @@ class ChatFileRun:
         if self.prompt is None and not round_ and hist[-1]["role"] == "assistant":
             self.answer = Reply(text=text_of(hist[-1]["content"]))
             return
-        started = [call for call in round_.calls if call.status in ("starting", "running")] if round_ else []
+        calls = [*round_.calls, *round_.children.values()] if round_ else []
+        started = [call for call in calls if call.status in ("starting", "running")]
         self.interrupted = [call.name for call in started if not call.read_only]
         self.proposed: Reply | None = None  # a step's reply, whose calls have not run
         self._stepped = round_ is not None and self.prompt is None  # Then its calls are the step.

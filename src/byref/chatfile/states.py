@@ -1,6 +1,7 @@
 """Between a chat's state and what its file and folder hold."""
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any, TypeVar
 
 from msgspec import structs
@@ -10,6 +11,7 @@ from byref.chat.state import ChatState
 from byref.chatfile.document import Document
 from byref.chatfile.reader import Transcript
 from byref.chatfile.writer import rounds, unanswered
+from byref.errors import UsageError
 from byref.messages import EXTRA, Message, ToolCall, text_of
 from byref.models.model import Model
 from byref.refs.labels import labelled, unlabelled
@@ -54,9 +56,13 @@ def chat_from(
     tools: list[Tool],
     state: Any,
     document: Document | None,
+    /,
     **options: Any,
 ) -> Restored:
     """A chat that takes its large values from the file's folder, though its own states do not need that."""
+    for name in ("hist", "state"):
+        if options.pop(name, None) is not None:
+            raise UsageError(f"The chat's text takes the place of {name}. Leave out {name}=.")
     own_blobs = options.pop("blobs", None)
     chat = cls(model, tools, state=state, blobs=document.folder.blobs if document else None, **options)
     chat.conversation.workspace.config.blobs = own_blobs
@@ -94,6 +100,7 @@ class _StateFromFile:
         if self._document is not None and self._document.has_journal:
             self._take_journal(self._document)
             self._take_round_of_journal(self._document, open_ids)
+        self._check_that_no_round_is_lost()
         for message in self._transcript.messages:
             if (ref := ref_of(message)) and (file := message[EXTRA].pop("stored", None)):
                 self._fetch(ref, file)
@@ -106,6 +113,19 @@ class _StateFromFile:
         next_name = coming[0] if coming else f"r{state.next_number}"
         state.hist = self._history(groups, next_name, fill_last=state.round is not None)
         return state
+
+    def _check_that_no_round_is_lost(self) -> None:
+        if self._transcript.open_round is None:
+            return
+        block, first_call = self._transcript.open_round
+        known = self._document.journal.round if self._document else None
+        if known is None or first_call not in (call.id for call in known.calls):
+            folder = self._document.folder.path.name if self._document else "NAME.chat.d"
+            raise block.error(
+                f"A round of calls was open here, and only the folder {folder} can say which of them have "
+                "run. Put that folder beside the file. To go on without it, and perhaps repeat those calls, "
+                "delete this line."
+            )
 
     def _take_journal(self, document: Document) -> None:
         state, journal, transcript = self._state, document.journal, self._transcript
@@ -213,5 +233,12 @@ class _StateFromFile:
         calls = reply.get("tool_calls", ())
         if len(results) == len(calls):
             return results
-        answers, names = {result["tool_call_id"]: result for result in results}, self._transcript.names
+        answers, names = {result["tool_call_id"]: result for result in results}, self._names_of_unanswered
         return [answers.get(call["id"]) or unanswered(call, names.get(call["id"])) for call in calls]
+
+    @cached_property
+    def _names_of_unanswered(self) -> dict[str, str]:
+        """By call id. A call that was edited after it had begun leaves its name to the call that ran."""
+        taken = {*map(ref_of, self._transcript.messages)}
+        taken.update(call.ref for call in (self._state.round.calls if self._state.round else ()))
+        return {call_id: name for call_id, name in self._transcript.names.items() if name not in taken}
