@@ -1,7 +1,10 @@
 """A support desk: conversations in SQLite, events over SSE, and large refunds that wait for a person.
 
-    pip install fastapi uvicorn
-    BYREF_MODEL=claude-sonnet-5-6 uvicorn examples.support_backend:app
+The answer is typed and streamed, each message has a cost cap, a sub-agent makes the refunds, and all of it is
+traced through the program's OpenTelemetry provider.
+
+    pip install ".[prices,otel]" fastapi uvicorn
+    ANTHROPIC_API_KEY=... uvicorn examples.support_backend:app
     curl -N localhost:8000/chats/1/messages -H 'X-User: ann' --json '{"text": "Refund order 2"}'
     curl -N localhost:8000/chats/1/decisions -H 'X-User: manager' --json '{"CALL_ID": true}'
 
@@ -12,15 +15,17 @@ import json
 import os
 import sqlite3
 import time
-from contextlib import aclosing, closing, contextmanager
+from contextlib import aclosing, asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import Body, FastAPI, Header, HTTPException
 from fastapi.responses import StreamingResponse
 
-from byref import AsyncChat, ByrefError, CallContext, Deny, tool
+from byref import AsyncChat, ByrefError, CallContext, Deny, instrument_otel, tool
 
+MODEL = os.environ.get("BYREF_MODEL", "claude-sonnet-5-6")
+DOLLARS_PER_MESSAGE = 0.25
 APPROVAL_ABOVE = 100
 LEASE_SECONDS = 600  # how long a worker that died keeps others out of its conversation
 SCHEMA = """
@@ -42,6 +47,12 @@ class User:
     name: str
 
 
+@dataclass
+class Answer:
+    text: str
+    is_resolved: bool
+
+
 @tool(read_only=True)
 def my_orders(context: CallContext[User]) -> list[dict]:
     """List the customer's orders."""
@@ -61,6 +72,10 @@ def refund(context: CallContext[User], order_id: int, amount: float) -> str:
     return f"Refunded {amount:.2f}."
 
 
+billing = AsyncChat(MODEL, [my_orders, refund], system="You make a shop's refunds.", tc_refs=True)
+TOOLS = [my_orders, billing.as_tool("billing", "Makes refunds for this customer.")]
+
+
 @contextmanager
 def opened(chat_id: str):
     """The conversation, for one worker at a time: two that restored one state could both run its refund."""
@@ -75,8 +90,8 @@ def opened(chat_id: str):
 
     try:
         chat = AsyncChat(
-            os.environ.get("BYREF_MODEL", "local"),
-            tools=[my_orders, refund],
+            MODEL,
+            TOOLS,
             system="You are a shop's support desk.",
             tc_refs=True,
             deps=User(rows[0]["owner"]),
@@ -109,7 +124,14 @@ class EventStream(StreamingResponse):
             await super().__call__(*asgi)
 
 
-app = FastAPI()
+@asynccontextmanager
+async def traced(app: FastAPI):
+    export = instrument_otel()
+    yield
+    export.stop()
+
+
+app = FastAPI(lifespan=traced)
 
 
 @app.post("/chats/{chat_id}/messages")
@@ -117,7 +139,7 @@ def send(chat_id: str, text: Annotated[str, Body(embed=True)], x_user: Annotated
     sql("insert or ignore into chats (id, owner) values (?, ?)", chat_id, x_user)
     if not sql("select 1 from chats where id = ? and owner = ?", chat_id, x_user):
         raise HTTPException(403, "This is someone else's conversation.")
-    return EventStream(chat_id, lambda chat: chat.stream(text))
+    return EventStream(chat_id, lambda chat: chat.stream(text, output=Answer, cost_budget=DOLLARS_PER_MESSAGE))
 
 
 @app.post("/chats/{chat_id}/decisions")
@@ -125,4 +147,4 @@ def decide(chat_id: str, allowed: dict[str, bool], x_user: Annotated[str, Header
     if x_user != "manager":
         raise HTTPException(403, "Only a manager can decide on refunds.")
     decisions = {call_id: yes or Deny("A manager declined it.") for call_id, yes in allowed.items()}
-    return EventStream(chat_id, lambda chat: chat.stream_resume(decisions))
+    return EventStream(chat_id, lambda chat: chat.stream_resume(decisions, output=Answer))

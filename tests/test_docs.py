@@ -36,6 +36,12 @@ def test_examples_pass_strict_mypy(with_large_library, tmp_path):
     assert not errors, "\n".join(errors)
 
 
+def test_the_table_of_a_calls_states_is_true():
+    rows = re.findall(r"^\| `(\w+)` \|[^|]*\|([^|]*)\|[^|]*\|$", (ROOT / "docs/architecture.md").read_text(), re.M)
+    stated = {status: set(re.findall(r"`(\w+)`", following)) for status, following in rows}
+    assert stated == {status: set(following) for status, following in NEXT_STATUSES.items()}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=name)
 def test_links(page):
     prose = BLOCK.sub("", page.read_text("utf-8"))
