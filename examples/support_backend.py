@@ -139,7 +139,9 @@ def send(chat_id: str, text: Annotated[str, Body(embed=True)], x_user: Annotated
     sql("insert or ignore into chats (id, owner) values (?, ?)", chat_id, x_user)
     if not sql("select 1 from chats where id = ? and owner = ?", chat_id, x_user):
         raise HTTPException(403, "This is someone else's conversation.")
-    return EventStream(chat_id, lambda chat: chat.stream(text, output=Answer, cost_budget=DOLLARS_PER_MESSAGE))
+    return EventStream(
+        chat_id, lambda chat: chat.stream(text, output=Answer, cost_budget=DOLLARS_PER_MESSAGE)
+    )
 
 
 @app.post("/chats/{chat_id}/decisions")

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from byref.workspace.calls import NEXT_STATUSES
 from support.examples import BLOCK, as_one_module, run_examples
 from support.mypy import strict_mypy
 from support.needs import ROOT
@@ -37,7 +38,9 @@ def test_examples_pass_strict_mypy(with_large_library, tmp_path):
 
 
 def test_the_table_of_a_calls_states_is_true():
-    rows = re.findall(r"^\| `(\w+)` \|[^|]*\|([^|]*)\|[^|]*\|$", (ROOT / "docs/architecture.md").read_text(), re.M)
+    rows = re.findall(
+        r"^\| `(\w+)` \|[^|]*\|([^|]*)\|[^|]*\|$", (ROOT / "docs/architecture.md").read_text(), re.M
+    )
     stated = {status: set(re.findall(r"`(\w+)`", following)) for status, following in rows}
     assert stated == {status: set(following) for status, following in NEXT_STATUSES.items()}
 

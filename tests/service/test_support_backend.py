@@ -42,7 +42,9 @@ def refunded():
 async def test_a_large_refund_waits_for_a_manager(client):
     calls = [call("my_orders"), call("refund", order_id=1, amount=40), call("refund", order_id=3, amount=75)]
     calls.append(call("refund", order_id=2, amount="$`r1[1].total`"))
-    with use_model(ScriptedModel([call("billing", task="Refund everything."), calls, "Refunded.", answer("All done.")])):
+    with use_model(
+        ScriptedModel([call("billing", task="Refund everything."), calls, "Refunded.", answer("All done.")])
+    ):
         events = await post(client, "ann", "messages", {"text": "Refund everything"})
         [held], end = [event for event in events if event["type"] == "approval_needed"], events[-1]
         assert (held["arguments"], end["finish_reason"]) == ({"order_id": 2, "amount": 900}, "paused")
@@ -73,7 +75,16 @@ async def test_a_client_that_disconnects_leaves_a_valid_state_and_no_task(client
         finally:
             ended.set()
 
-    with use_model(ScriptedModel([call("billing", task="Refund."), call("refund", order_id=1, amount=40), think_for_ever, answer("Hello again.")])):
+    with use_model(
+        ScriptedModel(
+            [
+                call("billing", task="Refund."),
+                call("refund", order_id=1, amount=40),
+                think_for_ever,
+                answer("Hello again."),
+            ]
+        )
+    ):
         response = await client.post("/chats/1/messages", json={"text": "Refund"}, headers={"X-User": "ann"})
         await thinking.wait()
         assert "busy" in (await post(client, "ann", "messages", {"text": "Hello?"}))[0]["message"]
@@ -85,4 +96,6 @@ async def test_a_client_that_disconnects_leaves_a_valid_state_and_no_task(client
         hist = Chat(ScriptedModel([]), state=sql("select state from chats")[0]["state"]).hist
         assert_valid(hist)
         assert "It had already called: refund (done)." in hist[-1]["content"]
-        assert (await post(client, "ann", "messages", {"text": "Hello?"}))[-1]["output"]["text"] == "Hello again."
+        assert (await post(client, "ann", "messages", {"text": "Hello?"}))[-1]["output"][
+            "text"
+        ] == "Hello again."

@@ -115,7 +115,7 @@ def call_each_tool(name: str) -> BuiltIn:
         "call_each",
         name,
         "Call a tool for each object in the list arguments, plus shared. "
-        "Returns {done: [{arguments, result}], failed: [{arguments, error}], …}",
+        "Returns {done: [{arguments, result}], failed: [{arguments, error}]}",
     )
 
 

@@ -1,10 +1,14 @@
 """The built-in tool that pages and searches results."""
 
+import contextlib
 import functools
 from typing import Any
 
 from byref.refs.syntax import REFERENCE, reference_to
 from byref.tools.tool import Tool, tool
+from byref.values.jsonform import NoJsonForm
+from byref.values.rows import as_rows
+from byref.values.sizes import text_size
 
 NAME = "read_result"
 SHORT_PAGE = 4_000  # characters
@@ -22,6 +26,10 @@ class Result:
 def read_result(reference: Result, offset: int = 0, search: str | None = None, *, page: int) -> str:
     from byref.values.reader import read
 
+    if page == LONG_PAGE and not offset and not search and text_size(reference, 2 * page) <= 2 * page:
+        with contextlib.suppress(NoJsonForm):
+            if (rows := as_rows(reference)) and len(rows) <= page:
+                return rows
     return read(reference, offset, search, page)
 
 
