@@ -18,6 +18,7 @@ _EXPORTS = {
     "errors": "Abort AuthError ByrefError CallError ContextOverflowError ModelError ProviderError "
     "RateLimitError ReplyError RequestError UsageError",
     "events": "Event",
+    "files": "File",
     "workspace.hooks": "Call Deny Stop",
     "chat.manual": "ToolCallHelper aexecute_tool_calls create_conversation_history execute_tool_calls",
     "workspace.ray_executor": "RayExecutor",
@@ -62,6 +63,7 @@ if TYPE_CHECKING:
         UsageError as UsageError,
     )
     from byref.events import Event as Event
+    from byref.files import File as File
     from byref.messages import (
         Chunk as Chunk,
         HumanMessage as HumanMessage,

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
+from byref.files import without_files
 from byref.messages import Content, FinishReason, Message, Reply, ToolCall, Usage, text_of
 from byref.values.jsonform import NoJsonForm, to_plain
 
@@ -238,8 +239,8 @@ class CallFinished(_CallEvent, frozen=True):
 
     @property
     def text(self) -> str:
-        """What the model is shown, without any images."""
-        return text_of(self.content)
+        """What the model is shown, without any images, and with a line for each file."""
+        return text_of(without_files(self.content))
 
     @property
     def is_error(self) -> bool:

@@ -20,11 +20,12 @@ from msgspec import Struct, field, structs
 from typing_extensions import TypeVar
 
 from byref.errors import CallError, UsageError
+from byref.files import File, file_in, media_type_in
 from byref.values.json_text import read_float
 from byref.values.jsonform import NoJsonForm, to_json, to_text
 
 Message = dict[str, Any]
-Block = dict[str, Any]  # {"type": "text", "text": ...} or {"type": "image_url", "image_url": {"url": ...}}
+Block = dict[str, Any]  # {"type": "text", "text": ...}, or an `image_url` or `file` as in `files.py`
 Content = str | list[Block]
 FinishReason = Literal["stop", "tool_calls", "length", "refusal", "max_steps", "budget", "paused", "stopped"]
 Exact = Literal["text", "json"]  # how a value can be read back from content that shows all of it
@@ -292,40 +293,32 @@ class ToolChoice(Struct, frozen=True):
 
 
 class ToolResponse:
-    """A tool's result made of text and image blocks. Its value, for references, is the list of blocks."""
+    """A tool's result made of texts and files. Its value, for references, is the list of blocks."""
 
-    def __init__(self, content: Iterable[Block | str | bytes] | bytes) -> None:
-        parts = [content] if isinstance(content, str | bytes | Mapping) else content
+    def __init__(self, content: Iterable[Block | str | bytes | File] | bytes | File) -> None:
+        parts = [content] if isinstance(content, str | bytes | File | Mapping) else content
         self.content = [to_block(part) for part in parts]
 
     def __repr__(self) -> str:
         return f"ToolResponse({self.content!r})"
 
 
-_IMAGE_SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
-
-
-def image_type(data: bytes) -> str | None:
-    """The media type of a PNG, JPEG, GIF or WebP image, from its first twelve bytes. None for all else."""
-    if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
-        return "image/webp"
-    return next((media for signature, media in _IMAGE_SIGNATURES.items() if data.startswith(signature)), None)
-
-
 def to_block(part: Any) -> Block:
-    """A content block from a string, an image's bytes, or a block."""
+    """A content block from a string, a `File`, the bytes of an image, a PDF or audio, or a block."""
     if isinstance(part, str):
         return {"type": "text", "text": part}
     if isinstance(part, bytes):
-        from base64 import b64encode
-
-        if media := image_type(part):
-            url = f"data:{media};base64,{b64encode(part).decode()}"
-            return {"type": "image_url", "image_url": {"url": url}}
-        raise UsageError("Bytes in a message must be a PNG, JPEG, GIF or WebP image.")
+        if not media_type_in(part):
+            raise UsageError(
+                "Bytes in a message must be a PDF, audio, or a PNG, JPEG, GIF or WebP image. "
+                "For a text, write File(data, name=...)."
+            )
+        part = File(part)
+    if isinstance(part, File):
+        return part.to_block()
     if not _is_block(part):
         raise UsageError(
-            f"A part of a message is a string, image bytes, or a text or image_url block: {part!r:.80}"
+            f"A part of a message is a string, a File such as File(Path(...)), or a block: {part!r:.80}"
         )
     return dict(part)
 
@@ -334,7 +327,7 @@ def _is_block(part: Any) -> bool:
     match part:
         case {"type": "text", "text": str()} | {"type": "image_url", "image_url": {"url": str()}}:
             return True
-    return False
+    return file_in(part) is not None
 
 
 def to_content(content: Any) -> Content:
@@ -345,7 +338,7 @@ def to_content(content: Any) -> Content:
 
 
 def text_of(content: Content | None) -> str:
-    """The text of a message's content, without its images."""
+    """The text of a message's content, without its images and files."""
     if isinstance(content, list):
         return "\n".join(block["text"] for block in content if block.get("type") == "text")
     return content or ""
@@ -375,7 +368,7 @@ class SystemMessage(_Message):
 
 
 class HumanMessage(_Message):
-    """What the user says, as a message dict. `content` is a string, or strings, image bytes and blocks."""
+    """What the user says, as a message dict. `content` is a string, or strings, files and blocks."""
 
     def __init__(self, content: Any) -> None:
         super().__init__(role="user", content=to_content(content))
@@ -385,7 +378,7 @@ class ToolMessage(_Message):
     """The result of a call, as a message dict.
 
     Args:
-        content: A string, a `ToolResponse` or content blocks. Any other value is sent as JSON.
+        content: A string, a `File`, a `ToolResponse` or content blocks. Any other value is sent as JSON.
         tool_call_id: The id of the call.
         name: The tool's name.
         status: "error" tells the model that the call failed.
@@ -400,6 +393,8 @@ class ToolMessage(_Message):
     ) -> None:
         if isinstance(content, ToolResponse):
             content = content.content
+        elif isinstance(content, File):
+            content = [content.to_block()]
         elif not (isinstance(content, list) and content and all(map(_is_block, content))):
             try:
                 content = to_text(content)
@@ -416,12 +411,14 @@ _ROLES = {"human": "user", "ai": "assistant", "developer": "system"} | {
 
 
 def to_message(item: Any) -> Message:
-    """A message from a dict, a `Reply`, a `(role, text)` pair, or a string that the user said."""
+    """A message from a dict, a `Reply`, a `(role, text)` pair, or a string or `File` from the user."""
     match item:
         case Reply():
             return item.to_message()
         case str():
             return {"role": "user", "content": item}
+        case File():
+            return {"role": "user", "content": [item.to_block()]}
         case (str() as role, content):
             item = {"role": role, "content": to_content(content)}
     if not isinstance(item, dict) or item.get("role") not in _ROLES:
@@ -445,6 +442,6 @@ def to_message(item: Any) -> Message:
 
 def to_messages(messages: Any) -> list[Message]:
     """A new list of messages from one message or many."""
-    if isinstance(messages, str | dict | Reply):
+    if isinstance(messages, str | dict | Reply | File):
         return [to_message(messages)]
     return [to_message(item) for item in messages]

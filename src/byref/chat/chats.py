@@ -35,7 +35,7 @@ class Chat(BaseChat[Deps]):
         """Send a message, and run tools until the model answers.
 
         Args:
-            message: A string, or a list of strings, image bytes and content blocks. With none, the chat
+            message: A string, or a list of strings, `File`s and content blocks. With none, the chat
                 goes on from its history.
             output: The type of the answer, which `reply.output` then has.
             max_steps: The most rounds of calls, pauses included. Default: 10.
@@ -58,7 +58,7 @@ class Chat(BaseChat[Deps]):
         """Send a message as calling the chat does, and get its events. The stream's `result` is the reply.
 
         Args:
-            message: A string, or a list of strings, image bytes and content blocks.
+            message: A string, or a list of strings, `File`s and content blocks.
             output: The type of the answer.
             **options: `max_steps`, `token_budget`, `cost_budget`, `tool_choice`,
                 `parallel_tool_calls`, `values` and the model's `Settings`, as when you call the chat.
@@ -119,7 +119,7 @@ class AsyncChat(BaseChat[Deps]):
         """Send a message, and run tools until the model answers.
 
         Args:
-            message: A string, or a list of strings, image bytes and content blocks. With none, the chat
+            message: A string, or a list of strings, `File`s and content blocks. With none, the chat
                 goes on from its history.
             output: The type of the answer, which `reply.output` then has.
             max_steps: The most rounds of calls, pauses included. Default: 10.
@@ -142,7 +142,7 @@ class AsyncChat(BaseChat[Deps]):
         """Send a message as calling the chat does, and get its events. The stream's `result` is the reply.
 
         Args:
-            message: A string, or a list of strings, image bytes and content blocks.
+            message: A string, or a list of strings, `File`s and content blocks.
             output: The type of the answer.
             **options: `max_steps`, `token_budget`, `cost_budget`, `tool_choice`,
                 `parallel_tool_calls`, `values` and the model's `Settings`, as when you call the chat.

@@ -1,13 +1,18 @@
 """Estimates how many tokens a request has, without a tokenizer."""
 
+import re
 from collections.abc import Iterable, Sequence
 
-from byref.messages import EXTRA, Message, text_of
+from byref.files import file_in
+from byref.messages import EXTRA, Block, Message, text_of
 from byref.tools.tool import Tool
 from byref.values.jsonform import to_json
 
 BYTES_PER_TOKEN = 3.5  # Prose has about 4, and JSON fewer.
 IMAGE_TOKENS = 1_000
+PAGE_TOKENS = 2_000  # Providers read a page both as text and as an image.
+BYTES_PER_PAGE = 50_000  # for a PDF whose list of pages is compressed
+AUDIO_BYTES_PER_TOKEN = 500  # 32 tokens a second, at 128 kbit/s
 
 
 def tokens_in(messages: Iterable[Message]) -> int:
@@ -16,10 +21,20 @@ def tokens_in(messages: Iterable[Message]) -> int:
     for message in messages:
         content = message.get("content")
         if isinstance(content, list):
-            total += IMAGE_TOKENS * sum(block.get("type") != "text" for block in content)
+            total += sum(_tokens_of_file(block) for block in content if block.get("type") != "text")
         sent = {key: value for key, value in message.items() if key != EXTRA} | {"content": text_of(content)}
         total += int(len(to_json(sent).encode(errors="replace")) / BYTES_PER_TOKEN) + 1
     return total
+
+
+def _tokens_of_file(block: Block) -> int:
+    file = file_in(block)
+    if file is None or file.is_link or file.kind == "image":
+        return IMAGE_TOKENS
+    if file.kind == "pdf":
+        pages = len(re.findall(rb"/Type\s*/Page\b", file.read()))
+        return PAGE_TOKENS * (pages or file.size // BYTES_PER_PAGE + 1)
+    return int(file.size / (BYTES_PER_TOKEN if file.kind == "text" else AUDIO_BYTES_PER_TOKEN)) + 1
 
 
 class RequestSize:

@@ -6,7 +6,7 @@ from typing import Any
 from byref.chatfile.context import Context
 from byref.chatfile.mentions import mentions_in
 from byref.chatfile.reader import conversation
-from byref.sources.files import shown
+from byref.reading import shown
 
 
 def definition_from_mentions(file: Path, source: str, context: Context) -> dict[str, Any]:

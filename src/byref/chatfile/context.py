@@ -12,16 +12,17 @@ from byref import bridge
 from byref.chatfile.items import Image, Item, ModelChoice, Processor, Text, Tools
 from byref.chatfile.reach import ReachableFolders
 from byref.errors import UsageError
+from byref.files import File
 from byref.messages import to_block
 from byref.models.model import Model
 from byref.models.providers import PROVIDERS
-from byref.sources.files import TOOL_FILE, read_bytes, shown
+from byref.reading import TOOL_FILE, shown
 from byref.sources.load import is_tool_source, tools_from
 from byref.sources.schemas import make_tool
 from byref.tools.tool import Tool, as_tools, tool
 from byref.values.jsonform import NoJsonForm, to_text
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".gif")
+MEDIA_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".pdf", ".wav", ".mp3", ".ogg", ".flac", ".m4a")
 
 Source = Mapping[str, Any] | Callable[[str], Any]
 
@@ -125,8 +126,8 @@ class MentionFinder:
             return None
         if is_tool_source(file):
             return self.tools_in(str(file))
-        if file.suffix.lower() in IMAGE_SUFFIXES:
-            return Image(to_block(read_bytes(file)))
+        if file.suffix.lower() in MEDIA_SUFFIXES:
+            return Image(to_block(File(file)))
         return Text(self.folders.read_text(file), shown(file))
 
     def text_file(self, name: str, within: Sequence[str]) -> Text | None:
@@ -161,7 +162,7 @@ def _item(name: str, value: Any, context: Context) -> Item | Callable[[], Item]:
     match value:
         case Model():
             return ModelChoice(value)
-        case bytes():
+        case bytes() | File():
             return Image(to_block(value))
         case {"type": "tool", "schema": schema, "exec": function} if callable(function):
             return _offer(make_tool(name, schema, _with_one_dict(function, context)))
@@ -182,8 +183,7 @@ def _item(name: str, value: Any, context: Context) -> Item | Callable[[], Item]:
         return Text(to_text(value))
     except NoJsonForm:
         raise UsageError(
-            f"The context's {name!r} is a {type(value).__name__}. "
-            "Give a text, a tool, a Model or an image's bytes."
+            f"The context's {name!r} is a {type(value).__name__}. Give a text, a tool, a Model or a File."
         ) from None
 
 

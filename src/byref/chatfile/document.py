@@ -18,7 +18,7 @@ from byref.chatfile.syntax import has_role_line, uses_short_names
 from byref.chatfile.writer import BlockWriter, rounds, write
 from byref.errors import UsageError
 from byref.messages import Message
-from byref.sources.files import decode, read_bytes, shown
+from byref.reading import decode, read_bytes, shown
 
 MAX_CHAT_BYTES = 200_000_000
 EDITED = "The file was edited during a run. What follows goes on from the text as it was before."

@@ -12,7 +12,7 @@ from typing import Any
 
 from byref.chatfile.journal import VERSION, Journal, JournalChange, NewerJournal, parse_journal, to_line
 from byref.errors import UsageError
-from byref.sources.files import shown
+from byref.reading import shown
 from byref.values.storage import blob_names
 
 JSON_FILE = re.compile(r"[0-9a-f]{16}\.json")

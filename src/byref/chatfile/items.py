@@ -16,6 +16,8 @@ class Text(Struct, frozen=True):
 
 
 class Image(Struct, frozen=True):
+    """An image, or another file that goes into a message as a block of its own."""
+
     part: Part
 
 

@@ -145,11 +145,11 @@ class _Expansion:
         if not isinstance(item, Text | Image | Tools | ModelChoice):
             raise UsageError(f"{name} is a processor. Use it as @{{ NAME | {name} }}.")
         if isinstance(item, Image) and block.role == "system":
-            raise UsageError(f"The image {name} belongs in a user block.")
+            raise UsageError(f"{name} is no text, so it belongs in a user block.")
         if isinstance(item, Text):
             self._check_limits(item, name, mention.as_chat, within)
         elif isinstance(item, Image):
-            self._count(len(item.part["image_url"]["url"]))
+            self._count(sum(map(len, item.part[item.part["type"]].values())))
         return item
 
     def _file_for_result(self, name: str, within: tuple[str, ...]) -> Text | None:

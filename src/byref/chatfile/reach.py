@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from byref.errors import UsageError
-from byref.sources.files import TOOL_FILE, read_text, shown, visible_names
+from byref.reading import TOOL_FILE, read_text, shown, visible_names
 
 _SECRET_NAME = re.compile(
     r"(.*\.(env|pem|key|p12|pfx|jks|keystore|kdbx|ppk|tfvars|tfstate)|id_(rsa|dsa|ecdsa|ed25519)(_\w+)?"

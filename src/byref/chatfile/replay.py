@@ -16,6 +16,7 @@ from byref.chatfile.syntax import Block
 from byref.chatfile.writer import rounds
 from byref.errors import suggestion
 from byref.events import CallFinished, Event
+from byref.files import without_files
 from byref.messages import EXTRA, Content, Message, Reply, ToolCall, text_of
 from byref.refs.labels import exact_value
 from byref.refs.results import FAILED, Entry
@@ -260,7 +261,7 @@ def _flat(content: Content) -> str:
         return content
     return "\n".join(
         part["text"] if "text" in part else f"[image {hashlib.sha256(repr(part).encode()).hexdigest()[:12]}]"
-        for part in content
+        for part in without_files(content)
     )
 
 

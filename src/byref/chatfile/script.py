@@ -24,7 +24,7 @@ from byref.errors import UsageError
 from byref.messages import Content
 from byref.models.model import Model
 from byref.models.settings import SETTINGS, check_settings, merged
-from byref.sources.files import read_text
+from byref.reading import read_text
 from byref.sources.host import ToolHost
 from byref.sources.tool_files import tool_for_file
 from byref.tools.tool import Tool, as_tools

@@ -16,6 +16,7 @@ from byref.errors import ModelError, UsageError
 if TYPE_CHECKING:
     from byref.chat import Chat
     from byref.chatfile.document import Document
+    from byref.messages import Block, Content
 
 MAX_PIPED_BYTES = 20_000_000
 SILENT_STDIN_SECONDS = 3
@@ -31,6 +32,10 @@ def command(
     api_key_env: options.KeyVariable = None,
     system: Annotated[str | None, Option("--system", "-s", metavar="TEXT", help="The system text.")] = None,
     save: Annotated[Path | None, Option(metavar="FILE.chat", help="Write the chat to this new file.")] = None,
+    attach: Annotated[
+        list[str] | None,
+        Option("--attach", "-a", metavar="FILE", help="A PDF, text, image or audio, or its URL. Repeatable."),
+    ] = None,
     max_steps: options.MaxSteps = 10,
     no_record: options.NoRecord = False,
 ) -> None:
@@ -45,6 +50,7 @@ def command(
     from byref.cli.turns import PAUSED, exit_status, take_turn
     from byref.values.jsonform import encodable
 
+    files = _attached(attach or [])
     on_terminal, words = sys.stdin.isatty(), list(prompt or ())
     wait = words[-1:] in ([], ["-"])
     parts = ["" if on_terminal else _piped(wait=wait), " ".join(words[:-1] if wait else words)]
@@ -64,8 +70,8 @@ def command(
             chat.savers.append(FileSaver(chat, document))
         try:
             if not question:
-                return _converse(chat, max_steps)
-            status = exit_status(take_turn(chat, question, max_steps))
+                return _converse(chat, files, max_steps)
+            status = exit_status(take_turn(chat, _with_files(question, files), max_steps))
         finally:
             if document:
                 document.catch_up(more_follows=False)
@@ -75,6 +81,16 @@ def command(
         )
         note(f"Nobody approved the call, so it did not run. {then}", "yellow")
     raise Exit(status)
+
+
+def _attached(sources: list[str]) -> "list[Block]":
+    from byref.files import URL_STARTS, File
+
+    return [File(each if each.lower().startswith(URL_STARTS) else Path(each)).to_block() for each in sources]
+
+
+def _with_files(text: str, files: "list[Block]") -> "Content":
+    return [*files, {"type": "text", "text": text}] if files else text
 
 
 def _piped(*, wait: bool) -> str:
@@ -90,7 +106,7 @@ def _piped(*, wait: bool) -> str:
     data = first[0] + sys.stdin.buffer.read(MAX_PIPED_BYTES)
     if len(data) > MAX_PIPED_BYTES:
         raise UsageError(f"The piped input is longer than the limit of {MAX_PIPED_BYTES:,} bytes.")
-    from byref.sources.files import decode
+    from byref.reading import decode
 
     return decode(data, Path("stdin")).rstrip("\r\n")
 
@@ -126,7 +142,7 @@ def _start_file(document: "Document", chat: "Chat", tools: list[Path], *, mentio
     )
 
 
-def _converse(chat: "Chat", max_steps: int) -> None:
+def _converse(chat: "Chat", files: "list[Block]", max_steps: int) -> None:
     from byref.cli.turns import exit_status, take_turn
 
     with contextlib.suppress(ImportError):
@@ -143,7 +159,8 @@ def _converse(chat: "Chat", max_steps: int) -> None:
             return None
         try:
             if message:
-                exit_status(take_turn(chat, message, max_steps))
+                exit_status(take_turn(chat, _with_files(message, files), max_steps))
+                files = []
         except KeyboardInterrupt:
             note("Stopped.", "yellow")
         except ModelError as error:

@@ -3,7 +3,8 @@
 import binascii
 from collections.abc import Container
 
-from byref.messages import Block, image_type
+from byref.files import media_type_in
+from byref.messages import Block
 
 COMMON_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # every provider takes these
 
@@ -35,9 +36,7 @@ def _media_type(data: str) -> str | None:
         start = binascii.a2b_base64(data[:16])
     except ValueError:
         return None
-    if start.startswith(b"%PDF"):
-        return "application/pdf"
-    return "image/heic" if start[4:] == b"ftypheic" else image_type(start)
+    return "image/heic" if start[4:] == b"ftypheic" else media_type_in(start)
 
 
 def _left_out(label: str) -> Block:

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from byref.messages import EXTRA, Message, ToolCall, text_of
-from byref.protocols.content import anthropic_content, gemini_content, responses_content
+from byref.protocols.content import anthropic_content, chat_blocks, gemini_content, responses_content
 from byref.protocols.fields import Fields, field
-from byref.protocols.images import checked_image
+from byref.protocols.files import SUPPORT, with_files_fitted
 from byref.protocols.replies import VendorReply
 
 NO_OUTPUT = "(no output)"  # some providers refuse an empty result
@@ -20,6 +20,7 @@ def result_messages(reply: VendorReply, results: list[Message]) -> list[dict[str
         return []
     if reply.from_byref:
         return [result | {"tool_call_id": call.id} for call, result in zip(calls, results, strict=True)]
+    results = [with_files_fitted(result, SUPPORT[reply.protocol]) for result in results]
     if reply.protocol == "openai-chat":
         messages, images = chat_results(calls, results)
         return [*messages, {"role": "user", "content": images}] if images else messages
@@ -39,12 +40,13 @@ def chat_results(calls: Sequence[ToolCall], results: list[Message]) -> tuple[lis
     for call, result in zip(calls, results, strict=True):
         content = result.get("content")
         if isinstance(content, list):
-            content = list(map(checked_image, content))
-            shown = [block for block in content if block.get("type") != "text"]
-            content = text_of(content)
+            blocks = chat_blocks(content)
+            shown = [block for block in blocks if block.get("type") != "text"]
+            content = text_of(blocks)
             if shown:
                 images += [{"type": "text", "text": _caption(call)}, *shown]
-                content = f"{content}\n(The images of this result follow in the next message.)".lstrip()
+                what = "images" if all("image_url" in block for block in shown) else "files"
+                content = f"{content}\n(The {what} of this result follow in the next message.)".lstrip()
         messages.append({"role": "tool", "tool_call_id": call.id, "content": content or NO_OUTPUT})
     return messages, images
 
@@ -92,12 +94,16 @@ def gemini_results(
         if not call.id:
             del answer["id"]
         if images := [part for part in parts if "text" not in part]:
-            if holds_images and all("inlineData" in image for image in images):
+            if holds_images and all(map(_fits_a_response, images)):
                 answer["parts"] = images
             else:
                 later += [{"text": _caption(call)}, *images]
         answers.append({"functionResponse": answer})
     return answers, later
+
+
+def _fits_a_response(part: Fields) -> bool:
+    return "inlineData" in part and not part["inlineData"]["mimeType"].startswith("audio/")
 
 
 def is_before_gemini_3(model: str) -> bool:

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from byref import events
+from byref.files import without_files
 from byref.messages import Content, Message, added_as, text_of
 from byref.record import wire
 from byref.record.api import RecordedCall, RecordedRun, RecordedStep, enclosing_call, new_id
 from byref.record.bookmark import Bookmark
 from byref.record.inputs import MAX_INPUTS, describe_input
-from byref.record.memory import CallLocation, ChatMemory
+from byref.record.memory import CallLocation, ChatMemory, with_files_described
 from byref.record.outbox import warn_once
 from byref.record.requests import settings_of
 from byref.record.scope import active_run
@@ -94,7 +95,7 @@ class TurnRecorder:
             if prompt is None:
                 self.run.fields["continues"] = True
                 prompt = (last_user_message(self._hist) or {}).get("content")
-            self.run.prompt(text_of(prompt), self._own_system or None)
+            self.run.prompt(text_of(without_files(prompt)), self._own_system or None)
         for started in event.resumed:
             self._start_call(started)
 
@@ -306,7 +307,7 @@ class ChatRecorder:
             self._recorded = ChatMemory(run.outbox, self._restored)
             with never_raising():  # New records may repeat a secret that only an earlier process has seen.
                 for message in hist:
-                    self._writer.learn_from_value(message)
+                    self._writer.learn_from_value(with_files_described(message))
         self._recorded.drop_old_links()
         known_secrets = self._writer.masker.known
         with never_raising():

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from byref.files import without_files
 from byref.messages import Message
 from byref.record.bookmark import Bookmark
 from byref.record.outbox import Outbox
@@ -44,7 +45,7 @@ class ChatMemory:
         self.outbox = outbox
         self._restored = restored
         self.pages = pages = SecretPages()
-        self.sent = SentMessages(lambda message: _copy(pages.message(message)))
+        self.sent = SentMessages(lambda message: _copy(pages.message(with_files_described(message))))
         self.calls: dict[str, CallLocation] = {}
         self.held: set[str] = set()  # the ids of calls that have waited for approval
         # A local store is another one on another machine. An outbox's name is made from its URL and key.
@@ -119,7 +120,7 @@ class ChatMemory:
         return same, equal, hist[same - start :]
 
     def _history(self, same: int, equal: int, rest: list[Message]) -> Record:
-        added = [_copy(self.pages.message(message)) for message in rest[equal - same :]]
+        added = [_copy(self.pages.message(with_files_described(message))) for message in rest[equal - same :]]
         return {"messages": added, "base": _link(self._step), "keep": equal} if equal else {"messages": added}
 
     def describe_tools(self, tools: Sequence[Tool], step: StepIds, references: bool) -> Record:
@@ -141,6 +142,12 @@ def definitions_of(tools: Sequence[Tool], references: bool) -> list[Record]:
         }
         for tool in tools
     ]
+
+
+def with_files_described(message: Message) -> Message:
+    """A record says which files a message had. Their bytes would fill the store, and cannot be masked."""
+    content = message.get("content")
+    return message | {"content": without_files(content)} if type(content) is list else message
 
 
 def _link(step: StepIds | None) -> Record | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from byref.files import without_files
 from byref.messages import Message, Reply, text_of
 from byref.record.masking import encode, mask_record
 from byref.record.memory import definitions_of
@@ -68,7 +69,7 @@ class SpanContent:
 
     def _entry(self, message: Message, **more: str) -> str:
         message = self.pages.message(message)
-        content = message.get("content")
+        content = without_files(message.get("content"))
         # Only these are masked, so that ids and names stay, and the provider's own copy goes nowhere.
         said = self._masked(
             "value",

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from byref.errors import UsageError
-from byref.sources.files import TOOL_FILE, read_bytes, shown
+from byref.reading import TOOL_FILE, read_bytes, shown
 from byref.sources.host import ToolHost
 from byref.tools.tool import Tool, as_tools
 

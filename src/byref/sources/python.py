@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from byref.errors import UsageError
-from byref.sources.files import read_bytes, shown
+from byref.reading import read_bytes, shown
 from byref.tools.tool import Tool, as_tools
 
 

@@ -56,9 +56,12 @@ class ToolFile:
 
             value = run(value)
         if not (value is None or type(value) in (str, int, float, bool)):
+            from byref.files import File
             from byref.messages import ToolResponse
             from byref.values.jsonform import to_plain
 
+            if isinstance(value, File):
+                value = ToolResponse(value)
             if isinstance(value, ToolResponse):
                 return {"blocks": value.content}
             value = to_plain(value)

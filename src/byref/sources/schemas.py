@@ -10,8 +10,8 @@ import msgspec
 
 from byref.errors import UsageError, suggestion
 from byref.messages import Message
+from byref.reading import read_text, shown
 from byref.schemas.walking import walk
-from byref.sources.files import read_text, shown
 from byref.sources.lenient_json import parse_lenient_json
 from byref.tools.tool import FunctionTool, Tool
 

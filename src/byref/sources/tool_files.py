@@ -9,8 +9,8 @@ from typing import Any
 from byref import bridge
 from byref.errors import UsageError
 from byref.messages import ToolResponse
+from byref.reading import TOOL_FILE, read_text, shown
 from byref.sources import schemas, workers
-from byref.sources.files import TOOL_FILE, read_text, shown
 from byref.sources.host import ToolHost
 from byref.tools.tool import Tool
 from byref.values.jsonform import to_text

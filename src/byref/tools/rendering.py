@@ -4,9 +4,10 @@ import contextlib
 import json
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from byref.messages import Content, Exact, ToolResponse
+from byref.files import File, file_in
+from byref.messages import Block, Content, Exact, ToolResponse
 from byref.values.excerpts import excerpt
 from byref.values.jsonform import SCALARS, NoJsonForm, encodable, to_json, to_loose_text, to_text
 from byref.values.parts import BINARY, as_table
@@ -33,11 +34,10 @@ class Shown(Struct, frozen=True):
 def show(value: Any, inline_limit: int | None) -> Shown:
     """The value itself if it fits `inline_limit`, else a preview. The limit is None with references off."""
     if isinstance(value, ToolResponse):
-        blocks = [
-            block | {"text": show(block["text"], inline_limit).content} if block["type"] == "text" else block
-            for block in value.content
-        ]
+        blocks = [_within_limit(block, inline_limit) for block in value.content]
         return Shown(blocks, size=estimate(value.content)[0], is_preview=blocks != value.content)
+    if isinstance(value, File):
+        return structs.replace(show(ToolResponse(value), inline_limit), size=len(value.data))
     kind = type(value)
     try:
         if kind is str:
@@ -67,6 +67,16 @@ def show(value: Any, inline_limit: int | None) -> Shown:
         content += f"\n[Cut: the result has about {characters:,} characters, so only a preview is shown.]"
     hidden = max(characters - len(content), 0) if inline_limit else 0
     return Shown(content, size=size, hidden=hidden, is_preview=True)
+
+
+def _within_limit(block: Block, inline_limit: int | None) -> Block:
+    """A text file is cut too, since a request that is too long would end the chat."""
+    if block["type"] == "text":
+        return block | {"text": show(block["text"], inline_limit).content}
+    file = file_in(block)
+    if file is None or file.kind != "text" or file.is_link or file.size <= CUT_LIMIT:
+        return block
+    return File(cut(file.text(), CUT_LIMIT).encode(), name=file.name, media_type=file.media_type).to_block()
 
 
 def _inline(value: Any, limit: int) -> str | None:

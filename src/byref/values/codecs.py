@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from byref.errors import UsageError
+from byref.files import File, dump_file, load_file
 from byref.values.json_text import PreciseNumber, read_float
 from byref.values.previews import register_preview
 
@@ -56,6 +57,7 @@ _STANDARD: dict[type, Codec] = {
     complex: Codec("complex", repr, complex),
     Decimal: Codec("decimal", str, Decimal),
     Path: Codec("path", str, Path),
+    File: Codec("file", dump_file, load_file),
 }
 _registered: dict[type, Codec] = {}
 _by_name = {codec.name: codec for codec in (*_STANDARD.values(), _UUID)}

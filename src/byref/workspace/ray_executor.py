@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from byref.errors import UsageError, missing_extra
+from byref.files import File
 from byref.messages import ToolResponse
 from byref.tools.tool import Tool
 from byref.values.jsonform import encodable
@@ -133,7 +134,7 @@ def _run(
     value = function(*args, **keywords)
     if inspect.iscoroutine(value):
         value = asyncio.run(value)
-    if inline_limit is None or isinstance(value, Stop | Deny | ToolResponse):
+    if inline_limit is None or isinstance(value, Stop | Deny | ToolResponse | File):
         return None, value
     size, characters = estimate(value)
     if size < max(LARGE_BYTES, 4 * inline_limit):

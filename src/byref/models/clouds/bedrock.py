@@ -70,6 +70,7 @@ class BedrockWriter(AnthropicWriter):
     def __init__(self, provider: Provider, model: str) -> None:
         super().__init__(provider, model)
         self.strict_limits = ANTHROPIC_LIMITS
+        self.file_support = self.file_support._replace(name="Claude on Bedrock", as_urls=())
 
     def path(self, base: str, stream: bool) -> str:
         method = "invoke-with-response-stream" if stream else "invoke"

@@ -41,6 +41,7 @@ class VertexClaudeWriter(AnthropicWriter):
     def __init__(self, provider: Provider, model: str) -> None:
         super().__init__(provider, model)
         self.strict_limits = ANTHROPIC_LIMITS
+        self.file_support = self.file_support._replace(name="Claude on Vertex", as_urls=())
 
     def path(self, base: str, stream: bool) -> str:
         method = "streamRawPredict" if stream else "rawPredict"

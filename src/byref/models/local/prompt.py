@@ -15,6 +15,7 @@ from byref.models.history import repair
 from byref.models.local.slots import kind_returned
 from byref.models.local.template import CallFormat, ChatTemplate
 from byref.models.request import Request
+from byref.protocols.files import FileSupport, with_files_fitted
 from byref.refs.labels import NOTE, unlabelled
 from byref.refs.syntax import reference_to
 from byref.tools import read_result
@@ -88,7 +89,7 @@ def render(request: Request, template: ChatTemplate, *, in_words: bool = False) 
 
 
 def _as_text(message: Message) -> Message:
-    content = message.get("content")
+    content = with_files_fitted(message, FileSupport("A local model")).get("content")
     if isinstance(content, list) and any(block.get("type") != "text" for block in content):
         if message["role"] != "tool":
             raise RequestError("A local model reads text only. Use a provider's model for images.")

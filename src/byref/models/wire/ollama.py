@@ -21,6 +21,7 @@ from byref.models.wire.reader import ReplyReader
 from byref.models.wire.sse import LineSplitter
 from byref.models.wire.writer import PreparedRequest, RequestCache
 from byref.protocols.fields import Fields, arguments_text
+from byref.protocols.files import FileSupport
 
 SMALLEST_CONTEXT = 8192
 ROOM_FOR_REPLY = 4096  # in tokens, unless max_tokens says how much
@@ -105,6 +106,7 @@ class OllamaWriter(ChatWriter):
 
     def __init__(self, provider: Provider, model: str) -> None:
         super().__init__(provider, model)
+        self.file_support = FileSupport("Ollama")
         self.fields["max_tokens"] = "options.num_predict"
         # Ollama loads the model anew for each other size, so all chats ask for the largest that has worked.
         self._context = SMALLEST_CONTEXT

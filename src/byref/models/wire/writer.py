@@ -23,6 +23,7 @@ from byref.models.wire.efforts import nearest_effort
 from byref.models.wire.native import PORTABLE_ID, Part, native_of, to_parts, with_thought
 from byref.models.wire.reader import ReplyReader
 from byref.protocols.fields import Fields, encode
+from byref.protocols.files import SUPPORT, with_files_fitted
 from byref.protocols.names import digest, wire_name
 from byref.protocols.tool_definitions import NO_LIMITS, NO_STRICT_TOOLS, EncodedTool, encode_tools
 
@@ -39,8 +40,9 @@ _BAD_SIGNATURE = re.compile(
 )
 _BAD_EFFORT = re.compile(r"effort|thinking.?level|think value|unsupported value", re.IGNORECASE)
 _NO_REASONING_FIELD = re.compile(r"messages.*(\breasoning(_content|_details|_text)?|thinking_blocks)\b")
-_BAD_IMAGE = re.compile(r"image|multimodal|\bvision", re.IGNORECASE)
-_IMAGE_REFUSED = {"type": "text", "text": "[An image cannot be shown: the provider refused it.]"}
+_BAD_FILE = re.compile(
+    r"image|multimodal|\bvision|pdf|document\b|audio|\b(file(_?data)?|url)\b", re.IGNORECASE
+)
 
 
 def _snapshot(value: Any) -> Any:
@@ -50,8 +52,13 @@ def _snapshot(value: Any) -> Any:
     return [_snapshot(item) for item in value] if isinstance(value, list) else value
 
 
-def _is_image(block: Block) -> bool:
-    return block.get("type") == "image_url"
+def _is_file(block: Block) -> bool:
+    return block.get("type") in ("image_url", "file")
+
+
+def _refused(block: Block) -> Block:
+    what = "An image" if block["type"] == "image_url" else "A file"
+    return {"type": "text", "text": f"[{what} cannot be shown: the provider refused it.]"}
 
 
 def _is_forced(choice: ToolChoice | None) -> bool:
@@ -80,7 +87,7 @@ class RequestCache:
         self.rewritten = False  # reasoning may have been signed for other messages or tools than these
         self.refusals: set[str] = set()  # what the provider does not take: "forcing", "strict", ...
         self.signed_from = 0  # native turns before this message are not sent
-        self.images_from = 0  # nor the images of results before this one
+        self.files_from = 0  # nor the files and images of results before this one
         self.effort: str | None = None  # the reasoning effort that was last sent
         self.refused_efforts: set[str] = set()
         self.context = 0  # in tokens, for a server that is told how large a context to make
@@ -100,7 +107,7 @@ class RequestCache:
         self.role = ""  # of the last message sent
         self.last_exchange = (0, 0, "")  # its start, and the count of items and the role before it
         self.signed = False  # a native turn is among the items
-        self.has_result_images = False
+        self.has_result_files = False
 
 
 class RequestWriter:
@@ -116,6 +123,7 @@ class RequestWriter:
         self.provider = provider
         self.model = model
         self.origin = f"{provider.protocol}@{urlsplit(provider.base_url or '').hostname}"
+        self.file_support = SUPPORT[provider.protocol]
         self.fields = {**self.setting_fields, **dict(provider.renames)}
 
     def path(self, base: str, stream: bool) -> str:
@@ -169,9 +177,11 @@ class RequestWriter:
         if cache.signed and _NO_REASONING_FIELD.search(text) and cache.note_refusal("reasoning"):
             cache.forget_messages()
             return True
-        if cache.has_result_images and _BAD_IMAGE.search(text):  # else every later request would fail too
-            logging.getLogger("byref").warning("%s refused a tool's image, so it is left out.", self.model)
-            cache.images_from, cache.rewritten = len(request.messages), True
+        if cache.has_result_files and _BAD_FILE.search(text):  # else every later request would fail too
+            logging.getLogger("byref").warning(
+                "%s refused a tool's image or file, so it is left out.", self.model
+            )
+            cache.files_from, cache.rewritten = len(request.messages), True
             cache.forget_messages()
             return True
         if cache.signed and _BAD_SIGNATURE.search(text):  # from another account or model, say
@@ -270,7 +280,7 @@ class RequestWriter:
         if messages[:start] != cache.snapshot or not cache.items:
             cache.rewritten |= bool(cache.items)
             cache.signed_from = min(cache.signed_from, len(messages))
-            cache.images_from = min(cache.images_from, len(messages))
+            cache.files_from = min(cache.files_from, len(messages))
             cache.forget_messages()
             start = next(
                 (at for at, m in enumerate(messages) if m.get("role") not in _SYSTEM_ROLES), len(messages)
@@ -307,12 +317,14 @@ class RequestWriter:
             elif native and isinstance(thought := native.get("thought"), str):
                 parts = with_thought(parts, thought)
         for position, result in enumerate(exchange.results):
-            if type(result.get("content")) is list and any(map(_is_image, result["content"])):
-                if at < cache.images_from:
-                    blocks = [_IMAGE_REFUSED if _is_image(block) else block for block in result["content"]]
-                    exchange.results[position] = result | {"content": blocks}
-                else:
-                    cache.has_result_images = True
+            if type(result.get("content")) is list:
+                blocks = with_files_fitted(result, self.file_support)["content"]
+                if at < cache.files_from:
+                    blocks = [_refused(block) if _is_file(block) else block for block in blocks]
+                cache.has_result_files |= any(map(_is_file, blocks))
+                exchange.results[position] = result | {"content": blocks}
+        if exchange.others:
+            exchange.others = [with_files_fitted(message, self.file_support) for message in exchange.others]
         if items := self.write_exchange(parts, calls, exchange, cache.role):
             cache.items.append(Raw(encode(items)[1:-1]))
             cache.role = "user" if exchange.others else "tool" if calls else "assistant"

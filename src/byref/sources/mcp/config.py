@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from byref.errors import UsageError
-from byref.sources.files import read_text, shown
+from byref.reading import read_text, shown
 from byref.sources.mcp.restrictions import Restrictions, is_restriction, is_switched_off, read_restrictions
 
 CALL_SECONDS = 120.0

@@ -6,11 +6,13 @@ import re
 from base64 import urlsafe_b64decode
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import quote
 
 import mcp_types
 from mcp_types import ImageContent, TextContent
 
 from byref.errors import UsageError
+from byref.files import file_in
 from byref.messages import Block, Content, ToolResponse, to_block
 
 _DATA_URL = re.compile(r"data:([^;,]+);base64,")
@@ -61,7 +63,8 @@ def _binary(text: str, *, is_image: bool) -> str | Block | bytes:
         return f"[{len(text):,} characters of binary data that are no valid Base64]"
     if is_image:
         with contextlib.suppress(UsageError):  # providers take only a few kinds
-            return to_block(data)
+            if (block := to_block(data))["type"] == "image_url":
+                return block
     return data
 
 
@@ -137,10 +140,22 @@ def _json(value: Any) -> str:
 def to_blocks(content: Content) -> list[mcp_types.ContentBlock]:
     if isinstance(content, str):
         return [TextContent(text=content)]
-    return [
-        TextContent(text=block["text"]) if block["type"] == "text" else _image(block["image_url"]["url"])
-        for block in content
-    ]
+    return list(map(_to_mcp, content))
+
+
+def _to_mcp(block: Block) -> mcp_types.ContentBlock:
+    if block["type"] == "text":
+        return TextContent(text=block["text"])
+    if (file := file_in(block)) is None:
+        return _image(block["image_url"]["url"])
+    if file.is_link:
+        return mcp_types.ResourceLink(name=file.name, uri=file.url, mime_type=file.media_type)
+    if file.kind == "audio":
+        return mcp_types.AudioContent(data=file.base64, mime_type=file.media_type)
+    fields: dict[str, Any] = {"uri": f"attachment:{quote(file.name)}", "mime_type": file.media_type}
+    if file.kind == "text":
+        return mcp_types.EmbeddedResource(resource=mcp_types.TextResourceContents(text=file.text(), **fields))
+    return mcp_types.EmbeddedResource(resource=mcp_types.BlobResourceContents(blob=file.base64, **fields))
 
 
 def _image(url: str) -> mcp_types.ContentBlock:
