@@ -212,6 +212,9 @@ def views(traffic, run_ids, end):
             f"/?search={rng.choice([rng.choice(words[10_000:]), rng.randrange(10**7)])}"
         ),
         "search: two words": lambda: f"/?search={rng.choice(words[:100])}+{rng.choice(words[:3000])}",
+        "search: a phrase": lambda: (
+            f"/?search={'+'.join([*rng.sample(words[:10], 2), rng.choice(words[:3000])])}"
+        ),
         "search and filter": lambda: f"/?search={rng.choice(words[:3000])}&status=error",
         "run page": lambda: f"/run?id={rng.choice(run_ids)}",
         "session page": lambda: f"/session?id=session-{int(end - rng.uniform(1, 29) * DAY) // 300}",

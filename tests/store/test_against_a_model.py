@@ -132,6 +132,7 @@ def test_lists_and_statistics_before_and_after_pruning(store, monkeypatch, seed,
     monkeypatch.setattr(search, "COMMON", 40)
     monkeypatch.setattr(search, "_LOOKUP", 2)
     monkeypatch.setattr(listing, "FEW", 8)
+    monkeypatch.setattr(listing, "MAX_CONFIRMED", 8)
     monkeypatch.setattr(listing, "MAX_COUNTED", 30)
     rng = random.Random(seed)
     latest, first_start, touched = {}, {}, defaultdict(float)

@@ -49,6 +49,7 @@ class StoreConnection(ABC):
 
     schema_words: ClassVar[dict[str, str]]  # what a migration's placeholders stand for
     matching_ids: ClassVar[str]  # ids of records that match {query}, from the id {first} to before {last}
+    for_each: ClassVar[str]  # for each row of {given}, those of {table} that its index finds by {conditions}
 
     @abstractmethod
     def begin(self, write: bool) -> None:
@@ -149,11 +150,14 @@ class SqliteConnection(StoreConnection):
         "text": "TEXT",
         "clustered": "WITHOUT ROWID",
         "word_index": "CREATE VIRTUAL TABLE words USING "
-        "fts5(text, content='', detail=none, columnsize=0, tokenize=ascii)",
+        "fts5(text, content='', detail=none, columnsize=0, tokenize=ascii);"
+        # Merging the index's parts is much of the work of storing a record. By default, 4 are merged at once.
+        "INSERT INTO words (words, rank) VALUES ('automerge', 8)",
     }
     matching_ids = (
         "SELECT rowid AS id FROM words WHERE words MATCH {query} AND rowid >= {first} AND rowid < {last}"
     )
+    for_each = "SELECT {table}.* FROM {given} CROSS JOIN {table} WHERE {conditions}"
 
     def __init__(self, path: Path, write: bool) -> None:
         # No statement cache: a cached statement keeps a copy of its last parameters, megabytes of them.

@@ -19,6 +19,7 @@ from byref.record.store.search import WordSearch
 
 FEW = 500  # so many runs are quickly looked up one by one
 MAX_COUNTED = 10_000  # runs that meet several conditions
+MAX_CONFIRMED = 100  # candidates that are checked for a common word, to count them
 _COLUMNS = {"newest": "started", "cost": "cost", "duration": "duration", "tokens": "tokens"}
 _CURSOR = re.compile(r"(?P<backwards>before-)?(?P<value>[0-9]{1,18})-(?P<run>[0-9]{1,18})")
 
@@ -143,9 +144,9 @@ class RunQuery:
     def count(self) -> RunCount:
         """It stops early where each further run would take a lookup."""
         if self._search and self._search.needs_confirming:
-            candidates = self._candidates("newest", None, False, FEW)
+            candidates = self._candidates("newest", None, False, MAX_CONFIRMED)
             return RunCount(
-                len(self._search.confirm([each.run for each in candidates])), len(candidates) < FEW
+                len(self._search.confirm([each.run for each in candidates])), len(candidates) < MAX_CONFIRMED
             )
         rows = self._rows
         if self._others:
@@ -157,12 +158,17 @@ class RunQuery:
         self, sort: Sort, edge: _Position | None, backwards: bool, wanted: int
     ) -> Iterator[_Position]:
         """The runs past the edge, nearest first. Candidates are read in growing batches."""
-        search = self._search if self._search and self._search.needs_confirming else None
-        size = 6 * wanted if search else wanted
+        search = self._search
+        if not (search and search.needs_confirming):
+            yield from self._candidates(sort, edge, backwards, wanted)
+            return
+        size = 8 * wanted
         while True:
             batch = self._candidates(sort, edge, backwards, size)
-            confirmed = search.confirm([each.run for each in batch]) if search else None
-            yield from (each for each in batch if confirmed is None or each.run in confirmed)
+            for start in range(0, len(batch), size // 8):  # in parts, since the first may be enough
+                part = batch[start : start + size // 8]
+                confirmed = search.confirm([each.run for each in part])
+                yield from (each for each in part if each.run in confirmed)
             if len(batch) < size:
                 return
             edge, size = batch[-1], size * 8

@@ -44,6 +44,10 @@ class PostgresConnection(StoreConnection):
         "CREATE INDEX words_by_lexeme ON words USING GIN (lexemes)",
     }
     matching_ids = "SELECT id FROM words WHERE lexemes @@ {query}::tsquery AND id >= {first} AND id < {last}"
+    # Without OFFSET, the planner makes a join of this, and reads the whole table.
+    for_each = (
+        "SELECT found.* FROM {given}, LATERAL (SELECT * FROM {table} WHERE {conditions} OFFSET 0) AS found"
+    )
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self._settings = settings

@@ -13,7 +13,7 @@ from byref.record.store.entries import run_key
 from byref.record.store.runs import RUN_SHIFT
 
 COMMON = 30_000  # a word that this many records hold
-_LOOKUP = 150  # looking up one run takes about as long as reading so many entries of a list
+_LOOKUP = 300  # looking up one run takes about as long as reading so many entries of a list
 _ALL_IDS = (0, 2**63 - 1)
 
 

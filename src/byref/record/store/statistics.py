@@ -41,7 +41,7 @@ def _read(
     columns = "of_kind, of_grain, since, until" + ", of_name" * len(of_name)
     conditions = "kind = of_kind AND grain = of_grain AND period >= since AND period < until"
     conditions += " AND name = of_name" * len(of_name)
-    covered = f"SELECT tallies.* FROM ranges CROSS JOIN tallies WHERE {conditions}"
+    covered = connection.for_each.format(given="ranges", table="tallies", conditions=conditions)
     return connection.execute_over(
         f"WITH ranges ({columns}) AS ({{rows}}), covered AS ({covered}) {query}",
         [(kind, *each, *of_name) for span in spans for each in cover(*span)],
