@@ -88,7 +88,7 @@ def test_what_happened_to_this_customer_and_which_tool_is_failing(page, server):
         ("Not a number", "bolt", "seven", 1),
         ("Too much", "acme ltd", 50001, 1),
     ]:
-        serve(server.store, prompt, customer, order, at="2026-03-04T05:06Z", seconds=seconds)
+        serve(server.store, prompt, customer, order, at="2026-03-03T20:06Z", seconds=seconds)
     page.set_viewport_size({"width": 960, "height": 800})
     page.goto(server.link)
 
@@ -98,7 +98,7 @@ def test_what_happened_to_this_customer_and_which_tool_is_failing(page, server):
 
     search("way 48213")  # one word is in a result, and one in another call's arguments
     prompts(page).to_have_text(["Paid back"])
-    for text in "$0.0050", "gpt-4o":
+    for text in "$0.0050", "gpt-4o", "…find_order, …refund", "2026-03-04":  # in UTC it is still the 3rd
         expect(page.locator("#rows").get_by_text(text)).to_be_visible()
     search("acme")
     prompts(page).to_have_count(3)

@@ -27,9 +27,10 @@ class Tip(NamedTuple):
 class Plot:
     """Draws on one axis of time."""
 
-    def __init__(self, axis: TimeAxis) -> None:
+    def __init__(self, axis: TimeAxis, has_readers_days: bool = False) -> None:
         self.since, self.until = axis.since, axis.until
         self.width = timedelta(seconds=axis.period_seconds)
+        self.time_form = "day" if has_readers_days and self.width.days else "minute"
         self.slots = max(self.slot(axis.until), 1)
 
     def slot(self, start: datetime) -> int:

@@ -2,7 +2,10 @@
 
 import math
 import time
+from collections.abc import Iterable
 from datetime import UTC, datetime
+from itertools import takewhile
+from string import ascii_letters, digits
 
 
 def count(number: float) -> str:
@@ -87,6 +90,16 @@ def short_name(name: str | None, length: int) -> str:
     """Cut in the middle, since the names of one server's tools differ only at their ends."""
     name, start = name or "", length // 4
     return name if len(name) <= length else f"{name[:start]}…{name[start + 1 - length :]}"
+
+
+def name_list(names: Iterable[str]) -> str:
+    """The first few, without a long start that they share."""
+    first = list(names)[:8]
+    alike = takewhile(lambda letters: len(set(letters)) == 1, zip(*first, strict=False)) if first[1:] else ()
+    shared = "".join(letters[0] for letters in alike).rstrip(ascii_letters + digits)
+    if len(shared) >= 8:
+        first = [f"…{name.removeprefix(shared)}" for name in first]
+    return ", ".join(short_name(name, 22) for name in first)
 
 
 def headline(prompt: str) -> str:

@@ -15,7 +15,7 @@ class OverviewCharts:
     """Each method gives a chart and the tips of its periods."""
 
     def __init__(self, trends: Trends, models: Sequence[ModelStats]) -> None:
-        self.plot = Plot(trends)
+        self.plot = Plot(trends, has_readers_days=True)
         self.models = sorted(models, key=lambda model: -(model.cost or 0))
         self._runs = trends.runs
         self._colours = {model.name: f"model-{rank}" for rank, model in enumerate(self.models[:COLOURS])}
@@ -69,7 +69,7 @@ class OverviewCharts:
             return formats.exact_dollars(sum(known) if known else None, unpriced)
 
         layers = self._by_model(lambda point: point.cost or 0)
-        return self.plot.bars(layers, formats.dollars, least=0.0002), self._tips(describe)
+        return self.plot.bars(layers, formats.exact_dollars, least=0.0002), self._tips(describe)
 
     def tokens(self) -> tuple[Chart, list[Tip]]:
         def tokens(point: ModelPoint) -> int:

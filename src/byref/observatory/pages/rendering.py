@@ -62,6 +62,7 @@ def _environment() -> jinja2.Environment:
         formats.failure_share,
         formats.headline,
         formats.iso,
+        formats.name_list,
         formats.short_name,
     ):
         environment.filters[function.__name__] = function

@@ -1,7 +1,7 @@
 """The order of the Tools table, and the charts of its page. No I/O."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -55,17 +55,12 @@ class ToolCharts:
         self._periods = [(parts[0], CallTotals(parts)) for _, parts in sorted(points.items())]
 
     def calls(self) -> tuple[Chart, list[Tip]]:
-        layers = {
-            "bad": {point.start_time: total.errors for point, total in self._periods},
-            "tool": {point.start_time: total.ran - total.errors for point, total in self._periods},
-            "other": {point.start_time: total.calls - total.ran for point, total in self._periods},
-        }
         tips = []
         for point, total in self._periods:
             parts = [formats.plural(total.calls, "call"), f"{total.errors:,} failed"]
             parts += [f"{count:,} {outcome}" for outcome, count in sorted(total.other_outcomes.items())]
             tips.append(Tip(point.start_time, point.end_time, ", ".join(parts)))
-        return self._plot.bars(layers, formats.count), tips
+        return _calls_chart(self._plot, {point.start_time: total for point, total in self._periods}), tips
 
     def error_rate(self) -> tuple[Chart, list[Tip]]:
         rates = {point.start_time: total.error_rate for point, total in self._periods}
@@ -78,9 +73,15 @@ class ToolCharts:
 
 
 def calls_spark(plot: Plot, tool: ToolStats) -> Chart:
+    return _calls_chart(plot, {point.start_time: point for point in tool.points})
+
+
+def _calls_chart(plot: Plot, periods: Mapping[datetime, Point | CallTotals]) -> Chart:
+    others = {start: sum(each.other_outcomes.values()) for start, each in periods.items()}
     layers = {
-        "bad": {point.start_time: point.errors for point in tool.points},
-        "tool": {point.start_time: point.calls - point.errors for point in tool.points},
+        "bad": {start: each.errors for start, each in periods.items()},
+        "tool": {start: each.calls - each.errors - others[start] for start, each in periods.items()},
+        "other": others,
     }
     return plot.bars(layers, formats.count)
 

@@ -22,9 +22,8 @@ function showBound(bound) {
   const moment = new Date(bound.dataset.moment);
   const isMidnight = moment.getHours() === 0 && moment.getMinutes() === 0;
   if (isMidnight && parameter.name === "until") moment.setDate(moment.getDate() - 1);
-  const onClock = new Date(moment - moment.getTimezoneOffset() * 60000).toISOString();
-  date.value = onClock.slice(0, 10);
-  time.value = isMidnight ? "" : onClock.slice(11, 16);
+  date.value = onClock(moment).slice(0, 10);
+  time.value = isMidnight ? "" : onClock(moment).slice(11, 16);
 }
 
 function readBound(bound) {
@@ -76,5 +75,7 @@ for (const type of ["click", "keydown"]) {
   addEventListener(type, ({ target, key }) => {
     const menu = document.querySelector(".period[open]");
     if (menu && (key ? key === "Escape" : !menu.contains(target))) menu.open = false;
+    const toggled = target.closest(".period");
+    toggled?.classList.toggle("at-left", toggled.getBoundingClientRect().right < innerWidth / 2);
   });
 }

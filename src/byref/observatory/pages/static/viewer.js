@@ -19,11 +19,18 @@ function localTime(iso, form) {
   return formatters[form].format(new Date(iso));
 }
 
+// A moment as the reader's clock shows it, in the order of ISO 8601.
+function onClock(moment) {
+  const date = new Date(moment);
+  return new Date(date - date.getTimezoneOffset() * 60000).toISOString();
+}
+
 function localiseTimes() {
   for (const time of all("time:not([title])")) {
-    const isRelative = time.dataset.form === "ago";
-    time.title = isRelative ? localTime(time.dateTime, "full") : time.dateTime;
-    if (!isRelative) time.textContent = localTime(time.dateTime, time.dataset.form);
+    const { form } = time.dataset;
+    time.title = form === "ago" ? localTime(time.dateTime, "full") : time.dateTime;
+    if (form !== "ago") time.textContent = localTime(time.dateTime, form);
+    else if (time.textContent === time.dateTime.slice(0, 10)) time.textContent = onClock(time.dateTime).slice(0, 10);
   }
 }
 
