@@ -87,7 +87,7 @@ async def test_references_and_nested_runs_lead_across_runs(site):
     chat("Count them", values={"cap": 2})
     page = await site.newest()
     assert page.one("h1").text == "Count them"
-    assert outline(page) == ["User", "scripted", "delegate", "scripted"]
+    assert outline(page) == ["User", "Added by byref", "scripted", "delegate", "scripted"]
     assert page.texts("g.outside") == ["r1 load_customers", "cap given value"]
     assert page.texts("#relatives-session li a span")[1::2] == ["Load them", "Count them"]
     assert "Loaded." in (await site.page(page.link("earlier messages"))).text

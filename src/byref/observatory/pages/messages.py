@@ -26,6 +26,7 @@ class RecordedMessage(NamedTuple):
     pieces: list[ContentPart]
     calls: tuple[RequestedCall, ...] = ()
     answers: str = ""  # the id of the call whose result it is
+    is_byrefs: bool = False  # byref said it, in the role of the user
 
     @property
     def text(self) -> str:
@@ -63,6 +64,7 @@ def read_message(message: dict[str, Any], place: ValueAddress) -> RecordedMessag
         _pieces(message.get("content"), (*place, "content")),
         calls,
         text_or_empty(message.get("tool_call_id")),
+        bool(field(message, "byref", "added")),
     )
 
 
