@@ -95,6 +95,22 @@ class ReasoningDelta(_Event, frozen=True, gc=False):
     """The piece alone, without the earlier ones."""
 
 
+class OutputDelta(_Event, frozen=True):
+    """A typed answer as far as it has been written. It takes the place of the earlier ones."""
+
+    type: ClassVar[Literal["output_delta"]] = "output_delta"
+    _public = ("partial",)
+    partial: Any
+    """A dict or a list of JSON values that fit the type. Fields may be missing, and the last string cut."""
+    _make_output: Callable[[], Any]
+    """Validates `partial`, once someone asks for `output`."""
+
+    @property
+    def output(self) -> Any:
+        """The same as the type itself, less an unfinished item. None while a required field is missing."""
+        return self._make_output()
+
+
 class _ReplyEvent(_Event, frozen=True):
     reply: Reply
     """The whole reply."""
@@ -125,6 +141,13 @@ class ReplyFinished(_ReplyEvent, frozen=True):
     first_token_at: float | None
     at: float
     """When the reply was complete."""
+    shown: str | None = None
+    """The text of its deltas, where references became values. `reply` keeps what the model wrote."""
+
+    @property
+    def text(self) -> str:
+        """The reply's text, as its deltas had it."""
+        return self.reply.text if self.shown is None else self.shown
 
 
 class _CallEvent(_Event, frozen=True):
@@ -271,7 +294,14 @@ class TurnFinished(_ReplyEvent, frozen=True):
     """The last event of a turn that raised nothing."""
 
     type: ClassVar[Literal["turn_finished"]] = "turn_finished"
-    _public = ("text", "finish_reason", "usage")
+    _public = ("text", "output", "finish_reason", "usage")
+    written: str
+    """The text before its references became values."""
+
+    @property
+    def output(self) -> Any:
+        """The answer of the type that `output=` asked for, or the value of a `Stop`. Otherwise None."""
+        return self.reply.output
 
 
 class SubAgentEvent(_Event, frozen=True):
@@ -292,6 +322,7 @@ Event = (
     | RequestStarted
     | TextDelta
     | ReasoningDelta
+    | OutputDelta
     | ReplyFinished
     | CallStarted
     | CallProgress

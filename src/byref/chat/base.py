@@ -60,6 +60,7 @@ class BaseChat(Generic[Deps]):
             deps: Your own object, for a tool's `CallContext` and for hooks. It is never sent or saved.
             system: The system text. It is fixed for the chat.
             tc_refs: Whether results get names that the model can pass on. By default, only if needed.
+            expand_answers: Whether the model may put a reference into its answer, for the value's text.
             hist: Messages to start from: dicts, replies, or `(role, text)` pairs.
             state: What `state()` returned, as a dict or as its JSON text.
             record: Whether turns are recorded. By default, inside a `run` or with BYREF_RECORD=1.
@@ -98,6 +99,7 @@ class BaseChat(Generic[Deps]):
         for_tools = {name: given[name] for name in OPTION_NAMES & given.keys()}
         if self.model.destination.provider == "local":  # It is too small to write code.
             for_tools.setdefault("compute", False)
+        for_tools["expand_answers"] = bool(options.get("expand_answers"))
         config = Config(tools={tool.name: tool for tool in self._tools}, deps=deps, **for_tools)
         self.conversation = self._first_conversation(
             config, given.get("system"), given.get("hist"), given.get("state")
@@ -111,7 +113,9 @@ class BaseChat(Generic[Deps]):
             raise UsageError("Give hist or state, not both: a state has its own history.")
         stored = None if state is None else states.parse(state)
         messages = [] if hist is None else copied(to_messages(hist))
-        needed = need_references(self._tools, allowed=self._tc_refs is not False)
+        needed = need_references(
+            self._tools, allowed=self._tc_refs is not False, expand_answers=config.expand_answers
+        )
         references = self._tc_refs
         if references is None:
             had_them = stored.references if stored else any("ref" in m.get(EXTRA, ()) for m in messages)
@@ -275,8 +279,8 @@ class BaseChat(Generic[Deps]):
             deps: Your own object, for a tool's `CallContext` and for hooks.
             **options: As for the constructor: `system`, `tc_refs`, `record`, `compact_at`, `around_request`,
                 `on_event`, `concurrent`, `max_concurrency`, `inline_limit`, `max_result_bytes`, `compute`,
-                `max_items`, `reachable`, `approve`, `around_call`, `checkpoint`, `blobs`, `executor` and the
-                model's `Settings`. The file takes the place of `hist` and `state`.
+                `max_items`, `reachable`, `approve`, `around_call`, `checkpoint`, `blobs`, `executor`,
+                `expand_answers` and the model's `Settings`. The file takes the place of `hist` and `state`.
         """
         from byref.chatfile import saving
 

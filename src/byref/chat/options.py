@@ -34,6 +34,7 @@ class ChatOptions(WorkspaceOptions[Deps], Settings, Generic[Deps], total=False):
     tc_refs: bool | None
     hist: Iterable[Any] | None
     state: GivenState | None
+    expand_answers: bool
     record: bool | None
     compact_at: int | None
     around_request: RequestHook | Sequence[RequestHook] | None

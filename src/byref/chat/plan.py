@@ -8,6 +8,7 @@ from byref import bridge
 from byref.chat.conversation import Conversation
 from byref.chat.options import MAX_STEPS, MessageOptions
 from byref.chat.output import TypedAnswer
+from byref.chat.showing import Presenter
 from byref.errors import UsageError
 from byref.events import Event
 from byref.messages import Message, ToolChoice
@@ -38,6 +39,7 @@ class Plan:
     tool_choice: ToolChoice | None
     parallel_tool_calls: bool | None
     answer: TypedAnswer | None
+    presenter: Presenter | None  # None if the user gets the model's text as it is
     compact_at: int | None
     around_request: Sequence[Callable[..., Any]]
     run_plain: bridge.ThreadRunner  # takes the user's plain functions to a thread
@@ -66,6 +68,7 @@ def make_plan(conversation: Conversation, options: Mapping[str, Any], **of_the_c
             raise UsageError(f"tool_choice names {choice.name}, which is deferred. Leave out its defer=True.")
         known = ", ".join(workspace.tools) or "none"
         raise UsageError(f"tool_choice names {choice.name!r}, and the chat's tools are: {known}.")
+    answer = None if options.get("output") is None else TypedAnswer(options["output"], workspace)
     return Plan(
         system=conversation.system_message(),
         settings=check_settings(
@@ -76,6 +79,7 @@ def make_plan(conversation: Conversation, options: Mapping[str, Any], **of_the_c
         cost_budget=cost_budget,
         tool_choice=choice,
         parallel_tool_calls=options.get("parallel_tool_calls"),
-        answer=None if options.get("output") is None else TypedAnswer(options["output"], workspace),
+        answer=answer,
+        presenter=Presenter(workspace, answer) if answer or workspace.config.expand_answers else None,
         **of_the_chat,
     )

@@ -9,6 +9,7 @@ from contextvars import copy_context
 from byref import bridge
 from byref.chat.conversation import Conversation
 from byref.chat.plan import Plan
+from byref.chat.showing import Relay
 from byref.chat.sizes import RequestSize
 from byref.chat.spending import Spending
 from byref.errors import UsageError
@@ -51,6 +52,7 @@ class Requester:
         self._withheld: Set[str] = set()
         self._replies: list[tuple[Reply, Set[str]]] = []  # each with the tools that its request lacked
         self._early: Scheduler | None = None
+        self._relay: Relay | None = None
         self._text_was_sent = False
         self._first_token_at: float | None = None
 
@@ -68,6 +70,7 @@ class Requester:
             self._drop_early_calls()
             raise
         finally:
+            self._drop_relay()
             if self._dropped:
                 await bridge.cancel_and_wait(self._dropped)
                 self._dropped = []
@@ -81,6 +84,9 @@ class Requester:
         self._drop_early_calls()
         self._text_was_sent, self._first_token_at = False, None
         self._count += 1
+        if self._sender is not None and self._plan.presenter is not None:
+            self._drop_relay()
+            self._relay = Relay(self._plan.presenter, self._sender.send)
         self._emit(RequestStarted(self._count, request.model.name, time.time(), request))
 
     def _still_counts(self, early: Round, reply: Reply) -> bool:
@@ -110,8 +116,13 @@ class Requester:
             reply = await request.model.complete(request, listener)
         self._replies.append((reply, withheld))
         self._spending.add(reply.usage)
-        self._emit(ReplyFinished(reply, self._count, self._first_token_at, time.time()))
+        await self._finish(reply, self._first_token_at)
         return reply
+
+    async def _finish(self, reply: Reply, first_token_at: float | None) -> None:
+        at = time.time()
+        shown = None if self._relay is None else await self._relay.finish()
+        self._emit(ReplyFinished(reply, self._count, first_token_at, at, shown))
 
     async def _send_for_a_hook(self, request: Request) -> Reply:
         workspace = self._conversation.workspace
@@ -143,9 +154,14 @@ class Requester:
         if not self._replies:  # It comes from a cache, say.
             self._begin(request)
             if self._sender is not None and reply.text:
-                self._sender.send([TextDelta(reply.text)])
-            self._emit(ReplyFinished(reply.replace(usage=Usage()), self._count, None, time.time()))
+                (self._relay or self._sender).send([TextDelta(reply.text)])
+            await self._finish(reply.replace(usage=Usage()), None)
         return reply
+
+    def _drop_relay(self) -> None:
+        if self._relay is not None:
+            self._dropped.append(self._relay.drop())
+            self._relay = None
 
     def _drop_early_calls(self) -> None:
         if self._early is not None:
@@ -166,7 +182,7 @@ class Requester:
                 self._context.run(self._offer, chunk)
         if events and self._sender is not None:
             self._text_was_sent = True
-            self._sender.send(events)
+            (self._relay or self._sender).send(events)
 
     def _offer(self, chunk: Chunk) -> None:
         self._early = self._early or self._new_scheduler()

@@ -86,13 +86,15 @@ class Turn:
             raise failure
 
     async def run(self, said: list[Message], decisions: Decisions) -> Reply:
-        conversation, system = self._conversation, self._plan.system
+        conversation, system, shown = self._conversation, self._plan.system, None
         try:
             resumed = () if self._workspace.round is None else self._workspace.round.delegated()
             self._emit(
                 TurnStarted(said[0]["content"] if said else None, (system or {}).get("content"), resumed)
             )
             reply = await self._go_on(said, decisions)
+            if self._plan.presenter is not None and reply.finish_reason != "stopped":
+                shown = await self._plan.presenter.whole(reply.text)
         except Stop as stop:
             self._leave_round()
             reply = _stopped(stop)
@@ -111,8 +113,11 @@ class Turn:
                 self._workspace.round.listen(None)
         if reply.finish_reason != "paused":
             conversation.end_message()
-        reply = reply.replace(usage=self._spending.usage, billed=None)
-        self._emit(TurnFinished(reply))
+        written = reply.text
+        reply = reply.replace(
+            text=written if shown is None else shown, usage=self._spending.usage, billed=None
+        )
+        self._emit(TurnFinished(reply, written))
         return reply
 
     async def _go_on(self, said: list[Message], decisions: Decisions) -> Reply:
@@ -268,6 +273,7 @@ class Turn:
             tool_choice=choice,
             parallel_tool_calls=plan.parallel_tool_calls,
             settings=plan.settings,
+            output_schema=None if plan.answer is None else plan.answer.enforced_schema,
             references=References(UsableResults(results), results.next_number)
             if self._workspace.references
             else None,

@@ -12,6 +12,7 @@ from msgspec import structs
 from byref.chat.base import CHAT_OPTION_NAMES
 from byref.chat.chats import Chat
 from byref.chat.options import NO_TYPE, ChatOptions, MessageOptions
+from byref.chat.state import ChatState
 from byref.chatfile.context import Context
 from byref.chatfile.document import Document, is_chat_name
 from byref.chatfile.folder import writing
@@ -22,7 +23,10 @@ from byref.errors import UsageError
 from byref.messages import EXTRA, Output, Reply, text_of
 from byref.models.model import Model
 from byref.models.request import Request
+from byref.refs.expanding import Expander
+from byref.workspace.base import BaseWorkspace
 from byref.workspace.hooks import Stop
+from byref.workspace.options import Config
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
@@ -84,7 +88,10 @@ class ChatFileRun:
         self.prompt = script.prompt
         self.answer: Reply | None = None  # the file's own, if there is nothing to go on from
         if self.prompt is None and not round_ and hist[-1]["role"] == "assistant":
-            self.answer = Reply(text=text_of(hist[-1]["content"]))
+            text = text_of(hist[-1]["content"])
+            self.answer = Reply(
+                text=_expanded(text, state, script) if options.get("expand_answers") else text
+            )
             return
         calls = [*round_.calls, *round_.children.values()] if round_ else []
         started = [call for call in calls if call.status in ("starting", "running")]
@@ -118,6 +125,14 @@ class ChatFileRun:
                 message[EXTRA] = message.get(EXTRA, {}) | {"names": names}
             self._saver.append([message])
         raise Stop
+
+
+def _expanded(answer: str, state: ChatState, script: Script) -> str:
+    """A file's last answer as it was shown. That takes its results, and no tool or model."""
+    blobs = script.document.folder.blobs if script.document else None
+    workspace = BaseWorkspace(Config(tools={}, blobs=blobs), references=True)
+    workspace.restore(state, state.hist)
+    return Expander(workspace.results).add(answer, last=True)
 
 
 class RunChatOptions(ChatOptions[Any], MessageOptions, total=False):
@@ -154,7 +169,7 @@ def run_chat(
             `tc_refs`, `record`, `compact_at`, `around_request`, `on_event`, `concurrent`, `max_concurrency`,
             `inline_limit`,
             `max_result_bytes`, `compute`, `max_items`, `reachable`, `approve`, `around_call`, `checkpoint`,
-            `blobs` and `executor`. The file takes the place of `hist` and `state`.
+            `blobs`, `executor` and `expand_answers`. The file takes the place of `hist` and `state`.
     """
     text = text_or_path if isinstance(text_or_path, str) and not _is_path(text_or_path) else None
     if save and text is not None:

@@ -37,6 +37,7 @@ def command(
         Option("--attach", "-a", metavar="FILE", help="A PDF, text, image or audio, or its URL. Repeatable."),
     ] = None,
     max_steps: options.MaxSteps = 10,
+    expand_answers: options.ExpandAnswers = False,
     no_record: options.NoRecord = False,
 ) -> None:
     """Ask one question, or chat. The answer goes to stdout, and each call and result to stderr.
@@ -62,7 +63,14 @@ def command(
 
     script = Script("", pick=options.model_picker(model, base_url, protocol, api_key_env), notify=note)
     offered = options.tools_at(tools, script.host(), defer)
-    chat = Chat(script.model(), offered, system=system, tc_refs=bool(offered), record=not no_record)
+    chat = Chat(
+        script.model(),
+        offered,
+        system=system,
+        tc_refs=bool(offered) or expand_answers,
+        expand_answers=expand_answers,
+        record=not no_record,
+    )
     with document.folder.locked() if document else contextlib.nullcontext():
         if document:
             _refuse_existing(document)

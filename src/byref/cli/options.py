@@ -63,6 +63,9 @@ KeyVariable = Annotated[
     Option("--api-key-env", metavar="VARIABLE", help="The environment variable that holds the key."),
 ]
 MaxSteps = Annotated[int, Option("--max-steps", min=0, help="The most rounds of calls for one message.")]
+ExpandAnswers = Annotated[
+    bool, Option("--expand-answers", help="Let the model put results into its answer, without retyping them.")
+]
 NoRecord = Annotated[bool, Option("--no-record", callback=_no_record, help="Write no record of the run.")]
 SearchPath = Annotated[
     list[Path] | None,

@@ -29,6 +29,7 @@ def command(
     path: options.SearchPath = None,
     variables: options.Variables = None,
     max_steps: options.MaxSteps = 10,
+    expand_answers: options.ExpandAnswers = False,
     no_record: options.NoRecord = False,
 ) -> None:
     """Continue a chat file in place. Each finished round is appended, and no text is ever rewritten."""
@@ -42,9 +43,17 @@ def command(
     with opened(file, save=save, create=bool(user), notify=note) as document:
         script = Script(document, options.context_from(path, variables), pick, user=user, notify=note)
         if dry_run:
-            return _describe(script, tools, defer, model)
+            return _describe(script, tools, defer, model, expand_answers)
         offered = options.tools_at(tools, script.host(), defer)
-        session = ChatFileRun(script, offered, user=user, save=save, step=step, record=not no_record)
+        session = ChatFileRun(
+            script,
+            offered,
+            user=user,
+            save=save,
+            step=step,
+            expand_answers=expand_answers,
+            record=not no_record,
+        )
         if session.answer is not None:
             return note(f"{document.name} ends with an answer. Add a 'user:' block, or pass --user.")
         for name in session.interrupted:
@@ -59,7 +68,13 @@ def command(
     raise Exit(status)
 
 
-def _describe(script: "Script", tools: list[Path] | None, defer: list[str] | None, model: str | None) -> None:
+def _describe(
+    script: "Script",
+    tools: list[Path] | None,
+    defer: list[str] | None,
+    model: str | None,
+    expand_answers: bool,
+) -> None:
     import json
 
     from byref.chat import Chat
@@ -70,7 +85,15 @@ def _describe(script: "Script", tools: list[Path] | None, defer: list[str] | Non
     offered = script.tools(options.tools_at(tools, script.host(), defer))
     state = script.state(to_run=True)
     chosen = picker(model)(script.mentioned_model)
-    chat = chat_from(Chat, chosen, offered, state, script.document, tc_refs=bool(offered) or None)
+    chat = chat_from(
+        Chat,
+        chosen,
+        offered,
+        state,
+        script.document,
+        tc_refs=bool(offered) or None,
+        expand_answers=expand_answers,
+    )
     messages = list(filter(None, [chat.conversation.system_message(), *chat.hist, state.reply]))
     messages += [] if script.prompt is None else [{"role": "user", "content": script.prompt}]
     workspace = chat.conversation.workspace

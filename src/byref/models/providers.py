@@ -47,6 +47,8 @@ class Provider(Struct, frozen=True):
     """Pairs of a setting and its field in the request. A dot in the field nests it."""
     own_api: Literal["ollama"] | None = None
     """An API that is spoken in place of `protocol`, unless a model is given `protocol=`."""
+    output_with_tools: bool = False
+    """It can hold an answer to a schema and still let the model call tools."""
 
     def __post_init__(self) -> None:
         check_protocol(self.protocol)
@@ -72,6 +74,7 @@ class Bedrock(Provider, frozen=True):
     name: str = "bedrock"
     protocol: ProtocolName = "anthropic"
     key_variables: tuple[str, ...] = ("AWS_BEARER_TOKEN_BEDROCK",)
+    output_with_tools: bool = True
     region: str | None = None
     """By default AWS_REGION, AWS_DEFAULT_REGION or the profile's region."""
     profile: str | None = None
@@ -86,6 +89,7 @@ class Vertex(Provider, frozen=True):
 
     name: str = "vertex"
     protocol: ProtocolName = "gemini"
+    output_with_tools: bool = True
     project: str | None = None
     """By default GOOGLE_CLOUD_PROJECT, or the project of the credentials."""
     location: str | None = None
@@ -107,6 +111,7 @@ for _row in (
         "openai-responses",
         ("OPENAI_API_KEY",),
         prefixes=("gpt-", "chatgpt-", "codex-", "o1", "o3", "o4", "ft:gpt-"),
+        output_with_tools=True,
         max_tokens_field="max_completion_tokens",
     ),
     Provider(
@@ -115,6 +120,7 @@ for _row in (
         "anthropic",
         ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         prefixes=("claude-",),
+        output_with_tools=True,
     ),
     Provider(
         "gemini",
@@ -122,6 +128,7 @@ for _row in (
         "gemini",
         ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
         prefixes=("gemini-",),
+        output_with_tools=True,
     ),
     Provider(
         "azure",
@@ -129,6 +136,7 @@ for _row in (
         "openai-responses",
         ("AZURE_OPENAI_API_KEY",),
         key_header="api-key",
+        output_with_tools=True,
         max_tokens_field="max_completion_tokens",
     ),
     Bedrock(),

@@ -135,7 +135,7 @@ class HttpBackEnd:
                 headers = {"user-agent": "byref", **prepared.headers, **proof.headers, **self._headers}
                 return await self._attempt(url, headers, prepared, reader, listener), reader
             except ModelError as error:
-                refused = error.status in (400, 422) and self._writer.adapt(request, error)
+                refused = self._writer.recover(request, error)
                 self._explain(error, url, proof.secrets, login)
                 _log.debug("%s: %s", type(error).__name__, str(error))
                 if login and isinstance(error, AuthError):

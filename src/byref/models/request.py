@@ -28,6 +28,7 @@ class RequestChanges(TypedDict, total=False):
     tool_choice: ToolChoice | None
     parallel_tool_calls: bool | None
     settings: Mapping[str, Any]
+    output_schema: dict[str, Any] | None
     references: References | None
     compacted: bool
     used_ids: Container[str] | None
@@ -53,6 +54,8 @@ class Request(Struct, frozen=True, kw_only=True):
     """False asks for at most one call in the reply."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """The `Settings` that were given, such as max_tokens and temperature."""
+    output_schema: dict[str, Any] | None = None
+    """The JSON Schema of an object that a typed answer may be held to. The messages ask for it in words."""
     references: References | None = None
     """What a call may refer to, or None with references off."""
     compacted: bool = False
@@ -72,8 +75,8 @@ class Request(Struct, frozen=True, kw_only=True):
         """A copy in which the named fields have other values.
 
         A hook may want another `model`, `messages`, `tools`, `tool_choice`, `parallel_tool_calls` or
-        `settings`. The rest are for back ends: `references`, `compacted`, `used_ids` and `memo`.
-        Only hooks see `deps`.
+        `settings`. The rest are for back ends: `output_schema`, `references`, `compacted`, `used_ids`
+        and `memo`. Only hooks see `deps`.
         """
         return structs.replace(self, **changes)
 

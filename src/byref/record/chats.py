@@ -241,7 +241,7 @@ class TurnRecorder:
     def _finish_turn(self, event: events.TurnFinished) -> None:
         run = self.run
         if "response" not in run.fields or run.response_is_from_a_chat:
-            run.response(event.text).response_is_from_a_chat = True
+            run.response(event.written).response_is_from_a_chat = True
         run.fields["finish_reason"] = event.finish_reason
         if self._owns_run and event.finish_reason in UNFINISHED:
             run.status(wire.PARTIAL, f"The turn ended with finish_reason {event.finish_reason}.")

@@ -123,7 +123,7 @@ class TurnSpans:
                 for started in event.resumed:
                     self._announce_call(started, time.time())
             elif type(event) is events.TurnFinished:
-                self._reply = event.reply
+                self._reply = event.reply.replace(text=event.written)
 
     def _fail(self, span: Span, error: BaseException) -> None:
         """An error's text can repeat a prompt or a result, so it is content."""

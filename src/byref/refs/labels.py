@@ -12,11 +12,12 @@ from byref.refs.syntax import reference_to
 from byref.values.rows import read_json_or_rows
 
 _NOTE_OPENING = "Tool calls are named r1, r2, r3, ... in "
-NOTE = f"""\
+_NOTE_ON_CALLS = f"""\
 {_NOTE_OPENING}order. Do not retype results: any argument or part of a string can be a reference, as in \
 "$`r1`" or "$`r1.rows[*].name`". A call can use earlier calls of the same reply, and is skipped if one \
-fails, so do the whole job in one reply if you can. Long results show as previews with value counts. \
-The user cannot see references, so state values in your answer."""
+fails, so do the whole job in one reply if you can. Long results show as previews with value counts."""
+NOTE = f"{_NOTE_ON_CALLS} The user cannot see references, so state values in your answer."
+NOTE_FOR_EXPANDING = f"{_NOTE_ON_CALLS} In your answer too, a reference becomes its full value."
 
 # The model of an MCP client cannot foresee names, since the client may share us between conversations.
 NOTE_FOR_MCP = """\

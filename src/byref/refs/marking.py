@@ -60,7 +60,7 @@ class Marker:
         parts: list[str | Reference] = []
         taken = position = 0
         while found := REFERENCE.search(text, position):
-            if not self._is_meant(found[2]):
+            if not self.is_meant(found[2]):
                 position = found.end() - 2  # its closing backtick may open a real one
                 continue
             parts.append(text[taken : found.start()])
@@ -79,7 +79,7 @@ class Marker:
                 return self._in_reply.get(name) or self._results.names.get(name, name), path
         return None
 
-    def _is_meant(self, target: str) -> bool:
+    def is_meant(self, target: str) -> bool:
         """Inside a longer string, $`...` may well be shell or Markdown."""
         name = splits(target.strip())[0][0]
         return (

@@ -8,6 +8,7 @@ from byref.values.steps import EVERY, Step
 
 # A second dollar sign is the escape. The bound keeps the scan of a long text linear.
 REFERENCE = re.compile(r"(\$?)\$`([^`\n]{1,2000})`")
+REFERENCE_START = re.compile(r"\$?\$(`[^`\n]{0,2000})?\Z")  # at the end of a text that goes on
 
 _STEP = re.compile(
     r"""\.(?P<word>[^.\[\]]+)

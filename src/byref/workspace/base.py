@@ -8,7 +8,7 @@ from typing import Any, Self
 from byref import bridge
 from byref.errors import UsageError
 from byref.messages import Message, ToolCall, text_of
-from byref.refs.labels import NOTE, value_note
+from byref.refs.labels import NOTE, NOTE_FOR_EXPANDING, value_note
 from byref.refs.results import Entry, Results
 from byref.tools.tool import Tool, instructions_of
 from byref.values.sizes import is_large
@@ -67,8 +67,9 @@ class BaseWorkspace:
     @property
     def instructions(self) -> str:
         """What the model has to be told of the tools and of references. Add it to your system text."""
+        note = NOTE_FOR_EXPANDING if self.config.expand_answers else NOTE
         return "\n\n".join(
-            [*instructions_of(self.config.tools.values()), *([NOTE] if self.references else [])]
+            [*instructions_of(self.config.tools.values()), *([note] if self.references else [])]
         )
 
     # The steps of a round
@@ -199,12 +200,14 @@ class BaseWorkspace:
         return other
 
 
-def need_references(tools: Iterable[Tool], *, allowed: bool) -> bool:
-    """Whether a tool has a parameter that takes only references. Unless they are `allowed`, it raises."""
+def need_references(tools: Iterable[Tool], *, allowed: bool, expand_answers: bool = False) -> bool:
+    """Whether the option or a tool's parameter needs references. Unless they are `allowed`, it raises."""
+    if expand_answers and not allowed:
+        raise UsageError("expand_answers=True needs references. Leave out tc_refs=False.")
     needy = next((tool for tool in tools if tool.reference_only), None)
     if needy is not None and not allowed:
         raise UsageError(
             f"Parameter {next(iter(needy.reference_only))!r} of tool {needy.name} takes only references, "
             "since its type has no JSON form. Leave out tc_refs=False."
         )
-    return needy is not None
+    return expand_answers or needy is not None

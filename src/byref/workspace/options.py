@@ -70,6 +70,7 @@ class Config:
     checkpoint: Callable[..., Any] | None = None
     blobs: MutableMapping[str, bytes] | None = None
     executor: Executor | None = None
+    expand_answers: bool = False
     index: "ToolIndex | None" = None  # of the deferred tools, once the model has searched them
 
     def __post_init__(self) -> None:

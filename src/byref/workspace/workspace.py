@@ -11,6 +11,7 @@ from byref import bridge, protocols
 from byref.errors import CallError, UsageError
 from byref.messages import Content, Message
 from byref.protocols import ProtocolName, VendorReply
+from byref.refs.expanding import Expander
 from byref.tools.tool import ToolLike, as_tools
 from byref.workspace import outcomes, state as states
 from byref.workspace.base import BaseWorkspace, need_references
@@ -40,6 +41,7 @@ class Workspace(BaseWorkspace, Generic[Deps]):
     Args:
         tools: Functions, `Tool` objects, or lists of those.
         tc_refs: With False, results get no names and are shown whole.
+        expand_answers: Tells the model that it can put a reference into its answer, for you to `expand`.
         deps: Your own object, for a tool's `CallContext` and for hooks. It is never sent or saved.
         state: What `state()` returned, as a dict or as its JSON text.
         concurrent: Whether tools that do not say so themselves may run beside each other. Default: False.
@@ -61,14 +63,15 @@ class Workspace(BaseWorkspace, Generic[Deps]):
         tools: Iterable[ToolLike[Deps]] | None = None,
         *,
         tc_refs: bool = True,
+        expand_answers: bool = False,
         deps: Deps | None = None,
         state: states.GivenState | None = None,
         **options: Unpack[WorkspaceOptions[Deps]],
     ) -> None:
         check_names(options, OPTION_NAMES, "A workspace")
         by_name = {tool.name: tool for tool in as_tools(tools)}
-        need_references(by_name.values(), allowed=tc_refs)
-        super().__init__(Config(tools=by_name, deps=deps, **options), tc_refs)
+        need_references(by_name.values(), allowed=tc_refs, expand_answers=expand_answers)
+        super().__init__(Config(tools=by_name, deps=deps, expand_answers=expand_answers, **options), tc_refs)
         self.stop: Stop | None = None
         """The `Stop` that a tool or a hook gave in the latest round, if any. Your loop should end then."""
         self._replies = Replies()
@@ -115,6 +118,10 @@ class Workspace(BaseWorkspace, Generic[Deps]):
     async def aresume(self, decisions: Decisions | None = None) -> list[dict[str, Any]]:
         """`resume` under `await`, with the same `decisions`."""
         return await self._resume(decisions or {}, bridge.in_worker)
+
+    def expand(self, text: str) -> str:
+        """A model's answer with each reference replaced by its value's text, as a chat would show it."""
+        return Expander(self.results).add(text, last=True)
 
     def state(self) -> dict[str, Any]:
         """Versioned JSON from which `Workspace(tools, state=...)` goes on, also in another process."""

@@ -16,7 +16,7 @@ from byref.models.local.slots import kind_returned
 from byref.models.local.template import CallFormat, ChatTemplate
 from byref.models.request import Request
 from byref.protocols.files import FileSupport, with_files_fitted
-from byref.refs.labels import NOTE, unlabelled
+from byref.refs.labels import NOTE, NOTE_FOR_EXPANDING, unlabelled
 from byref.refs.syntax import reference_to
 from byref.tools import read_result
 from byref.tools.tool import Tool
@@ -194,7 +194,9 @@ def for_first_call(request: Request, template: ChatTemplate) -> Request:
 def _conventional(messages: list[Message], request: Request, in_words: bool) -> list[Message]:
     references = request.references is not None
     system = [
-        message["content"].replace(NOTE, "").strip() for message in messages if message["role"] == "system"
+        message["content"].replace(NOTE, "").replace(NOTE_FOR_EXPANDING, "").strip()
+        for message in messages
+        if message["role"] == "system"
     ]
     turns: list[Message] = []
     if tools := _own_tools(request):

@@ -22,7 +22,9 @@ from byref.protocols.endings import anthropic_ending
 from byref.protocols.fields import Fields, arguments_text
 from byref.protocols.names import wire_name
 from byref.protocols.results import anthropic_results
+from byref.protocols.schemas import strict_for_anthropic
 from byref.protocols.tool_definitions import ANTHROPIC_LIMITS, StrictLimits
+from byref.schemas.walking import Schema
 
 DEFAULT_MAX_TOKENS = 32_000  # the protocol demands a limit, and a low one cuts long arguments short
 # Above this, a reply may take over ten minutes, and a connection that is silent for so long is dropped.
@@ -262,6 +264,7 @@ class AnthropicWriter(RequestWriter):
         found = _VERSION.search(model)
         version = (int(found[1]), int(found[2] or 0)) if found else (99, 0)
         self._budgeted = version < (4, 6)
+        self._enforces_output = provider.strict and version >= (4, 1)
         self._no_thinking = "between_tools" if "sonnet" in model and version == (5, 5) else "disabled"
         self._binds_thinking = "claude" in model and version >= (5, 1)  # these refuse a forced choice, too
         self.strict_limits = StrictLimits(tools=256) if found and version >= (5, 6) else ANTHROPIC_LIMITS
@@ -313,6 +316,16 @@ class AnthropicWriter(RequestWriter):
         if stream:
             body["stream"] = True
         return body
+
+    def write_output(self, schema: Schema, cache: RequestCache) -> Fields:
+        if not (self._enforces_output and (fitted := strict_for_anthropic(schema))):
+            return {}
+        closed, optional, unions = fitted  # These share their limits with the strict tools.
+        optional += sum(tool.optional_parameters for tool in cache.definitions)
+        unions += sum(tool.unions for tool in cache.definitions)
+        if optional > self.strict_limits.optional_parameters or unions > self.strict_limits.unions:
+            return {}
+        return {"output_config.format": {"type": "json_schema", "schema": closed}}
 
     def write_continuation(self, body: Fields, paused: ReplyReader) -> Fields:
         said = self.write_exchange(paused.all_parts, [], Exchange(None, [], [], []), "user")

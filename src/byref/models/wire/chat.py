@@ -14,6 +14,7 @@ from byref.models.providers import Provider
 from byref.models.request import Request
 from byref.models.wire.faults import fields_of
 from byref.models.wire.native import UNSIGNED, Part
+from byref.models.wire.outputs import named_for_openai
 from byref.models.wire.reader import ReplyReader
 from byref.models.wire.shapes import SignedEntries, text_in
 from byref.models.wire.writer import RequestCache, RequestWriter
@@ -22,6 +23,7 @@ from byref.protocols.endings import chat_ending
 from byref.protocols.fields import Fields, arguments_text
 from byref.protocols.names import wire_name
 from byref.protocols.results import chat_results
+from byref.schemas.walking import Schema
 
 _MISTRAL_MODEL = re.compile(r"(mis|mix|minis|magis|codes|devs|pix)tral", re.IGNORECASE)
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
@@ -392,6 +394,10 @@ class ChatWriter(RequestWriter):
             if self.provider.reasoning_field:
                 message.setdefault(self.provider.reasoning_field, "")
         return message
+
+    def write_output(self, schema: Schema, cache: RequestCache) -> Fields:
+        named = self.provider.strict and named_for_openai(schema)
+        return {"response_format": {"type": "json_schema", "json_schema": named}} if named else {}
 
     def write_body(self, request: Request, cache: RequestCache, items: list[Raw], stream: bool) -> Fields:
         system = [{"role": "system", "content": cache.system}] if cache.system else []

@@ -19,6 +19,8 @@ from byref.protocols.endings import gemini_ending
 from byref.protocols.fields import Fields, arguments_text
 from byref.protocols.names import wire_name
 from byref.protocols.results import gemini_results, is_before_gemini_3
+from byref.protocols.schemas import for_gemini
+from byref.schemas.walking import Schema, inline
 
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY", "function": "ANY"}
 _LASTING_FAULTS = ("MISSING_THOUGHT_SIGNATURE", "PUP_LIMITED_DISABLED")  # of the request and the account
@@ -195,6 +197,16 @@ class GeminiWriter(RequestWriter):
         opening = [{"text": "Go on."}] if calls and after in ("", "assistant") else []
         turns = (("user", opening), ("model", said), ("user", answers), ("user", asked))
         return [{"role": role, "parts": content} for role, content in turns if content]
+
+    def write_output(self, schema: Schema, cache: RequestCache) -> Fields:
+        return {
+            "generationConfig.responseMimeType": "application/json",
+            "generationConfig.responseJsonSchema": for_gemini(inline(schema)),
+        }
+
+    def enforces_output_with_tools(self, request: Request) -> bool:
+        is_forced = request.tool_choice is not None and _MODES[request.tool_choice.type] == "ANY"
+        return super().enforces_output_with_tools(request) and not self._old and not is_forced
 
     def write_body(self, request: Request, cache: RequestCache, items: list[Raw], stream: bool) -> Fields:
         body: Fields = {"contents": items}

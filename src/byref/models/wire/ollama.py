@@ -22,6 +22,7 @@ from byref.models.wire.sse import LineSplitter
 from byref.models.wire.writer import PreparedRequest, RequestCache
 from byref.protocols.fields import Fields, arguments_text
 from byref.protocols.files import FileSupport
+from byref.schemas.walking import Schema
 
 SMALLEST_CONTEXT = 8192
 ROOM_FOR_REPLY = 4096  # in tokens, unless max_tokens says how much
@@ -121,6 +122,9 @@ class OllamaWriter(ChatWriter):
     ) -> list[Any]:
         names = {call.id: call.name for call in calls}
         return [_to_ollama(item, names) for item in super().write_exchange(parts, calls, exchange, after)]
+
+    def write_output(self, schema: Schema, cache: RequestCache) -> Fields:
+        return {"format": schema}
 
     def write_body(self, request: Request, cache: RequestCache, items: list[Raw], stream: bool) -> Fields:
         system = [{"role": "system", "content": cache.system}] if cache.system else []

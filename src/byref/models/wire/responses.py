@@ -13,6 +13,7 @@ from byref.models.history import Exchange
 from byref.models.request import Request
 from byref.models.wire.drafts import Draft, PartKind
 from byref.models.wire.native import Part
+from byref.models.wire.outputs import named_for_openai
 from byref.models.wire.reader import ReplyReader
 from byref.models.wire.shapes import text_in
 from byref.models.wire.writer import RequestCache, RequestWriter
@@ -21,6 +22,7 @@ from byref.protocols.endings import responses_ending
 from byref.protocols.fields import Fields, arguments_text, field
 from byref.protocols.names import wire_name
 from byref.protocols.results import responses_results
+from byref.schemas.walking import Schema
 
 _TEXT_DELTAS = frozenset({"response.output_text.delta", "response.refusal.delta"})
 _REASONING_DELTAS = frozenset(f"response.reasoning{kind}.delta" for kind in ("_summary_text", "_text", ""))
@@ -281,6 +283,10 @@ class ResponsesWriter(RequestWriter):
             {"role": message["role"], "content": responses_content(message["content"])}
             for message in exchange.others
         ]
+
+    def write_output(self, schema: Schema, cache: RequestCache) -> Fields:
+        named = self.provider.strict and named_for_openai(schema)
+        return {"text.format": {"type": "json_schema", **named}} if named else {}
 
     def write_body(self, request: Request, cache: RequestCache, items: list[Raw], stream: bool) -> Fields:
         # The newest models cache a leading message, but never `instructions`.

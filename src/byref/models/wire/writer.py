@@ -21,11 +21,13 @@ from byref.models.request import Request
 from byref.models.settings import merged
 from byref.models.wire.efforts import nearest_effort
 from byref.models.wire.native import PORTABLE_ID, Part, native_of, to_parts, with_thought
+from byref.models.wire.outputs import OutputFormat
 from byref.models.wire.reader import ReplyReader
 from byref.protocols.fields import Fields, encode
 from byref.protocols.files import SUPPORT, with_files_fitted
 from byref.protocols.names import digest, wire_name
 from byref.protocols.tool_definitions import NO_LIMITS, NO_STRICT_TOOLS, EncodedTool, encode_tools
+from byref.schemas.walking import Schema
 
 if TYPE_CHECKING:
     from byref.tools.tool import Tool
@@ -91,6 +93,7 @@ class RequestCache:
         self.effort: str | None = None  # the reasoning effort that was last sent
         self.refused_efforts: set[str] = set()
         self.context = 0  # in tokens, for a server that is told how large a context to make
+        self.output = OutputFormat()
         self.forget_messages()
 
     def note_refusal(self, refusal: str) -> bool:
@@ -140,6 +143,13 @@ class RequestWriter:
         """The body, but for the settings that `setting_fields` places."""
         raise NotImplementedError
 
+    def write_output(self, schema: Schema, cache: RequestCache) -> Fields:
+        """The fields that hold the answer to this schema, if there are any. A dot in a name nests."""
+        return {}
+
+    def enforces_output_with_tools(self, request: Request) -> bool:
+        return self.provider.output_with_tools
+
     def headers(self, request: Request, cache: RequestCache) -> Mapping[str, str]:
         return {}
 
@@ -162,6 +172,13 @@ class RequestWriter:
         reader = self.reader_type(self.origin, prepared.names, self.model)
         reader.earlier = paused
         return reader
+
+    def recover(self, request: Request, error: ModelError) -> bool:
+        """Whether to try another form of the request. A server need not say that it refuses a format."""
+        output = self.cache_of(request).output
+        if output.is_blamed_by(error):
+            return output.give_up(error)
+        return error.status in (400, 422) and (self.adapt(request, error) or output.give_up(error))
 
     def adapt(self, request: Request, error: ModelError) -> bool:
         """Learn from a refusal that another form of the request avoids. True if there is one to try."""
@@ -226,6 +243,7 @@ class RequestWriter:
         if ask or request.compacted:  # the next request will lack the instruction
             cache.rewritten = True
         body = self.write_body(request, cache, items, stream)
+        body = cache.output.added_to(body, request, self._output_fields)
         if request.settings:
             body = self._with_settings(body, request.settings)
         if paused is not None:
@@ -235,6 +253,12 @@ class RequestWriter:
             return PreparedRequest(encode(body), self.headers(request, cache), cache.names, checked)
         except TypeError as error:
             raise UsageError(f"extra_body must be JSON: {error}") from None
+
+    def _output_fields(self, schema: Schema, request: Request) -> Fields:
+        has_tools = request.tools or request.settings.get("extra_body", {}).get("tools")
+        if has_tools and not self.enforces_output_with_tools(request):
+            return {}  # Most servers would refuse, or let the model make no call.
+        return self.write_output(schema, self.cache_of(request))
 
     def _instruction(self, choice: ToolChoice | None, cache: RequestCache) -> Raw:
         what = f"the tool {wire_name(choice.name)}" if choice and choice.name else "one of the tools"
