@@ -247,3 +247,44 @@ def test_a_framework_runs_no_call_on_the_result_of_one_that_it_holds(tools):
         space.resolve(third.id)
     assert "your next call is r4" in space.fail(third.id, refusal.value)
     assert [record.status for record in space.name_calls(asked)] == ["done", "error", "invalid"]
+
+
+def test_a_framework_leaves_built_in_calls_to_the_workspace(tools, paid):
+    space = Workspace(tools)
+    rows, code, each, early, held = space.name_calls(
+        reply(
+            call("rows", count=3),
+            call("compute", code="[{'amounts': [row['amount']]} for row in r1]"),
+            call("call_each", tool="pay", arguments=ref("r2")),
+            call("echo", value=ref("r3")),
+            call("pay", amounts=[9]),
+        )
+    )
+    space.keep(rows.id, [{"amount": 4}, {"amount": 5}])
+    space.run_call(code.id)
+    assert space.resolve(each.id) == {"tool": "pay", "arguments": [{"amounts": [4]}, {"amounts": [5]}]}
+    assert "a call that it needs has not run" in space.run_call(early.id)
+    assert "denied: 2" in space.run_call(each.id)
+    assert "nobody can be asked" in space.run_call(held.id)
+    assert (paid, space.pending) == ([], [])
+
+
+def test_a_fork_for_a_history_that_was_cut_back_names_as_that_history_says(tools):
+    space, second = Workspace(tools), reply(call("add", a=ref("r1"), b=1), first=2)
+    space.run(reply(call("add", a=1, b=1)))
+    space.run(second)
+    space.run(reply(call("pay", amounts=[1]), first=3))
+    other = Workspace(tools, state=space.fork(next_number=2).state())
+    other.run(reply(call("add", a=5, b=5), first=4))
+    other.run(second)
+    assert (dict(other.results), other.pending) == ({"r1": 2, "r2": 10, "r3": 3}, [])
+    assert (dict(space.results), len(space.pending)) == ({"r1": 2, "r2": 3}, 1)
+
+
+def test_other_tools_take_the_earlier_results():
+    space = Workspace([add])
+    space.run(reply(call("add", a=1, b=1)))
+    space.set_tools([echo])
+    told = space.run(reply(call("echo", value=ref("r1")), call("add", a=1, b=1), first=2))
+    assert (space.results["r2"], "no such tool" in told[1]["content"]) == (2, True)
+    assert list(space.tools) == ["echo", "read_result", "compute", "call_each"]

@@ -136,6 +136,21 @@ class Results(MutableMapping[str, Any]):
         self.forget(name, DROPPED)
         del self.missing[name]
 
+    @property
+    def size(self) -> int:
+        """About the bytes of the values that may be dropped."""
+        return self._total
+
+    def renumber(self, next_number: int) -> set[str]:
+        """Go on from this number as if no later call had been made. Returns the names that are free again."""
+        later = {name for name in self.call_ids if (self.number_of(name) or 0) >= next_number}
+        for name in later:
+            self.remove(name)
+            self.names.pop(self.call_ids.pop(name), None)
+        self.left_history -= later
+        self.next_number = next_number
+        return later
+
     def trim(self, spare: Collection[str]) -> None:
         """Drop the least recently used results, other than those in `spare`, until the rest fit."""
         if self.max_bytes is None or self._total <= self.max_bytes:

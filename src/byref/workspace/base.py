@@ -51,6 +51,14 @@ class BaseWorkspace:
             self._add_tools(tools_for_references(self.config, self.results))
             self.references = True
 
+    def set_tools(self, tools: Mapping[str, Tool]) -> None:
+        """Take these in place of the user's tools, with the built-in ones that go with them."""
+        config = self.config
+        config.tools, config.index, self._offered = tools, None, tools
+        self._add_tools(tools_for_deferring(config))
+        if self.references:
+            self._add_tools(tools_for_references(config, self.results))
+
     def _add_tools(self, built_in: list[Tool]) -> None:
         if built_in:
             config = self.config
@@ -188,6 +196,16 @@ class BaseWorkspace:
         self.follow_messages(messages)
         if state.round is not None:
             self.reopen(state.round)
+
+    def fork_at(self, next_number: int) -> tuple[Self, set[str]]:
+        """A fork without the open round, whose next call has this number, and the names that it lacks."""
+        closed = copy.copy(self)
+        closed.round = None
+        other = closed.fork()
+        later = other.results.renumber(next_number)
+        other._uncarried -= later
+        other._unreadable = {name: form for name, form in self._unreadable.items() if name not in later}
+        return other, later
 
     def fork(self) -> Self:
         """A workspace that goes its own way from here. The values of results are shared."""

@@ -114,6 +114,12 @@ class WrittenItems:
             Item(self._joined(shared, marked), fields, as_text({**shown, **fields})) for marked, fields in own
         ]
 
+    def resolved(self, values: dict[str, Any]) -> dict[str, Any]:
+        """The built-in tool's own arguments with the values of their references, to show to an approver."""
+        own, shared = [item.own for item in self.items(values)], self._filled(self._shared, values)[1]
+        arguments = {"tool": self.tool.name, "arguments": own[0] if self._is_single else own}
+        return arguments | ({"shared": shared} if shared else {})
+
     def _joined(self, shared: Marked, own: Marked) -> Marked:
         arguments = shared.arguments | own.arguments
         references = [*shared.references, *own.references]

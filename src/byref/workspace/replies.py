@@ -4,12 +4,12 @@ import copy
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from msgspec import Struct
 
-from byref.messages import Message
+from byref.messages import EXTRA, Message
 from byref.protocols import VendorReply
 from byref.workspace.state import ResultsState, escaped
 
@@ -72,9 +72,15 @@ class Replies:
                 self._stored[key] = escaped(self._answered[key])
         return {"answered": self._stored.copy(), "reply": escaped(self.open)}
 
-    def fork(self) -> "Replies":
+    def fork(self, without: Collection[str] = ()) -> "Replies":
+        """A copy that has never seen the replies whose calls have the names in `without`."""
         other = copy.copy(self)
-        other._answered, other._stored = self._answered.copy(), {}
+        other._stored = {}
+        other._answered = {
+            key: answered
+            for key, answered in self._answered.copy().items()
+            if answered.messages[0][EXTRA].get("ref") not in without
+        }
         return other
 
     def restore(self, state: WorkspaceState) -> list[Message]:

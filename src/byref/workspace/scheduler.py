@@ -116,6 +116,16 @@ class Scheduler:
             raise round_.ending
         return round_.finished
 
+    async def run_one(self, call: CallRecord) -> None:
+        """Run one call of the accepted round, and leave the others to whoever runs those."""
+        try:
+            await self._advance(call, self._queue.join("alone"))
+        except BaseException:
+            self.round.interrupt()
+            raise
+        if self.round.ending is not None and not isinstance(self.round.ending, Stop):
+            raise self.round.ending
+
     def _spawn(self, call: CallRecord, ticket: Ticket) -> None:
         task = self._tasks[call.id] = asyncio.create_task(self._advance(call, ticket))
         task.add_done_callback(lambda _: self._queue.leave(ticket))

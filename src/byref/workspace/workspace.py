@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, Generic, Self, Unpack
 
@@ -12,12 +12,15 @@ from byref.errors import CallError, UsageError
 from byref.messages import Content, Message
 from byref.protocols import ProtocolName, VendorReply
 from byref.refs.expanding import Expander
-from byref.tools.tool import ToolLike, as_tools
+from byref.refs.results import Results
+from byref.tools.built_in import BuiltIn, is_built_in
+from byref.tools.tool import Tool, ToolLike, as_tools
 from byref.workspace import outcomes, state as states
 from byref.workspace.base import BaseWorkspace, need_references
 from byref.workspace.calls import CallRecord, with_own_ids
-from byref.workspace.hooks import Call, Deps, Stop, call_back
-from byref.workspace.options import OPTION_NAMES, Config, WorkspaceOptions, check_names
+from byref.workspace.hooks import Call, Deny, Deps, Stop, call_back
+from byref.workspace.items import WrittenItems
+from byref.workspace.options import OPTION_NAMES, Config, WorkspaceOptions, check_count, check_names
 from byref.workspace.preparing import marked_arguments, values_here
 from byref.workspace.replies import OpenReply, Replies, WorkspaceState
 from byref.workspace.resolving import Sources, use_up
@@ -25,7 +28,7 @@ from byref.workspace.round import Decisions, Round
 from byref.workspace.scheduler import Caller, Scheduler
 
 
-class Workspace(BaseWorkspace, Generic[Deps]):
+class Workspace(Generic[Deps]):
     """Runs the calls of a model's reply, and keeps their results for later calls to refer to.
 
     It makes no request, so it fits into a loop on any vendor's SDK:
@@ -69,9 +72,9 @@ class Workspace(BaseWorkspace, Generic[Deps]):
         **options: Unpack[WorkspaceOptions[Deps]],
     ) -> None:
         check_names(options, OPTION_NAMES, "A workspace")
-        by_name = {tool.name: tool for tool in as_tools(tools)}
-        need_references(by_name.values(), allowed=tc_refs, expand_answers=expand_answers)
-        super().__init__(Config(tools=by_name, deps=deps, expand_answers=expand_answers, **options), tc_refs)
+        by_name = _by_name(tools, tc_refs, expand_answers)
+        config = Config(tools=by_name, deps=deps, expand_answers=expand_answers, **options)
+        self._base = BaseWorkspace(config, tc_refs)
         self.stop: Stop | None = None
         """The `Stop` that a tool or a hook gave in the latest round, if any. Your loop should end then."""
         self._replies = Replies()
@@ -80,16 +83,35 @@ class Workspace(BaseWorkspace, Generic[Deps]):
             stored = states.parse(state, WorkspaceState)
             if (stored.round is None) != (stored.reply is None):
                 raise UsageError("The state is damaged: its open round lacks a part.")
-            self.restore(stored, self._replies.restore(stored))
+            self._base.restore(stored, self._replies.restore(stored))
+
+    @property
+    def results(self) -> Results:
+        """The Python values by name. Delete one to free it, or add one of your own under a word."""
+        return self._base.results
+
+    @property
+    def tools(self) -> Mapping[str, Tool]:
+        """The tools to offer the model by name, the built-in ones included and the deferred ones not."""
+        return self._base.tools
+
+    def set_tools(self, tools: Iterable[ToolLike[Deps]]) -> None:
+        """Use these `tools` from now on, in place of the earlier ones. The results stay."""
+        self._base.set_tools(_by_name(tools, self._base.references))
+
+    @property
+    def instructions(self) -> str:
+        """What the model has to be told of the tools and of references. Add it to your system text."""
+        return self._base.instructions
 
     def definitions(self, protocol: ProtocolName = "openai-chat") -> list[dict[str, Any]]:
         """The tools as that protocol's SDK takes them, the built-in ones included."""
-        return protocols.definitions(self.tools.values(), protocol, references=self.references)
+        return protocols.definitions(self.tools.values(), protocol, references=self._base.references)
 
     @property
     def pending(self) -> list[Call[Deps]]:
         """The calls that wait for approval, with exactly the arguments that will run."""
-        return self.pending_calls()
+        return self._base.pending_calls()
 
     def run(self, response: Any, *, history: Iterable[Any] | None = None) -> list[dict[str, Any]]:
         """Run a reply's calls, and return their results as messages in the reply's own protocol.
@@ -126,13 +148,25 @@ class Workspace(BaseWorkspace, Generic[Deps]):
     def state(self) -> dict[str, Any]:
         """Versioned JSON from which `Workspace(tools, state=...)` goes on, also in another process."""
         with self._working():
-            return self.state_fields() | copy.deepcopy(self._replies.fields())
+            return self._base.state_fields() | copy.deepcopy(self._replies.fields())
 
-    def fork(self) -> Self:
-        """A workspace that goes its own way from here. The values of results are shared."""
+    def fork(self, *, next_number: int | None = None) -> Self:
+        """A workspace that goes its own way from here. The values of results are shared.
+
+        Args:
+            next_number: For a history that was cut back: the fork's next call has this number, as in `r5`.
+                It knows nothing of the calls from that number on, and has no open round.
+        """
+        other = copy.copy(self)
+        other._busy = threading.Lock()
         with self._working():
-            other = super().fork()
-        other._replies, other._busy = self._replies.fork(), threading.Lock()
+            if next_number is None:
+                other._base, other._replies = self._base.fork(), self._replies.fork()
+            else:
+                check_count("next_number", next_number, 1)
+                other._base, later = self._base.fork_at(next_number)
+                other._replies = self._replies.fork(without=later)
+                other._replies.open = None
         return other
 
     @contextlib.contextmanager
@@ -157,26 +191,26 @@ class Workspace(BaseWorkspace, Generic[Deps]):
                     f"The last reply's calls have not all run{waiting and f' (pending: {waiting})'}. "
                     "Call resume, and send its messages to the model first."
                 )
-            return await self._advance(self.round or self._begin(reply, key), {}, run_plain)
+            return await self._advance(self._base.round or self._begin(reply, key), {}, run_plain)
 
     async def _resume(self, decisions: Decisions, run_plain: bridge.ThreadRunner) -> list[dict[str, Any]]:
         with self._working():
-            if self.round is None:
+            if self._base.round is None:
                 raise UsageError("There is nothing to resume: no call is pending.")
-            self.round.check_decisions(decisions)
-            return await self._advance(self.round, decisions, run_plain)
+            self._base.round.check_decisions(decisions)
+            return await self._advance(self._base.round, decisions, run_plain)
 
     def _read(self, response: Any, history: Iterable[Any] | None) -> tuple[VendorReply, str]:
-        reply = protocols.read_response(response, self.config.tools)
+        reply = protocols.read_response(response, self._base.config.tools)
         earlier = None if history is None else list(protocols.results_in(history))
-        if earlier is not None and self.references:
-            self.follow_labels(earlier)
+        if earlier is not None and self._base.references:
+            self._base.follow_labels(earlier)
         return reply, self._replies.key_of(reply, response, earlier)
 
     def _begin(self, reply: VendorReply, key: str) -> Round:
         self._replies.open, self.stop = OpenReply(key, reply), None
-        return self.open(
-            self.new_round(), with_own_ids(reply.calls, self.results.names), cut_off=reply.cut_off
+        return self._base.open(
+            self._base.new_round(), with_own_ids(reply.calls, self.results.names), cut_off=reply.cut_off
         )
 
     async def _advance(
@@ -184,26 +218,31 @@ class Workspace(BaseWorkspace, Generic[Deps]):
     ) -> list[dict[str, Any]]:
         assert self._replies.open is not None
         reply, messages = self._replies.open.reply, None
-        checkpoint = self.config.checkpoint and partial(self._save, run_plain)
         round_.listen(_ignore)
         try:
-            await Scheduler(round_, Caller(run_plain, checkpoint=checkpoint)).run(decisions)
+            await self._scheduler(round_, run_plain).run(decisions)
         finally:  # After an error too, so that running the reply again gives what has happened.
             messages = self._close_if_finished(round_)
         return [] if messages is None else _for_the_caller(reply, messages)
+
+    def _scheduler(self, round_: Round, run_plain: bridge.ThreadRunner) -> Scheduler:
+        checkpoint = self._base.config.checkpoint and partial(self._save, run_plain)
+        return Scheduler(round_, Caller(run_plain, checkpoint=checkpoint))
 
     def _close_if_finished(self, round_: Round) -> list[Message] | None:
         if not round_.finished:
             return None
         self.stop = round_.ending if isinstance(round_.ending, Stop) else None
-        messages = self.close(round_)
+        messages = self._base.close(round_)
         self._replies.close(messages)
         return messages
 
     async def _save(self, run_plain: bridge.ThreadRunner) -> None:
-        assert self.config.checkpoint is not None
-        await self.prepare_checkpoint(run_plain)
-        await call_back(self.config.checkpoint, run_plain, self.checkpoint_fields() | self._replies.fields())
+        assert self._base.config.checkpoint is not None
+        await self._base.prepare_checkpoint(run_plain)
+        await call_back(
+            self._base.config.checkpoint, run_plain, self._base.checkpoint_fields() | self._replies.fields()
+        )
 
     # Steps for a framework that runs each call itself
 
@@ -217,10 +256,10 @@ class Workspace(BaseWorkspace, Generic[Deps]):
         reply, key = self._read(response, history)
         if (messages := self._replies.messages_for(key, reply)) is not None:
             return [CallRecord.from_messages(*pair) for pair in zip(reply.calls, messages, strict=True)]
-        if self.round is not None and self._replies.open is not None and self._replies.open.key != key:
-            self.round.abandon(outcomes.CANCELLED)
-            self._close_if_finished(self.round)
-        return list((self.round or self._begin(reply, key)).calls) if reply.calls else []
+        if self._base.round is not None and self._replies.open is not None and self._replies.open.key != key:
+            self._base.round.abandon(outcomes.CANCELLED)
+            self._close_if_finished(self._base.round)
+        return list((self._base.round or self._begin(reply, key)).calls) if reply.calls else []
 
     def needs(self, call_id: str) -> list[CallRecord]:
         """The calls of the same reply that this one refers to. They have to finish before it is resolved."""
@@ -239,6 +278,10 @@ class Workspace(BaseWorkspace, Generic[Deps]):
         """
         round_, call = self._unfinished(call_id)
         marked = marked_arguments(round_, call)
+        if isinstance(marked.tool, BuiltIn) and marked.tool.calls_another:
+            return WrittenItems(round_, call).resolved(values_here(round_, call, marked.references))
+        if is_built_in(marked.tool):  # The others only read, and take the values when they run.
+            return call.as_written().get_arguments()
         if not marked.references:
             return marked.arguments
         resolved = marked.filled(values_here(round_, call, marked.references))
@@ -249,11 +292,10 @@ class Workspace(BaseWorkspace, Generic[Deps]):
         """Keep what a named call returned, and return what the model is to be shown."""
         round_, call = self._unfinished(call_id)
         tool = round_.tool_of(call)
-        if tool is None:
-            raise UsageError(f"The workspace has no tool {call.name}, so it cannot keep that call's result.")
+        default = self._base.config.inline_limit if self._base.references else None
         round_.change(call, "starting")
         round_.start(call)
-        round_.succeed(call, outcomes.returned(value, round_.inline_limit(tool)))
+        round_.succeed(call, outcomes.returned(value, default if tool is None else round_.inline_limit(tool)))
         return self._shown(round_, call)
 
     def fail(self, call_id: str, error: BaseException | str) -> Content:
@@ -265,8 +307,33 @@ class Workspace(BaseWorkspace, Generic[Deps]):
             round_.fail(call, "error", outcomes.describe(error), error)
         return self._shown(round_, call)
 
+    def run_call(self, call_id: str) -> Content:
+        """Run one named call here, such as one to a built-in tool, and return what the model is to be shown.
+
+        The calls that it needs must have finished. It cannot pause, so it fails if it needs an approval that
+        no `approve` function gives. Take no other step until it returns.
+        """
+        return bridge.run(self._run_call(call_id, bridge.in_caller))
+
+    async def arun_call(self, call_id: str) -> Content:
+        """`run_call` under `await`, with the same `call_id`."""
+        return await self._run_call(call_id, bridge.in_worker)
+
+    async def _run_call(self, call_id: str, run_plain: bridge.ThreadRunner) -> Content:
+        round_, call = self._unfinished(call_id)
+        try:
+            await self._scheduler(round_, run_plain).run_one(call)
+            while held := round_.pending_ids():
+                round_.decide(dict.fromkeys(held, Deny("It needs approval, and nobody can be asked.")))
+                if not call.finished:
+                    await self._scheduler(round_, run_plain).run_one(call)
+            round_.skip([call], "Not run: a call that it needs has not run.")
+        finally:
+            self._close_if_finished(round_)
+        return round_.message_of(call)["content"]  # type: ignore[no-any-return]
+
     def _unfinished(self, call_id: str) -> tuple[Round, CallRecord]:
-        round_ = self.round
+        round_ = self._base.round
         if round_ is not None and call_id in round_.positions:
             call = round_.calls[round_.positions[call_id]]
             if call.status == "waiting":
@@ -278,6 +345,12 @@ class Workspace(BaseWorkspace, Generic[Deps]):
         content: Content = round_.message_of(call)["content"]
         self._close_if_finished(round_)
         return content
+
+
+def _by_name(tools: Iterable[Any] | None, references: bool, expand_answers: bool = False) -> dict[str, Tool]:
+    by_name = {tool.name: tool for tool in as_tools(tools)}
+    need_references(by_name.values(), allowed=references, expand_answers=expand_answers)
+    return by_name
 
 
 def _ignore(event: object) -> None:
