@@ -18,6 +18,14 @@ os.environ["NO_GCE_CHECK"] = "true"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
+# The frameworks that some tests run must send no traces to their makers.
+os.environ.update(
+    LANGSMITH_TRACING="false",
+    LANGSMITH_TRACING_V2="false",
+    LANGCHAIN_TRACING_V2="false",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+)
+
 # The vendors' SDKs and the collected tests are many long-lived objects. At its default pace, the
 # garbage collector would spend a good part of the run on looking at them.
 gc.set_threshold(50_000, 20, 100)

@@ -21,6 +21,7 @@ from typing_extensions import TypeVar
 
 from byref.errors import CallError, UsageError
 from byref.files import File, file_in, media_type_in
+from byref.foreign_messages import converted, is_foreign
 from byref.values.json_text import read_float
 from byref.values.jsonform import NoJsonForm, to_json, to_text
 
@@ -411,7 +412,18 @@ _ROLES = {"human": "user", "ai": "assistant", "developer": "system"} | {
 
 
 def to_message(item: Any) -> Message:
-    """A message from a dict, a `Reply`, a `(role, text)` pair, or a string or `File` from the user."""
+    """A message from a dict, a `Reply`, a `(role, text)` pair, or a string or `File` from the user.
+
+    It also takes a message of LangChain or of a vendor's SDK.
+    """
+    if is_foreign(item):
+        item, *more = list(converted([item])) or [item]
+        if more:
+            raise UsageError("This stands for several messages. Give it in a list, such as hist=[...].")
+    return _own_message(item)
+
+
+def _own_message(item: Any) -> Message:
     match item:
         case Reply():
             return item.to_message()
@@ -442,6 +454,5 @@ def to_message(item: Any) -> Message:
 
 def to_messages(messages: Any) -> list[Message]:
     """A new list of messages from one message or many."""
-    if isinstance(messages, str | dict | Reply | File):
-        return [to_message(messages)]
-    return [to_message(item) for item in messages]
+    is_one = isinstance(messages, str | dict | Reply | File) or is_foreign(messages)
+    return [_own_message(item) for item in converted([messages] if is_one else messages)]

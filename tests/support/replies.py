@@ -80,6 +80,8 @@ def chat(answer):
     events += [{**head, "choices": [], "usage": usage}, "[DONE]"]
     return {
         **head,
+        "object": "chat.completion",
+        "created": 1,
         "choices": [{"index": 0, "message": message, "finish_reason": finish}],
         "usage": usage,
     }, events

@@ -3,6 +3,7 @@
 from typing import Any
 
 from byref.errors import UsageError
+from byref.foreign_messages import converted
 from byref.messages import Message, ToolCall, to_message
 from byref.workspace.state import escaped
 
@@ -36,6 +37,7 @@ class ChatHistory:
         same = next(
             (at for at, (new, old) in pairs if new != old), min(len(self.editable), len(self.messages))
         )
+        self.editable[same:] = converted(self.editable[same:])
         try:
             for position in range(same, len(self.editable)):
                 message = self.editable[position] = to_message(self.editable[position])

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from byref.errors import UsageError
+from byref.foreign_messages import is_foreign
 from byref.messages import EXTRA, Message, added_as, text_of, to_content, to_message
 from byref.values.jsonform import encodable
 
 
 def user_message(prompt: Any, *, may_be_empty: bool) -> Message:
-    if isinstance(prompt, dict) and "role" in prompt:
+    if (isinstance(prompt, dict) and "role" in prompt) or is_foreign(prompt):
         message = dict(to_message(prompt))
         if message["role"] != "user":
             raise UsageError("A chat takes the user's messages. Put others into hist.")

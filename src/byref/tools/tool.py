@@ -8,7 +8,7 @@ import functools
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeAlias, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeAlias, TypedDict, Unpack, cast, overload
 from weakref import WeakKeyDictionary
 
 from typing_extensions import TypeVar
@@ -22,7 +22,15 @@ from byref.tools.from_schema import SchemaSignature
 from byref.tools.nested import find_all
 from byref.tools.predicates import ApprovalPredicate
 from byref.tools.signature import CallContext, Signature, layers
-from byref.tools.type_hints import Deps, ListedFunction, ListOf, P, PlainCallable, TakesContext
+from byref.tools.type_hints import (
+    Deps,
+    ListedFunction,
+    ListOf,
+    P,
+    PlainCallable,
+    TakesContext,
+    ToolOfAFramework,
+)
 from byref.values.jsonform import SCALARS
 
 if TYPE_CHECKING:
@@ -299,6 +307,7 @@ ToolLike: TypeAlias = (
     Tool[..., Any, Deps]
     | PlainCallable
     | ListedFunction
+    | ToolOfAFramework
     | type[Any]
     | Mapping[str, Any]
     | ListOf["ToolLike[Deps]"]
@@ -358,6 +367,8 @@ def tool(function: TakesContext[P, R, Deps], /, **options: Unpack[ToolOptions]) 
 @overload
 def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P, R]: ...
 @overload
+def tool(function: ToolOfAFramework, /, **options: Unpack[ToolOptions]) -> Tool: ...
+@overload
 def tool(function: str | None = None, /, **options: Unpack[ToolOptions]) -> _Decorator: ...
 def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     """Make a tool of a callable: `@tool`, `@tool("name")`, `@tool(read_only=True)` or `tool(function)`.
@@ -365,7 +376,8 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     The schema comes from the annotations, and the descriptions from the docstring.
 
     Args:
-        function: A function, method, partial or callable object, or the tool's name.
+        function: A function, method, partial or callable object, a tool of LangChain, pydantic-ai or
+            openai-agents, or the tool's name.
         name: What the model calls it. By default the function's name.
         description: What the model is told that it does. By default the docstring.
         instructions: Added to the system text, once for all tools that have the same.
@@ -385,6 +397,8 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
         return functools.partial(tool, **(options | {"name": function} if function else options))
     if isinstance(function, Tool):
         return function.with_options(**options)
+    if not inspect.isroutine(function) and (made := _from_another_framework(function, options)):
+        return made
     if isinstance(function, classmethod):
         return _MethodTool(function, options)
     if not callable(function):
@@ -403,6 +417,17 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     functools.update_wrapper(made, source, ("__doc__", "__module__"), updated=())
     vars(made)["__wrapped__"] = function  # so that `inspect.signature` leaves out what a partial has fixed
     return made
+
+
+def _from_another_framework(item: Any, options: ToolOptions) -> Tool | None:
+    from byref.tools.foreign import parts_of
+
+    if (parts := parts_of(item)) is None:
+        return None
+    options = cast(ToolOptions, parts.options) | options
+    if parts.signature is None:
+        return tool(parts.function, **options)
+    return Tool(parts.function, parts.signature, options)
 
 
 class _Kept(list[Tool]):

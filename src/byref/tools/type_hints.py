@@ -41,6 +41,16 @@ class ListedFunction(Protocol):
     def __sizeof__(self) -> int: ...
 
 
+class ToolOfAFramework(Protocol):
+    """A tool of LangChain, pydantic-ai or openai-agents."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def description(self) -> str | None: ...
+    def __sizeof__(self) -> int: ...
+
+
 class ListOf(Protocol[T_co]):
     """A list or a tuple. Unlike `Sequence`, it is not matched by a string."""
 
