@@ -104,8 +104,8 @@ class Workspace(Generic[Deps]):
         """What the model has to be told of the tools and of references. Add it to your system text."""
         return self._base.instructions
 
-    def definitions(self, protocol: ProtocolName = "openai-chat") -> list[dict[str, Any]]:
-        """The tools as that protocol's SDK takes them, the built-in ones included."""
+    def definitions(self, protocol: ProtocolName = "openai-chat") -> list[Any]:
+        """The tools as dicts that the SDK of that protocol takes, the built-in ones included."""
         return protocols.definitions(self.tools.values(), protocol, references=self._base.references)
 
     @property
