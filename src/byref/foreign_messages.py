@@ -4,27 +4,23 @@ None of those packages is imported. Reasoning is left out, since only its own pr
 """
 
 import base64
+import binascii
 import itertools
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from byref.errors import UsageError
+from byref.files import File
 from byref.values.jsonform import to_text
 
 Fields = dict[str, Any]
 
 _LANGCHAIN_ROLES = {"HumanMessage": "user", "AIMessage": "assistant", "SystemMessage": "system"}
 _TEXTS = ("text", "input_text", "output_text")
-_FOREIGN_BLOCKS = (
-    "tool_use",
-    "tool_result",
-    "image",
-    "input_image",
-    *_TEXTS[1:],
-    "thinking",
-    "redacted_thinking",
-)
+_FILES = ("image", "document", "input_file", "file", "audio")
+_FOREIGN_BLOCKS = {"tool_use", "tool_result", "thinking", "redacted_thinking", "input_image"}
+_FOREIGN_BLOCKS |= {*_TEXTS, *_FILES} - {"text", "file"}
 
 
 def is_foreign(item: Any) -> bool:
@@ -36,7 +32,7 @@ def is_foreign(item: Any) -> bool:
     if not isinstance(content := item.get("content"), list):
         return content is None and "parts" in item
     return any(
-        part.get("type") in _FOREIGN_BLOCKS if isinstance(part, dict) else hasattr(part, "model_dump")
+        str(part.get("type")) in _FOREIGN_BLOCKS if isinstance(part, dict) else hasattr(part, "model_dump")
         for part in content
     )
 
@@ -52,7 +48,7 @@ def converted(items: Iterable[Any]) -> Iterator[Any]:
             continue
         try:
             messages = reader.read(item)
-        except (LookupError, TypeError, AttributeError) as error:
+        except (LookupError, TypeError, AttributeError, binascii.Error) as error:
             raise UsageError(f"This message is damaged ({error!r}): {item!r:.80}") from None
         for message in messages:
             # The Responses API has an item for each call of one reply.
@@ -111,16 +107,8 @@ class _ForeignReader:
                 "is_error": "error" in response,
             }
         if inline := part.get("inline_data") or part.get("inlineData"):
-            data = (
-                inline["data"]
-                if isinstance(inline["data"], str)
-                else base64.b64encode(inline["data"]).decode()
-            )
-            return {
-                "type": "image",
-                "base64": data,
-                "mime_type": inline.get("mime_type") or inline["mimeType"],
-            }
+            media_type = inline.get("mime_type") or inline.get("mimeType")
+            return {"type": "file", "data": inline["data"], "mime_type": media_type}
         return None if part.get("thought") else {"type": "text", "text": part["text"]}
 
 
@@ -184,9 +172,17 @@ def _block(block: Fields) -> Fields:
     if kind in ("image_url", "input_image"):
         image = block["image_url"]
         return {"type": "image_url", "image_url": image if isinstance(image, dict) else {"url": image}}
+    if isinstance(block.get("file"), dict):  # It has byref's own shape already.
+        return block
+    if kind not in _FILES:
+        raise UsageError(f"A message holds text, images, PDFs and audio, not {kind!r}.")
     source = block.get("source", block)
-    media = source.get("media_type") or source.get("mime_type") or "image/"
-    if kind != "image" or not media.startswith("image/"):
-        raise UsageError(f"A message holds text and images, not {media if kind == 'image' else kind!r}.")
-    url = source.get("url") or f"data:{media};base64,{source.get('base64') or source['data']}"
-    return {"type": "image_url", "image_url": {"url": url}}
+    url = source.get("url") or source.get("file_url")
+    if url and kind == "image":
+        return {"type": "image_url", "image_url": {"url": url}}
+    data = url or source.get("base64") or source.get("file_data") or source["data"]
+    if isinstance(data, str) and not url:
+        is_text = source.get("type") == "text"
+        data = data.encode() if is_text else base64.urlsafe_b64decode(data.rpartition(",")[2])
+    media_type = source.get("media_type") or source.get("mime_type")
+    return File(data, name=block.get("filename") or block.get("title"), media_type=media_type).to_block()

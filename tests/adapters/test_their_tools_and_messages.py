@@ -11,7 +11,7 @@ from langchain_core import messages as lc, tools as lc_tools
 from langgraph.types import Command
 from pydantic import BaseModel
 
-from byref import Chat, UsageError, Workspace, tool
+from byref import Chat, File, UsageError, Workspace, tool
 from support.chats import ref
 from support.server import ModelServer, call
 
@@ -239,8 +239,8 @@ def test_their_messages_are_a_history(theirs):
     ("message", "cause"),
     [
         (
-            lc.HumanMessage([{"type": "audio", "base64": "AA==", "mime_type": "audio/wav"}]),
-            "text and images, not 'audio'",
+            lc.HumanMessage([{"type": "video", "base64": "AA==", "mime_type": "video/mp4"}]),
+            "and audio, not 'video'",
         ),
         ({"role": "user", "content": [{"type": "tool_result"}]}, "damaged"),
         ({"role": "user", "parts": [{"functionResponse": {"name": "add", "response": {}}}]}, "damaged"),
@@ -249,3 +249,19 @@ def test_their_messages_are_a_history(theirs):
 def test_a_message_that_byref_cannot_hold_is_named(message, cause):
     with pytest.raises(UsageError, match=cause):
         Chat("m", hist=[message])
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        lc.HumanMessage([{"type": "file", "base64": "JVBERi0x", "mime_type": "application/pdf"}]),
+        {"role": "user", "content": [{"type": "document", "source": {"type": "base64", "data": "JVBERi0x"}}]},
+        {
+            "role": "user",
+            "content": [{"type": "input_file", "file_data": "data:application/pdf;base64,JVBERi0x"}],
+        },
+        {"role": "user", "parts": [{"inlineData": {"data": "JVBERi0x", "mimeType": "application/pdf"}}]},
+    ],
+)
+def test_their_documents_are_files(message):
+    assert Chat("m", hist=[message]).hist == [{"role": "user", "content": [File(b"%PDF-1").to_block()]}]
