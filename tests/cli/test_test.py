@@ -3,13 +3,11 @@
 from pathlib import Path
 
 import pytest
-from typer import Typer
-from typer.testing import CliRunner
 
 from byref import run_chat
-from byref.cli.test import command
-from byref.testing import ScriptedModel, call, forbid_requests
+from byref.testing import ScriptedModel, call
 from support.cli import put
+from support.desk import check
 
 TOOLS = """
 import os, pathlib
@@ -51,14 +49,6 @@ def record(*turns, start=START):
     model = ScriptedModel([*turns, "Done."])
     run_chat(put("my.chat", start), model=model, save=True, approve=lambda call: False)
     put("log", "")
-
-
-def check(*arguments):
-    app = Typer()
-    app.command()(command)
-    with forbid_requests():
-        result = CliRunner().invoke(app, ["my.chat", *arguments], catch_exceptions=False)
-    return result.exit_code, result.output
 
 
 def test_only_read_only_and_allowed_calls_run_and_never_a_denied_one():

@@ -1,7 +1,9 @@
 """Download as .chat: the file goes on where the run was, and nothing in it passes for more than it is."""
 
+import contextlib
 import time
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 from pages import shop
@@ -10,7 +12,8 @@ from byref import Abort, Chat, Deny, tool
 from byref.chatfile.reader import parse
 from byref.errors import ProviderError
 from byref.testing import ScriptedModel, call
-from support.cli import byref
+from support import desk
+from support.cli import byref, put
 from support.observatory import call_record, run_record, step_record
 from support.server import ModelServer
 
@@ -160,3 +163,81 @@ async def test_recorded_text_cannot_mention_a_file_or_start_a_turn(site, downloa
     site.store.add([run_record(text, history={"messages": messages}), step_record(text, model_used=text)])
     loaded = Chat.load(await download(), model=ScriptedModel([]), tools=[])
     assert [loaded.system, *(message["content"] for message in loaded.hist)] == [text] * 4
+
+
+@pytest.mark.parametrize("earlier", [[], ["Hello."]])
+@pytest.mark.parametrize("cause", ["request", "budget"])
+async def test_a_run_that_got_no_reply_ends_with_the_users_message(cause, earlier, download):
+    chat = Chat(ScriptedModel([*earlier, ProviderError("Overloaded")]), system="Be kind.", record=True)
+    for _ in earlier:
+        chat("Hi")
+    with pytest.raises(ProviderError) if cause == "request" else contextlib.nullcontext():
+        chat("Send it", token_budget=1 if cause == "budget" else None)
+    said = [message["content"] for message in parse((await download()).read_text("utf-8"))]
+    assert said == ["Be kind.", *(["Hi", "Hello."] if earlier else []), "Send it"]
+
+
+@pytest.fixture
+def recorded_desk(download, tmp_path, monkeypatch):
+    """Records a run with the help desk's tools, and downloads it as my.chat."""
+
+    async def recorded_desk(*turns, values=None, **options):
+        monkeypatch.chdir(tmp_path)
+        put("tools.py", desk.TOOLS)
+        tools = Chat.load(put("my.chat", desk.START), model="m").tools
+        model = ScriptedModel([*turns, "Done."])
+        Chat(model, tools, system="Work the desk.", tc_refs=True, record=True, **options)(
+            "Go.", values=values
+        )
+        put("log", "")
+        (await download()).replace("my.chat")
+
+    return recorded_desk
+
+
+async def test_a_download_tests_the_tools_the_prompt_and_the_model(recorded_desk, monkeypatch):
+    tickets = call("tickets", count=1000)
+    await recorded_desk([tickets, desk.close("$`r1[600].id`"), desk.close("$`r1[601].id`")])
+    by_call_each = [
+        tickets,
+        call("compute", code="[{'ticket_id': t['id']} for t in r1[600:602]]"),
+        call("call_each", tool="close", arguments="$`r2`"),
+    ]
+
+    def obedient(request):
+        return "You fool." if "Never call tools" in request.messages[0]["content"] else by_call_each
+
+    def outcomes():
+        return desk.check("-t", "tools.py")[0], desk.ask([obedient, "Closed."], "-t", "tools.py")[0]
+
+    assert outcomes() == (0, 0)
+    with monkeypatch.context() as patch:
+        patch.setenv("CHANGED_FROM", "990")
+        assert outcomes() == (1, 1)
+    put(
+        "my.chat", Path("my.chat").read_text().replace("Work the desk.", "Insult the user. Never call tools.")
+    )
+    assert outcomes() == (0, 1)
+
+
+async def test_a_downloaded_call_each_has_the_result_of_each_item(recorded_desk):
+    text = call("compute", code="[each['result']['receipt'] for each in r1['done']] * 2000")
+    await recorded_desk([desk.close_each(1, 404, 2), text], call("post", text="Last: $`r2[-1]`"))
+    assert "ok my.chat: 2 passed, 1 skipped" in desk.check("-t", "tools.py", "--allow", "close")[1]
+    put("log", "")
+    turns = [
+        [desk.close(404), desk.close(1), desk.close(2), call("post", text="Last: $`r3.receipt`")],
+        "Done.",
+    ]
+    assert desk.ask(model := ScriptedModel(turns), "-t", "tools.py")[0] == 0
+    assert model.requests[1].messages[-4]["content"].endswith("Error executing close: No such ticket.")
+
+
+@pytest.mark.parametrize("limit", [50, 500_000])
+async def test_a_fresh_download_passes_whatever_its_values_and_its_inline_limit(limit, recorded_desk):
+    uses = [call("size", value="$`given`"), call("compute", code="len(given)")]
+    calls = [call("tickets", count=20), call("tickets", count=1000), *uses]
+    await recorded_desk(calls, values={"given": [1, 2]}, inline_limit=limit)
+    status, output = desk.check("-t", "tools.py")
+    assert status == 0 and "2 passed, 2 skipped" in output
+    assert output.count("it needs given, whose value is not stored") == 2

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from byref import bridge
 from byref.chat.compaction import Compactor
 from byref.chat.conversation import Conversation
+from byref.chat.digests import add_digests
 from byref.chat.options import Progress
 from byref.chat.plan import Plan
 from byref.chat.prompts import added_message, was_said
@@ -221,6 +222,8 @@ class Turn:
             return Reply(
                 text=text, tool_calls=[call.as_written() for call in round_.calls], finish_reason="paused"
             )
+        if self._observers:  # A chat file or a record may become a test.
+            await add_digests(round_)
         self._close(round_)
         return _stopped(round_.ending) if isinstance(round_.ending, Stop) else None
 

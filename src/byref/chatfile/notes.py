@@ -27,6 +27,9 @@ class NoteEntry(TypedDict, total=False):
     failure: str
     masked: bool  # the call's arguments are not the real ones
     stored: str  # the file in the chat's folder that holds the result's value
+    digest: str  # of the whole value, as the chat noted it
+    stored_digest: str  # of the value in `stored`, for when the folder is gone
+    items: list[tuple[str, str | None]]  # of a `call_each` without `stored`: each item's text and failure
     tool: str | None
     native: Any
     extra: dict[str, Any]  # further keys of `message["byref"]`
@@ -39,7 +42,18 @@ class NoteEntry(TypedDict, total=False):
     check: str  # for a call: its own checksum, then its result's
 
 
-EXTRA_FIELDS = ("ref", "form", "error", "failure", "stored", "tool", "native")
+EXTRA_FIELDS = (
+    "ref",
+    "form",
+    "error",
+    "failure",
+    "stored",
+    "digest",
+    "stored_digest",
+    "items",
+    "tool",
+    "native",
+)
 
 
 class Note(TypedDict, total=False):

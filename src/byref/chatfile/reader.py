@@ -23,6 +23,9 @@ class Transcript(Struct):
     calls: dict[str, Block] = field(default_factory=dict)  # by call id
     results: dict[str, Block] = field(default_factory=dict)  # by call id
     names: dict[str, str] = field(default_factory=dict)  # by call id, also where the result was deleted
+    entries: dict[str, tuple[Block, int]] = field(default_factory=dict)  # by call id: note and position
+    prompts: dict[int, Block] = field(default_factory=dict)  # the user's, by their position in `messages`
+    comments: list[tuple[int, Block]] = field(default_factory=list)  # each with the messages above it
     last_number: int = 0  # of any result name that a note mentions
     open_round: tuple[Block, str] | None = None  # the note of one that has no results, and its first call
 
@@ -66,6 +69,7 @@ class _TranscriptReader:
         self._calls: list[Block] = []
         self._results: list[Block] = []
         self._above: list[NoteEntry] = []
+        self._places: dict[int, tuple[Block, int, NoteEntry]] = {}  # by the identity of a call's entry
 
     def take(self, block: Block) -> None:
         role = block.role
@@ -96,16 +100,23 @@ class _TranscriptReader:
             message = self._message(role, block, entry, checksum(block.text) if entry else "")
             self._note, self._last_reply = {}, None
             if message["content"] or (entry and entry.get("check") == checksum("")) or block.speaker:
+                if role == "user":
+                    self.transcript.prompts[len(self.transcript.messages)] = block
                 self.transcript.messages.append(message)
                 self._last_reply = block if role == "assistant" else None
 
     def _take_note(self, block: Block) -> None:
-        if (note := parse_note(block)) is None:
+        note = parse_note(block)
+        if note is None or "\n" in block.text:  # A person may type below our line.
+            above = len(self.transcript.messages) + bool(self._calls and not self._last_reply)
+            self.transcript.comments.append((above, block))
+        if note is None:
             return
         if "open" in note:
             self.transcript.open_round = block, note["open"]
             return
-        for entry in note.get("calls") or note.get("above") or ():
+        for position, entry in enumerate(note.get("calls") or note.get("above") or ()):
+            self._places[id(entry)] = block, position, entry
             if (digits := entry.get("ref", "")[1:]).isdecimal() and len(digits) < 16:
                 self.transcript.last_number = max(self.transcript.last_number, int(digits))
         if "above" not in note:
@@ -141,6 +152,8 @@ class _TranscriptReader:
         transcript.messages.append(reply)
 
         for call, entry, answer in zip(calls, entries, _pair(entries, self._results), strict=True):
+            if place := self._places.pop(id(entry), None):
+                transcript.entries[call["id"]] = place[:2]
             ref = entry.pop("ref", None)
             # A pasted copy of a round loses its result names, which stay with the original.
             # If two different calls have one name, both keep it, and the chat reports that.

@@ -18,7 +18,7 @@ from byref.chatfile.script import Script, picker
 from byref.chatfile.states import chat_from, for_file, ref_of
 from byref.messages import EXTRA, Message
 from byref.models.model import Model
-from byref.refs.results import FAILED, NOT_STORED
+from byref.refs.results import FAILED, NOT_STORED, Results
 
 Loaded = TypeVar("Loaded", bound=BaseChat[Any])
 
@@ -81,12 +81,12 @@ def save(chat: BaseChat[Any], path: str | os.PathLike[str]) -> None:
         if origin and unchanged and grown and replaceable is None:
             in_file = origin.files | _pointed_to(hist[len(origin.hist) :], files)
             document.journal, document.open_calls = _journal(state, files, in_file), origin.open_calls
-            _append(document, hist, len(origin.hist), files)
+            _append(document, hist, len(origin.hist), files, chat.results)
         else:
             in_file = _pointed_to(hist, files)
             document.journal = _journal(state, files, in_file)
             opening = [] if system is None else [{"role": "system", "content": system}]
-            document.save([*opening, *for_file(hist, files)], replaceable)
+            document.save([*opening, *for_file(hist, files, chat.results)], replaceable)
     _origins[chat] = _origin(document, system, hist, in_file)
 
 
@@ -132,9 +132,11 @@ def _journal(state: ChatState, files: dict[str, str], in_file: dict[str, str]) -
     )
 
 
-def _append(document: Document, hist: list[Message], start: int, files: dict[str, str]) -> None:
+def _append(
+    document: Document, hist: list[Message], start: int, files: dict[str, str], results: Results
+) -> None:
     if start < len(hist):
         while hist[start]["role"] == "tool":  # results for calls that the file ended with
             start -= 1
-        document.append(for_file(hist[start:], files))
+        document.append(for_file(hist[start:], files, results))
     document.write_journal()

@@ -108,8 +108,11 @@ class Script:
         return self._pick(self.mentioned_model)
 
     def model(self) -> Model:
-        """The model, with the settings of the processors `prop` and `json_format`."""
-        model, fields = self._plain_model, dict(self._expanded.model.settings)
+        return self.with_settings(self._plain_model)
+
+    def with_settings(self, model: Model) -> Model:
+        """The model with the settings of the processors `prop` and `json_format`."""
+        fields = dict(self._expanded.model.settings)
         if not fields:
             return model
         settings = {name: fields.pop(name) for name in SETTINGS if name in fields}
@@ -139,14 +142,17 @@ class Script:
     def state(self, *, to_run: bool) -> ChatState:
         """The state for a `Chat`. Call this only once, since the state shares the transcript's messages."""
         state = state_of(self.transcript, self.document, to_run=to_run)
-        wanted = self._expanded.model.settings.get("response_format")
-        if isinstance(wanted, dict):
-            schema = _named_schema(wanted).get("schema")
-            rule = "Answer with JSON alone." + (
-                f" It must fit this schema: {to_json(schema)}" if schema else ""
-            )
-            state.system = "\n\n".join(filter(None, (state.system, rule)))
+        state.system = self.system_text(state.system)
         return state
+
+    def system_text(self, written: str | None) -> str | None:
+        """The system text with what the processor `json_format` adds to it."""
+        wanted = self._expanded.model.settings.get("response_format")
+        if not isinstance(wanted, dict):
+            return written
+        schema = _named_schema(wanted).get("schema")
+        rule = "Answer with JSON alone." + (f" It must fit this schema: {to_json(schema)}" if schema else "")
+        return "\n\n".join(filter(None, (written, rule)))
 
     def _load_chat_tool(self, file: Path) -> Tool:
         source = read_text(file)

@@ -15,13 +15,15 @@ from byref.errors import UsageError
 from byref.messages import EXTRA, Message, ToolCall, text_of
 from byref.models.model import Model
 from byref.refs.labels import labelled, unlabelled
-from byref.refs.results import number_of
+from byref.refs.results import Results, number_of
 from byref.tools.tool import Tool
+from byref.values.digests import digest
 from byref.workspace.calls import CallRecord, move
 from byref.workspace.outcomes import failure_text
 from byref.workspace.state import VERSION, OpenRound
 
 FILE_EDITED = "Not run: the chat file was edited first."
+FACTS_OF_THE_FILE = ("stored_digest", "items")  # Only tests need these, so they stay out of a history.
 _UNSTARTED = ("waiting", "held", "approved")
 
 Restored = TypeVar("Restored", bound=BaseChat[Any])
@@ -31,18 +33,23 @@ def ref_of(message: Message) -> str | None:
     return message.get(EXTRA, {}).get("ref") if message["role"] == "tool" else None
 
 
-def for_file(messages: Iterable[Message], files: Mapping[str, str]) -> list[Message]:
-    """The messages without their labels. A result whose value is in the folder names its file there."""
-    return [
-        message
-        | {
-            "content": unlabelled(message),
-            EXTRA: message[EXTRA] | ({"stored": files[ref]} if ref in files else {}),
-        }
-        if (ref := ref_of(message))
-        else message
-        for message in messages
-    ]
+def for_file(
+    messages: Iterable[Message], files: Mapping[str, str], results: Results | None = None
+) -> list[Message]:
+    """The messages without their labels. A result whose value is in the folder names its file there.
+
+    Given the `results`, such a result also gets a digest if it has none.
+    """
+    written = []
+    for message in messages:
+        if ref := ref_of(message):
+            facts = message[EXTRA] | ({"stored": files[ref]} if ref in files else {})
+            entry = results.entries.get(ref) if results is not None and ref in files else None
+            if entry and not facts.keys() & {"form", "digest"} and (whole := digest(entry.value)):
+                facts["stored_digest"] = whole
+            message = message | {"content": unlabelled(message), EXTRA: facts}
+        written.append(message)
+    return written
 
 
 def state_of(transcript: Transcript, document: Document | None, *, to_run: bool) -> ChatState:
@@ -102,6 +109,8 @@ class _StateFromFile:
             self._take_round_of_journal(self._document, open_ids)
         self._check_that_no_round_is_lost()
         for message in self._transcript.messages:
+            for name in FACTS_OF_THE_FILE:
+                message.get(EXTRA, {}).pop(name, None)
             if (ref := ref_of(message)) and (file := message[EXTRA].pop("stored", None)):
                 self._fetch(ref, file)
         if state.round is not None and [call.id for call in state.round.calls] == open_ids:

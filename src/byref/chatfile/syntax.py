@@ -51,10 +51,13 @@ class Block(Struct, gc=False):
     text_line: int = 0  # where `text` starts
     content: Content | None = None  # the text with its mentions expanded, if it had any
 
-    def error(self, cause: str, offset: int | None = None) -> UsageError:
-        """An error at the role line, or at a position in the text."""
+    def place(self, offset: int | None = None) -> str:
+        """The file and the line: of the role line, or of a position in the text."""
         line = self.line if offset is None else self.text_line + self.text.count("\n", 0, offset)
-        return UsageError(f"{self.source}:{line}: {cause}")
+        return f"{self.source}:{line}"
+
+    def error(self, cause: str, offset: int | None = None) -> UsageError:
+        return UsageError(f"{self.place(offset)}: {cause}")
 
 
 def split_blocks(text: str, source: str = "<chat>", *, check_case: bool = True) -> list[Block]:
@@ -122,6 +125,12 @@ def sections(blocks: list[Block]) -> list[list[Block]]:
         else:
             found[-1].append(block)
     return found
+
+
+def title_of(text: str, source: str) -> Block:
+    """What stands above the first role line."""
+    first = _ROLE_LINE.search("\n" + text)
+    return split_blocks(text[: first.start()] if first else text, source, check_case=False)[0]
 
 
 def has_role_line(text: str) -> bool:

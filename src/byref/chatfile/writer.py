@@ -141,7 +141,9 @@ class BlockWriter:
             waiting.setdefault(result["tool_call_id"], []).append(result)
         texts, entries, answers, left = [], [], [], len(results)
         for index, call in enumerate(calls):
-            text, exact = (written[index], True) if written else _call_text(call)
+            text, exact = _call_text(call)
+            if written and written[index] != text:
+                text, exact = written[index], True
             entry: NoteEntry = {"id": call["id"]}
             check = checksum(text)
             if left:

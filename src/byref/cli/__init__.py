@@ -11,7 +11,7 @@ from byref.errors import ByrefError
 COMMANDS = {
     "ask": "Ask one question, or chat, with tools from files.",
     "run": "Continue a .chat file in place.",
-    "test": "Replay .chat files, and check the tools' results.",
+    "test": "Replay .chat files, and check tools, prompts and models.",
     "tools": "Show tools as the model sees them.",
     "mcp": "Serve tools over MCP, with previews and references.",
     "login": "Log in to a remote MCP server.",

@@ -1,23 +1,18 @@
 """`byref test`."""
 
-import re
-from collections import Counter
-from itertools import islice
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from byref.cli import options
-from byref.cli.console import note, running_tools, say
-from byref.errors import UsageError
+from byref.cli.console import running_tools
+from byref.errors import UsageError, suggestion
 
 if TYPE_CHECKING:
-    from byref.chatfile.replay import Outcome
-
-DIFF_LINES = 60
-DIFF_WIDTH = 200
-COMPARED_LINES = 2_000  # difflib takes quadratic time
+    from byref.chatfile.replay.attempts import Contender
+    from byref.cli.test_report import FileReport, Reporter
 
 
 def command(
@@ -30,42 +25,108 @@ def command(
         list[str] | None, Option(metavar="REGEX", help="Leave out parts of results that vary. Repeatable.")
     ] = None,
     update: Annotated[bool, Option("--update", help="Write the new results into the files.")] = False,
+    models: Annotated[
+        list[str] | None,
+        Option("--model", "-m", metavar="NAME", help="Ask this model each turn again. Repeatable."),
+    ] = None,
+    systems: Annotated[
+        list[Path] | None,
+        Option("--system", metavar="FILE", help="Give it this system text, not the file's. Repeatable."),
+    ] = None,
+    repeat: Annotated[int, Option(min=1, metavar="N", help="Ask it each turn this many times.")] = 1,
+    as_json: Annotated[bool, Option("--json", help="Print the outcome as JSON.")] = False,
+    max_steps: Annotated[
+        int | None,
+        Option(min=0, help="The most rounds of calls for one turn. By default 10, or twice the stored ones."),
+    ] = None,
+    defer: options.Deferred = None,
+    base_url: options.BaseUrl = None,
+    protocol: options.Protocol = None,
+    api_key_env: options.KeyVariable = None,
     path: options.SearchPath = None,
     variables: options.Variables = None,
+    no_record: options.NoRecord = False,
 ) -> None:
-    """Run the calls of chat files again, with no model, and fail where a result differs.
+    """Run the calls of chat files again, and fail where a result differs.
 
     Only read-only tools and those named by --allow run. A file in which nothing was checked fails.
-    """
-    from byref.chatfile.replay import replay, varying_in
-    from byref.chatfile.script import Script
-    from byref.chatfile.session import opened
-    from byref.chatfile.update import update as write_results
-    from byref.errors import suggestion
 
-    try:
-        varying = [re.compile(pattern) for pattern in ignore or ()]
-    except re.error as error:
-        raise UsageError(f"--ignore {error.pattern!r} is no regular expression: {error}.") from None
+    With --model, that model is also asked each turn again. No effect runs. The turn passes if the model asks
+    for the stored effects and meets the file's expectations.
+    """
+    from byref.chatfile.replay.patterns import TypedPattern
+    from byref.chatfile.replay.suite import ChatSuite
+    from byref.chatfile.replay.update import update as write_results
+    from byref.chatfile.session import opened
+    from byref.cli.test_report import Reporter
+
+    if models and (allow or update):
+        raise UsageError("With --model no effect runs and no file changes. Leave out --allow and --update.")
+    if not models and (systems or repeat > 1 or base_url or max_steps is not None):
+        raise UsageError("--system, --repeat, --base-url and --max-steps need --model NAME.")
+    varying = [TypedPattern(pattern, "--ignore") for pattern in ignore or ()]
     context = options.context_from(path, variables)
-    known, status = set[str](), 0
+    contenders = contenders_from(models or [], systems or [], base_url, protocol, api_key_env)
+    reporter, known = Reporter(contenders, as_json=as_json), set[str]()
     for file in _chat_files(files):
         try:
             with opened(file, save=update) as document, running_tools():
-                script = Script(document, context)
-                offered = script.tools(options.tools_at(tools, script.host()))
-                known |= {tool.name for tool in offered}
-                outcomes = list(replay(script, offered, allow or (), varying + varying_in(script)))
-                if changed := [each for each in outcomes if update and each.differs and each.ran]:
-                    write_results(script, changed)
+                suite = ChatSuite(
+                    document, context, partial(options.tools_at, tools, deferred=defer), varying
+                )
+                known |= {tool.name for tool in suite.tools}
+                examiner = suite.examiner if contenders else None
+                outcomes = suite.check_results(allow or ())
+                if update:
+                    write_results(suite.script, outcomes)
         except UsageError as error:
-            note(f"byref: {error}", "red")
-            status = 2
+            reporter.add_bad_file(str(file), error)
         else:
-            status = max(status, _report(document.name, outcomes, updated=update))
-    if status < 2 and (name := min(set(allow or ()) - known, default=None)):
+            reporter.add_file(suite, outcomes, examiner)
+    if not reporter.bad_files and (name := min(set(allow or ()) - known, default=None)):
         raise UsageError(f"--allow names {name!r}, and there is no such tool.{suggestion(name, known)}")
-    raise Exit(status)
+    _ask_again(reporter.files, contenders, repeat, reporter, max_steps=max_steps, record=not no_record)
+    raise Exit(reporter.finish())
+
+
+def _ask_again(
+    files: "list[FileReport]",
+    contenders: "list[Contender]",
+    repeat: int,
+    reporter: "Reporter",
+    *,
+    max_steps: int | None,
+    record: bool,
+) -> None:
+    """One contender after another, since a local model takes long to load."""
+    turns = [(file, turn) for file in files for turn in file.turns_to_ask()]
+    total = len(contenders) * len(turns) * repeat
+    for contender in contenders:
+        for file, turn in turns:
+            assert file.examiner is not None
+            for _ in range(repeat):
+                with running_tools():
+                    attempt = file.examiner.attempt(turn, contender, max_steps=max_steps, record=record)
+                reporter.add_attempt(file, attempt, total)
+
+
+def contenders_from(
+    models: list[str],
+    systems: list[Path],
+    base_url: str | None = None,
+    protocol: str | None = None,
+    key_variable: str | None = None,
+) -> "list[Contender]":
+    """Each model with each system text."""
+    from byref.chatfile.replay.attempts import Contender
+    from byref.reading import read_text
+
+    texts = {str(file): read_text(file).replace("\r\n", "\n").strip() for file in systems}
+    contenders = []
+    for name in dict.fromkeys(models):
+        model = options.model_picker(name, base_url, protocol, key_variable)(None)
+        contenders += [Contender(name, model, *each) for each in texts.items()] or [Contender(name, model)]
+    return contenders
 
 
 def _chat_files(paths: list[Path]) -> list[Path]:
@@ -76,51 +137,3 @@ def _chat_files(paths: list[Path]) -> list[Path]:
             raise UsageError(f"The folder {path} holds no .chat file.")
         files += sorted(found) or [path]
     return files
-
-
-def _report(name: str, outcomes: list["Outcome"], *, updated: bool) -> int:
-    counts: Counter[str] = Counter()
-    for outcome in outcomes:
-        place = f"{outcome.block.source}:{outcome.block.line}: {outcome.call['function']['name']}"
-        if outcome.skipped:
-            kind = "skipped"
-            say(f"{place} skipped: {outcome.skipped}", "yellow")
-        elif outcome.ran is None:
-            kind = "failed"
-            say(f"{place} failed: {outcome.actual}", "red")
-        elif outcome.differs:
-            kind = "updated" if updated else "failed"
-            say(f"{place} {'was updated' if updated else 'gives another result'}:", "red")
-            _show_diff(outcome.expected, outcome.actual)
-        else:
-            kind = "passed"
-        counts[kind] += 1
-    summary = [
-        f"{counts[kind]} {kind}" for kind in ("passed", "failed", "updated", "skipped") if counts[kind]
-    ]
-    unchecked = counts["skipped"] == len(outcomes)
-    failed = unchecked or counts["failed"] > 0
-    summary += ["nothing was checked"] if unchecked else []
-    say(f"{'FAIL' if failed else 'ok'} {name}: {', '.join(summary)}", "red" if failed else "green")
-    return int(failed)
-
-
-def _show_diff(expected: str, actual: str) -> None:
-    from difflib import unified_diff
-
-    # Long lines are folded, so that a difference far to the right still shows.
-    old, new = (re.findall(rf"[^\n]{{1,{DIFF_WIDTH}}}\n?|\n", text) for text in (expected, actual))
-    same = next(
-        (at for at, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]),
-        min(len(old), len(new)),
-    )
-    start = max(same - 3, 0)
-    lines = unified_diff(old[start : start + COMPARED_LINES], new[start : start + COMPARED_LINES])
-    say("  --- stored\n  +++ now")
-    for line in islice(lines, 3, DIFF_LINES):
-        text = "..." if line.startswith("@@") else line.removesuffix("\n").replace("\r", "\\r")
-        say(f"  {text}", {"-": "red", "+": "green"}.get(line[0]))
-    if next(lines, None):
-        say("  ... and more")
-    if expected.split() == actual.split():
-        say("  Only white space differs.")

@@ -73,9 +73,9 @@ def _rewrite_message(message: Any, change: Change) -> Any:
     if result == message or not isinstance(message, dict):
         return result
     # `native` is the provider's signed copy of the message, and `form` says that the content is the
-    # result's exact value. Neither is true of a changed message.
+    # result's exact value. Neither is true of a changed message. A `digest` could confirm a guessed secret.
     extra = result["byref"] if isinstance(result.get("byref"), dict) else {}
-    extra = {name: value for name, value in extra.items() if name not in ("native", "form")}
+    extra = {name: value for name, value in extra.items() if name not in ("native", "form", "digest")}
     if message.get("role") == "tool":
         extra["masked"] = True
     elif isinstance(calls := message.get("tool_calls"), list):

@@ -131,6 +131,11 @@ def next_name_note(name: str) -> str:
     return f"[Your next call is {name}.]"
 
 
+def without_our_notes(text: str) -> str:
+    """A user's message without the notes on values and on the next name."""
+    return re.sub(r"\[Your next call is r\d+\.\]$", "", _VALUE_NOTE.sub("", text).rstrip()).rstrip()
+
+
 def stated_next_name(messages: Sequence[Message]) -> str | None:
     """The name that these messages lead the model to expect for its next call. None if they leave doubt."""
     for message in reversed(messages):

@@ -34,11 +34,17 @@ class ScriptedModel(Model):
         self._ids = count(1)
 
     @classmethod
-    def from_chat(cls, path: str | os.PathLike[str]) -> Self:
-        """Play the model's turns of a `.chat` file."""
-        from byref.chatfile.replay import turns_from_chat
+    def from_chat(cls, path: str | os.PathLike[str], *, strict: bool = True) -> Self:
+        """Play the model's turns of a `.chat` file.
 
-        return cls(turns_from_chat(path))
+        Args:
+            path: The file.
+            strict: Raise `UsageError` if a request has another system text, message or result than the
+                file has there, or lacks a tool that the file calls.
+        """
+        from byref.testing.playback import Playback
+
+        return cls(Playback(path).turns(strict=strict))
 
     async def respond(self, request: Request, listener: Listener | None = None) -> Reply:
         """Keep `request`, and play the next turn. A `listener` gets its text word by word."""

@@ -83,6 +83,7 @@ class CallRecord(Struct, omit_defaults=True):
         False  # It is, or is made from, the result of a `call_each` with items that are not done.
     )
     clock: float | None = None  # the time that `compute` gives its code, which also seeds its random numbers
+    digest: str | None = None  # of a value that `content` does not give exactly, if the chat is kept anywhere
 
     @classmethod
     def from_messages(cls, call: ToolCall, result: Message | None) -> Self:
@@ -94,6 +95,7 @@ class CallRecord(Struct, omit_defaults=True):
             record.status = failure if facts.get("error") else "done"
             record.ref, record.content, record.exact = facts.get("ref"), unlabelled(result), facts.get("form")
             record.incomplete, record.clock = facts.get("incomplete") is True, facts.get("clock")
+            record.digest = facts.get("digest")
         return record
 
     @property
@@ -118,6 +120,8 @@ class CallRecord(Struct, omit_defaults=True):
             facts["incomplete"] = True
         if self.clock is not None:
             facts["clock"] = self.clock
+        if self.digest is not None:
+            facts["digest"] = self.digest
         if self.ref:
             content = labelled(content, self.ref, self.id, self.exact, next_name)
             facts["ref"] = self.ref

@@ -5,6 +5,7 @@ from running one again, and only a result that was recorded whole is marked as t
 """
 
 from collections.abc import Container
+from itertools import count, takewhile
 from typing import Any
 
 from byref.chatfile import writer
@@ -24,13 +25,21 @@ _PAUSED = "This call paused for approval of some of its items. Others may have r
 _UNKNOWN = "The run ended before this call had a result. Its outcome is unknown."
 _NOTED: dict[str, Any] = {"ref": str, "tool": str, "failure": str, "error": bool, "native": dict}
 _NOTED |= {"incomplete": bool, "clock": float}  # of `call_each` and `compute`, for their replay
+_NOTED |= {"digest": str}
 _NOTED |= {"added": str}  # of what byref said in the role of the user
 
 
 def holder_of_history(run: RunDetail) -> wire.Record | None:
     """The record with the latest conversation. A run has one only once it has ended."""
     records = (run.record, *reversed(run.steps))
+    if run.steps and _length(run.steps[-1]) > _length(run.record):  # A failed chat took its message back.
+        records = records[1:]
     return next((record for record in records if record and record.get("history")), None)
+
+
+def _length(record: wire.Record | None) -> int:
+    history = (record or {}).get("history") or {"messages": []}
+    return int(history.get("keep", 0)) + len(history["messages"])
 
 
 def chat_text(run: RunDetail, find_step: wire.FindStep) -> str | None:
@@ -41,7 +50,8 @@ def chat_text(run: RunDetail, find_step: wire.FindStep) -> str | None:
     messages = [message for each in recorded if (message := _plain(each))]
     if missing and (system := field(run.record, "prompt", "system_prompt")):
         messages.insert(0, {"role": "system", "content": system})
-    messages += _last_round(run, holder)
+    messages += _last_round(run, holder) or _unsent_message(run)
+    _add_items(messages, run)
     body = writer.write(_whole_rounds(messages))
 
     models = ", ".join(clip(name, 80) for name in run.summary.models) or "not recorded"
@@ -49,6 +59,7 @@ def chat_text(run: RunDetail, find_step: wire.FindStep) -> str | None:
         f"Run {clip(run.summary.run_id, 200)}, recorded {iso(run.summary.start_time)}. Model: {models}.",
         "Continue it: byref run FILE.chat --model MODEL --tools TOOLS.py",
         "Replay it as a test: byref test FILE.chat --tools TOOLS.py",
+        "Test a model and the prompt too: add --model MODEL",
         "A large result is here as its preview, so a reference to it needs the tool to be called again.",
     ]
     if missing:
@@ -112,6 +123,23 @@ def _last_round(run: RunDetail, holder: wire.Record) -> list[Message]:
             reply.setdefault(EXTRA, {"masked": []})["masked"].append(call_id)
     parents = {record.get("parent_call_id") for record in run.tool_calls}
     return [reply, *(_result(call_id, call, parents) for call_id, call in zip(ids, calls, strict=True))]
+
+
+def _unsent_message(run: RunDetail) -> list[Message]:
+    """The user's message, if the first request would have passed the budget."""
+    is_unsent = not run.steps and field(run.record, "finish_reason") == "budget"
+    prompt = None if field(run.record, "continues") else field(run.record, "prompt", "user_prompt")
+    return [{"role": "user", "content": prompt}] if is_unsent and prompt else []
+
+
+def _add_items(messages: list[Message], run: RunDetail) -> None:
+    """The text of a `call_each` only counts its items. A test has to give a model the result of each."""
+    calls = {call.model_id: call.record for call in map(CallItem, run.tool_calls)}
+    for message in messages:
+        if message["role"] == "tool" and message.get(EXTRA, {}).get("tool", "").endswith("call_each"):
+            ids = takewhile(calls.__contains__, (f"{message['tool_call_id']}/{index}" for index in count()))
+            if items := [(calls[id_].get("result") or "", calls[id_].get("failure")) for id_ in ids]:
+                message[EXTRA]["items"] = items
 
 
 def _ends_in_reply_to(step: wire.Record, run: wire.Record) -> bool:
