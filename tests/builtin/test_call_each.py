@@ -151,6 +151,21 @@ def test_a_new_kind_of_error_is_shown_however_late_it_comes():
     assert text.endswith('{"n": 9} -> the same\n{"n": 99} -> Rare.') and "failed: 50, among them:" in text
 
 
+def test_results_that_differ_from_the_rest_are_shown():
+    def update(n: int, names: bool = False):
+        name = {"name": chr(65 + n % 26) * 3} if names else {}
+        return {"ok": n != 41, "ticket": f"T-{1000 + n}"} | name
+
+    alike, unlike = shown(
+        play([update], [each("update", numbered(60), shared={"names": on}) for on in (0, 1)])
+    )
+    assert alike.splitlines() == [
+        'done: 60, 59 like this: {"n": 0} -> {"ok": true, "ticket": "T-1000"}',
+        '{"n": 41} -> {"ok": false, "ticket": "T-1041"}',
+    ]
+    assert "[*].ok: true (59), false (1)" in unlike
+
+
 def test_denials_do_not_stop_it(pay):
     chat = play(
         [pay.with_options(approve=True)], each("pay", numbered(8)), approve=lambda c: c.arguments["n"] > 6

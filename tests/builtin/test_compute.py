@@ -225,9 +225,38 @@ def test_a_round_shows_a_bounded_total():
 
 @pytest.mark.parametrize("read_only", [False, True])
 def test_a_result_that_the_same_reply_computes_on_is_not_shown_whole(read_only):
-    chat = play([tool(tickets, read_only=read_only)], [call("tickets"), call("tickets"), compute("len(r1)")])
+    chat = play(
+        [tool(tickets, read_only=read_only)],
+        [call("tickets"), call("tickets"), compute("len(r1)")],
+        inline_limit=8_000,
+    )
     first, second, _ = shown(chat)
     assert len(first) < 600 < len(second)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        [{"id": n, "state": "open"} for n in range(150)],
+        {"items": [{"id": n, "state": "open"} for n in range(150)], "next": 2},
+        "id,state\n" + "".join(f"{n},open\n" for n in range(400)),
+        pd.DataFrame({"id": range(150), "state": "open"}),
+    ],
+    ids=type,
+)
+def test_many_short_items_are_previewed_sooner_unless_a_limit_is_given(value):
+    def told(**options):
+        return shown(play([tool(lambda: value, name="get")], call("get"), **options))[0]
+
+    assert len(told()) < 500 and '"open" (' in told()
+    assert told(inline_limit=8_000).count("open") == told(compute=False).count("open") >= 150
+
+
+def test_many_items_of_prose_are_shown_whole():
+    reviews = [
+        {"id": n, "text": "It works well enough and I would buy one again if it broke."} for n in range(80)
+    ]
+    assert shown(play([tool(lambda: reviews, name="get")], call("get")))[0].count("It works") == 80
 
 
 def test_the_model_is_told_that_json_text_is_a_string():

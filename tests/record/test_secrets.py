@@ -139,7 +139,9 @@ def test_only_pages_that_may_hold_unnamed_secrets_are_left_out():
 
 def test_a_value_with_a_secrets_name_and_a_stub_are_masked():
     load = tool(name="load")(lambda: "id,password\n" + "".join(f"{n},Zq9x{n}\n" for n in range(600)))
-    chat = Chat(ScriptedModel([call("load"), "done"]), [load], compact_at=1000, record=True)
+    chat = Chat(
+        ScriptedModel([call("load"), "done"]), [load], compact_at=1000, inline_limit=8_000, record=True
+    )
     chat("go", values={"db_password": "Zq9-own"})
     assert "shortened" in chat.model.requests[-1].messages[-1]["content"]
     assert b"Zq9" not in on_disk()

@@ -280,7 +280,7 @@ def test_an_iterator_is_not_consumed_for_display_and_serves_once():
 
 def test_read_result_is_offered_from_the_start_and_finds_what_the_preview_hides():
     def log() -> str:
-        return "noise\n" * 5_000 + "the needle\n" + "noise\n" * 5_000
+        return "the noise\n" * 5_000 + "the noise has the needle\n" + "the noise\n" * 5_000
 
     chat = play([log], call("log"), call("read_result", reference=ref("r1"), search="needle"))
     assert [tool.name for tool in chat.model.requests[0].tools][:2] == ["log", "read_result"]

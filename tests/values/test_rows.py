@@ -33,7 +33,7 @@ def test_the_keys_are_named_once():
     ("value", "options"),
     [
         (ROWS[:3], {}),
-        ([*ROWS, {"customer_id": 1}], {}),
+        ([*ROWS[:20], {"customer_id": 1}], {}),
         ([{"a b": n} for n in range(99)], {}),
         (ROWS, {"compute": False}),
     ],

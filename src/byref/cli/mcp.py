@@ -10,7 +10,6 @@ import typer
 
 from byref.cli import options
 from byref.cli.console import note
-from byref.tools.rendering import INLINE_LIMIT
 
 EXIT_SECONDS = 10
 
@@ -23,9 +22,9 @@ def command(
         ),
     ],
     inline_limit: Annotated[
-        int,
+        int | None,
         typer.Option(min=1, metavar="SIZE", help="Show a result of more characters than this as a preview."),
-    ] = INLINE_LIMIT,
+    ] = None,
     reach: Annotated[
         list[str] | None,
         typer.Option(

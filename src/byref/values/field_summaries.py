@@ -20,6 +20,7 @@ _SHORT = 40  # characters of an example
 _FEW = 8  # distinct values
 _COMPARED = 2_000  # characters of each string
 _PYTHONS_OWN = SCALARS | {str, list, dict, tuple, date, datetime}
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _ERROR_FIELD = re.compile(r"(?i)error|exception|traceback|stderr|failure|reason|\berr\b")
 
 
@@ -106,6 +107,14 @@ class FieldSummary:
         others = [value for kind, value in self.first_of_type.items() if kind not in map(type, first)]
         shown = list(dict.fromkeys(example(value, _SHORT) for value in [*first, *others[:EXAMPLES]]))
         return ", ".join([*shown, "…"] if len(self.present) > EXAMPLES else shown)
+
+    def extent(self) -> str | None:
+        """The least and the greatest of numbers or dates. Sorted ones are usually ids, and get none."""
+        values, kinds = self.present, self.first_of_type.keys()
+        are_dates = kinds == {str} and all(map(_DATE.match, values))
+        if len(values) <= EXAMPLES or not (kinds <= {int, float} or are_dates) or values == sorted(values):
+            return None
+        return f"from {example(min(values), _SHORT)} to {example(max(values), _SHORT)}"
 
     def _counts(self, values: list[Any]) -> list[tuple[Any, int]]:
         """Each distinct value and its number, in order of appearance. Empty if they cannot be compared."""

@@ -235,4 +235,7 @@ def _leaves(field: _Field, summary: FieldSummary, error_room: int) -> str:
         shown = [example(value, 40) for value in field.values[:EXAMPLES]]
         return ", ".join([*shown, "…"] if len(field.values) > EXAMPLES else shown)
     errors = summary.errors(error_room) if is_error else None
-    return errors or summary.few_values(is_sample=field.is_sample) or summary.examples()
+    if values := errors or summary.few_values(is_sample=field.is_sample):
+        return values
+    extent = None if field.is_sample else summary.extent()
+    return f"{summary.examples()}; {extent}" if extent else summary.examples()

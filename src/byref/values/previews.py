@@ -18,6 +18,7 @@ from byref.values.field_summaries import (
 from byref.values.json_text import parse_start
 from byref.values.jsonform import encodable
 from byref.values.kinds import adapter_for
+from byref.values.lines import summary_lines
 from byref.values.outlines import JSON_TEXT, MORE, Outline, no_preview
 from byref.values.parts import BINARY, as_table, parts
 from byref.values.sizes import text_size
@@ -28,7 +29,7 @@ T = TypeVar("T")
 _MAX_PARSED = 1_000_000  # characters of a JSON string
 _MAX_SEARCHED_FOR_LINES = 3_000_000
 _MAX_COUNTED_TEXT = 20_000_000  # characters in a table's cells, which are copied to be counted
-_FIRST_LINES = 8
+_FIRST_LINES = 6
 _LAST_LINES = 3
 _BLOCKS = 10  # a table is sampled in this many runs of rows, since each read has a fixed cost
 
@@ -95,7 +96,12 @@ def _describe_text(text: str, limit: int) -> str:
     start, end = text[: room - tail].split("\n"), text[len(text) - tail :].rstrip("\n").split("\n")
     if len(start) > _FIRST_LINES:  # More lines of the same kind would say nothing new.
         start, end = start[:_FIRST_LINES], end[1:][-_LAST_LINES:] or end
-    return "\n".join([f"{title}:", *start, "…", *end])
+    lines = [f"{title}:", *start, "…", *end]
+    summary = summary_lines(text, [*start, *end])
+    fitting = _as_many_as_fit(summary, limit - _length([*lines, MORE]))
+    return "\n".join(
+        [*lines, *fitting, *([MORE] if len(fitting) < len(summary) else [])] if fitting[1:] else lines
+    )
 
 
 def _describe_table(table: Table, limit: int) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,9 @@ from byref.tools.built_in import BuiltIn
 from byref.tools.rendering import cut
 from byref.values.copies import shared_parts
 from byref.values.excerpts import excerpt
+from byref.values.previews import preview
 from byref.values.sizes import estimate
+from byref.values.steps import clip
 from byref.workspace import outcomes
 from byref.workspace.calls import CallRecord
 from byref.workspace.children import ChildRound
@@ -24,6 +27,11 @@ from byref.workspace.round import Ending, Round
 MAX_ERRORS_IN_A_ROW = 5
 FAILURES_SHOWN = 5  # of each list
 ERROR_SHOWN = 1_000  # characters
+RESULT_SHOWN = 600
+KINDS_SHOWN = 5
+
+# A number that stands alone is kept if it could be a status, such as 0 or 404.
+_WORD_WITH_DIGIT = re.compile(r"\b(?!\d{1,3}\b)[^\W\d]*+\d\w*+")
 
 LISTS = ("done", "failed", "denied", "not_run", "unknown")
 _LIST_OF = {"done": "done", "invalid": "failed", "error": "failed", "denied": "denied", "skipped": "not_run"}
@@ -139,14 +147,35 @@ class ItemsRound(ChildRound):
         return exact_value(child.content, child.exact)
 
     def _done_text(self, done: list[CallRecord], room: int) -> str:
-        lines = [f"done: {len(done)}"]
+        """Many tools report a failure in their result, so results that differ from the rest are shown."""
+        heading = f"done: {len(done)}"
+        if sum(len(child.content) + len(child.arguments) for child in done) <= room:
+            return "\n".join([heading, *(self._line_of(child, room) for child in done)])
+        kinds: dict[str, list[CallRecord]] = {}
         for child in done:
-            lines.append(f"{excerpt(self._arguments_of(child), 200)} -> {text_of(child.content)}")
-            if (room := room - len(lines[-1])) < 0:
-                return (
-                    f"{lines[0]}, the first: {lines[1][:ALWAYS_SHOWN]}{'…' * (len(lines[1]) > ALWAYS_SHOWN)}"
-                )
+            kinds.setdefault(self._kind_of_result(child), []).append(child)
+        usual, *others = sorted(kinds.values(), key=len, reverse=True)
+        if len(others) >= KINDS_SHOWN:
+            results = preview([self._entry(child).get("result") for child in done], ALWAYS_SHOWN)
+            return f"{heading}, the first: {self._line_of(done[0])}\nTheir results: {results}"
+        lines = [f"{heading}, {len(usual) if others else 'all'} like this: {self._line_of(usual[0])}"]
+        for children in others:
+            lines += map(self._line_of, children[:FAILURES_SHOWN])
+            lines += [f"and {len(children) - FAILURES_SHOWN} more like that"] * (
+                len(children) > FAILURES_SHOWN
+            )
         return "\n".join(lines)
+
+    def _line_of(self, child: CallRecord, room: int = RESULT_SHOWN) -> str:
+        return f"{excerpt(self._arguments_of(child), 200)} -> {clip(text_of(child.content), room)}"
+
+    def _kind_of_result(self, child: CallRecord) -> str:
+        """Its text without the item's own arguments, and without words that have a digit, such as ids."""
+        text = text_of(child.content)[:RESULT_SHOWN]
+        for value in self._arguments_of(child).values():
+            if isinstance(value, str) and len(value) > 2:
+                text = text.replace(value, "")
+        return _WORD_WITH_DIGIT.sub("", text)
 
 
 def _list_of(call: CallRecord) -> str:

@@ -60,7 +60,7 @@ class Config:
     deps: Any = None
     concurrent: bool = False
     max_concurrency: int = MAX_CONCURRENCY
-    inline_limit: int = INLINE_LIMIT
+    inline_limit: int | None = None
     max_result_bytes: int | None = MAX_RESULT_BYTES
     compute: bool = True
     max_items: int = MAX_ITEMS
@@ -75,7 +75,8 @@ class Config:
 
     def __post_init__(self) -> None:
         check_count("max_concurrency", self.max_concurrency, 1)
-        check_count("inline_limit", self.inline_limit, 1)
+        if self.inline_limit is not None:
+            check_count("inline_limit", self.inline_limit, 1)
         check_count("max_items", self.max_items, 1)
         if isinstance(self.reachable, str):
             raise UsageError(f"reachable takes a list of names: reachable=[{self.reachable!r}].")
@@ -87,6 +88,11 @@ class Config:
             raise UsageError(f"checkpoint must be a function, not {self.checkpoint!r:.80}.")
         if self.blobs is not None and not isinstance(self.blobs, MutableMapping):
             raise UsageError(f"blobs must be a mutable mapping of names to bytes, not {self.blobs!r:.80}.")
+
+    @property
+    def shown_whole(self) -> int:
+        """The most characters of a result that are shown whole."""
+        return self.inline_limit or INLINE_LIMIT
 
     def executor_for(self, tool: Tool) -> Executor | None:
         if self.executor is None or is_built_in(tool):

@@ -22,7 +22,7 @@ from byref.workspace.calls import NOT_BEGUN, CallRecord, Status, as_text, move
 from byref.workspace.hooks import Call, Decision, Deny, Stop
 from byref.workspace.options import Config
 from byref.workspace.outcomes import Returned
-from byref.workspace.room import ALWAYS_SHOWN, Room
+from byref.workspace.room import Room
 
 Decisions = Mapping[str, Decision]
 
@@ -146,7 +146,7 @@ class Round:
         return [name for name in self.config.tools if name not in self.withheld]
 
     def inline_limit(self, tool: Tool) -> int | None:
-        return None if self.results is None else tool.inline_limit or self.config.inline_limit
+        return None if self.results is None else tool.inline_limit or self.config.shown_whole
 
     @property
     def ending(self) -> BaseException | None:
@@ -349,7 +349,7 @@ class Round:
         """Keep a finished call's result under its name, and report it."""
         value, spared = None, 0
         if (result := ending.result) is not None:
-            result = self._within_room(call, result)
+            result = self.room.fitted(call, self.target_of(call), result)
             if call.changed_arguments:
                 result = outcomes.with_note(result, outcomes.changed_note(call))
             call.content, call.exact = result.content, result.exact
@@ -378,16 +378,6 @@ class Round:
                 result is not None and result.is_preview,
             )
         )
-
-    def _within_room(self, call: CallRecord, result: Returned) -> Returned:
-        if call.ref is not None and len(result.content) > ALWAYS_SHOWN:
-            tool = self.target_of(call)
-            if self.config.compute:  # A model that cannot write code may not follow columns either.
-                result = outcomes.in_rows(result)
-            if tool is not None and tool.inline_limit is None:
-                result = outcomes.within(result, self.room.left_for(call))
-        self.room.shown += len(result.content)
-        return result
 
     # Ending early
 

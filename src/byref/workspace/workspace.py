@@ -292,7 +292,7 @@ class Workspace(Generic[Deps]):
         """Keep what a named call returned, and return what the model is to be shown."""
         round_, call = self._unfinished(call_id)
         tool = round_.tool_of(call)
-        default = self._base.config.inline_limit if self._base.references else None
+        default = self._base.config.shown_whole if self._base.references else None
         round_.change(call, "starting")
         round_.start(call)
         round_.succeed(call, outcomes.returned(value, default if tool is None else round_.inline_limit(tool)))

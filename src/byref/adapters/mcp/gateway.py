@@ -32,7 +32,7 @@ class Gateway:
     """Each call is a round of its own. Calls that overlap keep a chat's rules, in order of arrival."""
 
     def __init__(
-        self, tools: Iterable[Any], *, inline_limit: int, record: bool, reachable: Collection[str] = ()
+        self, tools: Iterable[Any], *, inline_limit: int | None, record: bool, reachable: Collection[str] = ()
     ) -> None:
         by_name = {tool.name: tool for tool in as_tools(tools)}
         # A client approves by a tool's name, which a built-in tool would hide from it.

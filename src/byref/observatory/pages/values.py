@@ -17,6 +17,8 @@ from byref.observatory.pages.links import ValueAddress, place_url
 from byref.record.values import before_cut
 from byref.refs.syntax import REFERENCE
 from byref.values.credentials import MASK
+from byref.values.jsonform import to_json
+from byref.values.rows import is_in_rows, read_json_or_rows
 
 MAX_DEPTH = 40
 MAX_TRACEBACK = 12_000  # characters
@@ -77,6 +79,9 @@ def render(
         return Markup('<pre class="code">{}…</pre>{}').format(
             Markup(_linked(text[:limit], link)), more(text, place)
         )
+    if is_in_rows(text):
+        with suppress(ValueError):  # A mask in place of a number is no JSON.
+            text = to_json(read_json_or_rows(text))
     if text.lstrip().startswith(("{", "[")):
         try:
             value, tree = _decode(text), _JsonTree(link)
