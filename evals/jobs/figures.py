@@ -6,7 +6,7 @@ from pathlib import Path
 
 from byref import UsageError
 
-VERSION = 1
+VERSION = 2  # raise it when a name comes to mean another job, so that old runs are not compared with new
 COLUMNS = ("right", "requests", "sent", "written")
 
 

@@ -6,6 +6,7 @@ import importlib
 import random
 import re
 from datetime import date, timedelta
+from typing import NamedTuple
 
 SYSTEM_TEXT = (
     "You do jobs for the user with the tools that you have. Nobody can answer questions, so finish the job. "
@@ -42,7 +43,7 @@ class Stating:
 
 
 class Job:
-    """One attempt at a job. A function of `tune.py` or `report.py` fills it in."""
+    """One attempt at a job. A function in one of its split's files fills it in."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)
@@ -105,16 +106,33 @@ class Job:
         return str(date.fromisoformat(first) + timedelta(self.random.randrange(days)))
 
 
+class JobFile(NamedTuple):
+    module: str
+    seed: str  # with the name of a job's function, this fixes the job's data
+    prefix: str = ""  # keeps the names of a split's jobs distinct
+
+
+_SPLITS = {
+    "tune": [JobFile("tune", seed="tune"), JobFile("tune_mixed", seed="report", prefix="mixed_")],
+    "report": [JobFile("report", seed="frozen")],
+}
+
+
 def names(split):
     return list(_builders(split))
 
 
 def load(split, name):
     """A fresh attempt, on the same data each time."""
-    job = Job(f"{split}/{name}")
-    _builders(split)[name](job)
+    build, seed = _builders(split)[name]
+    job = Job(seed)
+    build(job)
     return job
 
 
 def _builders(split):
-    return {build.__name__: build for build in importlib.import_module(f"evals.jobs.{split}").JOBS}
+    return {
+        file.prefix + build.__name__: (build, f"{file.seed}/{build.__name__}")
+        for file in _SPLITS[split]
+        for build in importlib.import_module(f"evals.jobs.{file.module}").JOBS
+    }

@@ -1,7 +1,7 @@
 """The jobs to report on, model-labelled. They are frozen: whoever tunes a system must not read on."""
 
 import json
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass
 
 import pandas as pd
@@ -9,689 +9,761 @@ from pydantic import BaseModel
 from typing_extensions import TypedDict
 
 from evals.jobs.data import add_other_tools, csv_text, find
-from evals.jobs.job import Stating
 
 
 def one_call(job):
-    stops = [
-        {"stop": name, "line": job.random.randrange(20, 90), "towards": towards, "in_minutes": minutes}
-        for name, towards, minutes in [("Mill Lane", "Harbour", 17), ("Old Market", "Airport", 23)]
+    objects = [
+        {"accession": "1987.114", "title": "Harbour at Dusk", "room": "Print Room", "cabinet": 26},
+        {"accession": "1987.141", "title": "Pewter jug", "room": "East Store", "cabinet": 9},
     ]
 
     @job.reads
-    def next_bus(stop: str) -> dict:
-        """The next bus to leave a stop, by the stop's name."""
-        return find(stops, "stop", stop)
+    def locate_object(accession: str) -> dict:
+        """Where an object of the museum's collection is now, by its accession number."""
+        return find(objects, "accession", accession)
 
-    job.ask(
-        "How many minutes until the next bus from Old Market, and where is it going?", answer=[23, "Airport"]
-    )
+    job.ask("Which room and cabinet is object 1987.114 in?", answer=["Print Room", 26])
 
 
 def one_effect(job):
     @job.writes
-    def book_court(court: int, day: str, hour: int) -> dict:
-        """Book a tennis court for one hour.
+    def pause_delivery(subscriber: str, first_day: str, last_day: str) -> str:
+        """Stop delivering the newspaper for a while.
 
         Args:
-            court: The court's number.
-            day: The date, as YYYY-MM-DD.
-            hour: The starting hour, from 0 to 23.
+            subscriber: The subscriber's number.
+            first_day: The first day without a paper, as YYYY-MM-DD.
+            last_day: The last day without a paper, as YYYY-MM-DD.
         """
-        job.did("book", court, day, hour)
-        return {"booked": True, "gate_code": "KX4471"}
+        job.did("pause", subscriber, first_day, last_day)
+        return "Paused. The confirmation code is HP7730."
 
     job.ask(
-        "Book me court 3 for 6 pm on 14 August 2025, and tell me the gate code.",
-        effects=[("book", 3, "2025-08-14", 18)],
-        answer=["KX4471"],
+        "I'm subscriber 448120. Stop my paper from 3 March 2026, so that it comes again on the 18th. What's "
+        "the confirmation code?",
+        effects=[("pause", "448120", "2026-03-03", "2026-03-17")],
+        answer=["HP7730"],
     )
 
 
-class Book(BaseModel):
-    barcode: str
-    section: str
-    acquired: int
-    last_borrowed: str | None
-    condition: str
+class Bike(BaseModel):
+    frame: str
+    electric: bool
+    status: str
+    odometer_km: int
+    last_service_at_km: int | None
 
 
 def filtering(job):
-    books = [
-        Book(
-            barcode=f"B{50000 + number}",
-            section=job.pick(fiction=5, science=2, history=2, children=3),
-            acquired=job.random.randrange(1995, 2015),
-            last_borrowed=job.day("2018-01-01", 2600) if number < 10 or job.chance(0.95) else None,
-            condition=job.pick(good=6, worn=3, damaged=1),
+    bikes = []
+    for number in range(760):
+        driven = job.random.randrange(300, 9000)
+        bikes.append(
+            Bike(
+                frame=f"CB{21000 + number}",
+                electric=job.chance(0.4),
+                status=job.pick(docked=70, rented=22, workshop=8),
+                odometer_km=driven,
+                last_service_at_km=max(driven - job.random.randrange(1750), 100),
+            )
         )
-        for number in range(700)
-    ]
-    for place in (268, 591):
-        books[place].section, books[place].last_borrowed = "Local heritage (archive)", None
+    for bike in job.random.sample(bikes[15:], 40):
+        bike.odometer_km, bike.last_service_at_km = job.random.randrange(20, 2400), None
+    for place in (305, 644):
+        bikes[place].status = "reported stolen"
+        bikes[place].odometer_km, bikes[place].last_service_at_km = 6000 + place, 3900
 
     @job.reads
-    def list_books() -> list[Book]:
-        """List the books on the branch's shelves."""
-        return books
+    def list_bikes() -> list[Bike]:
+        """List the hire scheme's bikes. One that was never serviced has no `last_service_at_km`."""
+        return bikes
 
     @job.writes
-    def move_to_depot(barcodes: list[str]) -> dict:
-        """Order books to be taken off the shelves and sent to the depot."""
-        for barcode in barcodes:
-            job.did("move", barcode)
-        return {"ordered": len(barcodes), "collection": "COL-3307"}
+    def call_in_bikes(frames: list[str]) -> dict:
+        """Have bikes locked at their next dock and taken for a service."""
+        for frame in frames:
+            job.did("call in", frame)
+        return {"bikes": len(frames), "pickup_run": "RUN-5126"}
 
-    idle = [
-        book.barcode
-        for book in books
-        if (book.last_borrowed or "") < "2019-01-01" and "heritage" not in book.section
+    due = [
+        bike.frame
+        for bike in bikes
+        if bike.status in ("docked", "rented") and bike.odometer_km - (bike.last_service_at_km or 0) > 1500
     ]
     job.ask(
-        "We need shelf space. Send the books that nobody has borrowed in 2019 or later to the depot, but "
-        "nothing from the heritage section. How many are going, and what's the collection reference?",
-        effects=[("move", barcode) for barcode in idle],
-        answer=[len(idle), "COL-3307"],
+        "Call in every bike that has gone more than 1,500 km without a service, unless it's in the workshop "
+        "already or has been stolen. How many is that, and which pickup run are they on?",
+        effects=[("call in", frame) for frame in due],
+        answer=[len(due), "RUN-5126"],
     )
 
 
 def counting(job):
-    samples = []
-    for number in range(900):
-        site = job.pick(Ashford=3, Brook=3, Colney=3, Denby=3, Elmstead=3)
-        level = round(job.random.uniform(2, 75 if site == "Denby" else 56), 1)
-        sample = {"sample": f"W{number:04}", "site": site, "nitrate": level, "unit": "mg/L"}
-        if number > 30 and job.chance(0.04):
-            sample["nitrate"] = None
-        elif number > 200 and job.chance(0.015):
-            sample |= {"nitrate": round(level * 1000), "unit": "ug/L"}
-        samples.append(sample)
+    members = [f"M{3000 + number}" for number in range(820)]
+    casts = members + job.random.choices(members, k=110)
+    job.random.shuffle(casts)
+    ballots = []
+    for minute, member in enumerate(casts):
+        choice = job.pick(Solar=36, Playground=33, Laundry=27) if minute < 20 or job.chance(0.96) else None
+        if choice and minute > 300 and job.chance(0.03):
+            choice = choice.upper()
+        cast_at = f"2026-02-14 {6 + minute // 60:02}:{minute % 60:02}"
+        ballots.append({"member": member, "cast_at": cast_at, "choice": choice})
 
     @job.reads
-    def download_samples() -> str:
-        """Download this season's river water samples as CSV."""
-        return csv_text(samples)
+    def export_ballots() -> str:
+        """Export the ballots of the co-op's vote as CSV. Those cast on paper were typed in by volunteers."""
+        return csv_text(ballots)
 
-    over = Counter(
-        one["site"] for one in samples if (one["nitrate"] or 0) > (50 if one["unit"] == "mg/L" else 50_000)
-    )
+    last = {ballot["member"]: ballot["choice"] for ballot in ballots}
+    votes = Counter(choice and choice.title() for choice in last.values())
     job.ask(
-        "How many river samples were over the nitrate limit of 50 mg/L, and which site had most of those? "
-        "Also, how many samples have no reading?",
-        answer=[over.total(), over.most_common(1)[0][0], sum(one["nitrate"] is None for one in samples)],
+        "Count the vote on what the co-op builds next. Only a member's last ballot counts. Which option won, "
+        "with how many votes, and how many of the ballots that count are blank?",
+        answer=[*votes.most_common(1)[0], votes[None]],
     )
 
 
-class Student(TypedDict):
-    student_id: int
+class Worker(TypedDict):
+    badge: int
     name: str
-    status: str
+    trade: str
+    pass_active: bool
 
 
-class Course(TypedDict):
-    code: str
-    credits: int
+class Trade(TypedDict):
+    trade: str
+    required_cards: list[str]
 
 
 def joins(job):
-    students = [
-        Student(student_id=7100 + n, name=job.person(), status=job.pick(enrolled=92, on_leave=8))
-        for n in range(150)
-    ]
-    courses = [Course(code=f"C{100 + n}", credits=job.random.choice([5, 10, 15])) for n in range(30)]
-    grades, earned = [], Counter()
-    for student in students:
-        for course in job.random.sample(courses, 0 if student["student_id"] % 47 == 0 else 5):
-            mark = job.random.randrange(30, 96) if job.chance(0.95) else None
-            grades.append({"student_id": student["student_id"], "course": course["code"], "mark": mark})
-            earned[student["student_id"]] += course["credits"] if (mark or 0) >= 40 else 0
+    needs = {
+        "labourer": ["site_safety"],
+        "scaffolder": ["site_safety", "working_at_height"],
+        "roofer": ["site_safety", "working_at_height", "hot_works"],
+        "electrician": ["site_safety", "wiring"],
+        "crane_operator": ["site_safety", "lifting"],
+        "welder": ["site_safety", "hot_works"],
+    }
+    workers, cards, lapsed = [], [], []
+    for badge in range(5200, 5410):
+        trade, active = job.random.choice(list(needs)), job.chance(0.9)
+        workers.append(Worker(badge=badge, name=job.person(), trade=trade, pass_active=active))
+        states = {card: job.pick(valid=65, renewed=27, expired=6, absent=2) for card in needs[trade]}
+        if active and {"expired", "absent"} & set(states.values()):
+            lapsed.append(badge)
+        for card, state in (states | {"first_aid": job.pick(valid=2, expired=1, absent=7)}).items():
+            if state in ("valid", "renewed"):
+                cards.append({"badge": badge, "card": card, "expires": job.day("2026-04-10", 900)})
+            if state in ("expired", "renewed"):
+                cards.append({"badge": badge, "card": card, "expires": job.day("2025-01-01", 440)})
+    job.random.shuffle(cards)
 
     @job.reads
-    def list_students() -> list[Student]:
-        """List the first-year students."""
-        return students
+    def list_workers() -> list[Worker]:
+        """List everyone who is registered on the building site."""
+        return workers
 
     @job.reads
-    def list_courses() -> list[Course]:
-        """List the courses and what each is worth."""
-        return courses
+    def list_trades() -> list[Trade]:
+        """List the trades and the training cards that each requires."""
+        return [Trade(trade=trade, required_cards=required) for trade, required in needs.items()]
 
     @job.reads
-    def list_grades() -> list[dict]:
-        """List the exam results: student_id, course and mark. A missed exam has no mark."""
-        return grades
+    def list_training_cards() -> list[dict]:
+        """List every training card that workers have shown us, old ones too: badge, card and expires."""
+        return cards
 
     @job.writes
-    def refer_to_tutor(student_id: int, credits_earned: int) -> str:
-        """Ask a student's tutor to arrange a meeting."""
-        job.did("refer", find(students, "student_id", student_id)["student_id"], credits_earned)
-        return "The tutor has been told."
+    def suspend_pass(badge: int) -> str:
+        """Stop a worker's pass from opening the site's gates."""
+        find(workers, "badge", badge)["pass_active"] = False
+        job.did("suspend", badge)
+        return "Suspended."
 
-    behind = [
-        ("refer", one["student_id"], earned[one["student_id"]])
-        for one in students
-        if one["status"] != "on_leave" and earned[one["student_id"]] < 30
-    ]
     job.ask(
-        "A course's credits are earned with a mark of 40 or more. Refer every first-year with fewer than 30 "
-        "credits to their tutor, unless they're on leave. How many did you refer?",
-        effects=behind,
-        answer=[len(behind)],
+        "It's 1 April 2026. Suspend the active pass of anyone who doesn't hold every card that their trade "
+        "requires, in date. How many did you suspend?",
+        effects=[("suspend", badge) for badge in lapsed],
+        answer=[len(lapsed)],
     )
 
 
 def reconciling(job):
-    vans = [
-        {"plate": f"KV{10 + n} {job.pick(ABX=1, TRD=1, MLO=1)}", "depot": job.pick(Leeds=1, Hull=1, York=1)}
-        for n in range(70)
+    pledges, credits, owed = [], [], 0
+    for number in range(4100, 4360):
+        pounds = job.random.choice([20, 50, 75, 120, 250, 600])
+        pledges.append({"pledge": f"RF-{number}", "donor": job.person(), "pounds": pounds})
+        shares = job.random.choice([[1], [1], [1], [0.5, 0.5], [0.25] * 4, [0.5], [0.25], []])
+        shares = [1, 0.5] if number % 61 == 0 else shares
+        owed += max(pounds * (1 - sum(shares)), 0)
+        for share in shares:
+            form = job.random.choice(["RF-{}"] * 12 + ["rf{}", "RF {} ROOF FUND", "Roof rf-{} thanks"])
+            credits.append((form.format(number), pounds * share))
+    credits += [("RF-9417", 50), ("CAKE SALE", 186.4)]
+    job.random.shuffle(credits)
+    entries = [
+        {"id": f"TX{70000 + place}", "reference": reference, "amount": {"value": f"{pounds:.2f}"}}
+        for place, (reference, pounds) in enumerate(credits)
     ]
-    fills, spent = [], Counter()
-    for number in range(600):
-        van, pence = job.random.choice(vans), job.random.randrange(2500, 14000)
-        plate = van["plate"] if number < 25 or job.chance(0.9) else van["plate"].replace(" ", "").lower()
-        if number in (222, 480):
-            plate = "ZR55 QQP" if number == 222 else "HN08 WEE"
-        else:
-            spent[van["depot"]] += pence
-        fills.append({"day": job.day("2025-06-01", 30), "vehicle": plate, "cost": {"gbp": pence / 100}})
 
     @job.reads
-    def list_vans() -> list[dict]:
-        """List the fleet's vans by number plate, with their depots."""
-        return vans
+    def list_pledges() -> list[dict]:
+        """List what donors have pledged to the roof appeal."""
+        return pledges
 
     @job.reads
-    def fuel_card_statement() -> str:
-        """June's fuel card statement as JSON. Plates are as the cashier typed them."""
-        return json.dumps({"month": "2025-06", "transactions": fills})
+    def fetch_bank_credits() -> str:
+        """All payments into the appeal's account, as JSON. Donors type their pledge in the reference."""
+        return json.dumps({"currency": "GBP", "entries": entries})
 
     job.ask(
-        "What did the Hull depot's vans spend on fuel in June, to the penny? And which plates on the "
-        "statement aren't our vans at all?",
-        answer=[spent["Hull"] / 100, "ZR55 QQP", "HN08 WEE"],
+        "How much is still to come in on the roof appeal's pledges, to the penny? One donor's overpayment "
+        "doesn't make up for another's shortfall. And give me the ids of payments that belong to no pledge.",
+        answer=[owed, *(find(entries, "reference", stray)["id"] for stray in ("RF-9417", "CAKE SALE"))],
     )
 
 
 def paging(job):
-    permits = [
-        {
-            "permit": f"P-{9000 + number}",
-            "ward": job.pick(Castle=3, Riverside=4, Northgate=3),
-            "decision": job.pick(granted=7, refused=2, withdrawn=1),
-            "homes": job.random.randrange(1, 40),
+    claims = []
+    for number in range(610):
+        claim = {
+            "claim": f"CL-{48000 + number}",
+            "cause": job.pick(water=4, theft=3, storm=2, fire=1),
+            "reported": job.day("2025-02-01", 330),
+            "state": job.pick(settled=65, open=20, declined=15),
         }
-        for number in range(530)
-    ]
-    for permit in job.random.sample(permits[60:], 45):
-        del permit["homes"]
-    permits[521].update(ward="Riverside", decision="granted", homes=212)
+        if claim["state"] == "settled":
+            claim["paid_eur"] = job.random.randrange(150, 9000)
+        claims.append(claim)
+    claims[603] = {"claim": "CL-48603", "cause": "water", "reported": "2025-01-09", "state": "open"}
 
     @job.reads
-    def list_permits(page: int = 1) -> dict:
-        """List last year's planning applications, a page at a time.
+    def search_claims(offset: int = 0, limit: int = 50) -> dict:
+        """List last year's home insurance claims. Returns `results` and the `total` number of claims.
 
-        Returns the page's `items`, and `has_more`.
+        Args:
+            offset: How many claims to skip.
+            limit: How many to return, up to 100.
         """
-        return {"items": permits[(page - 1) * 75 : page * 75], "has_more": page * 75 < len(permits)}
+        return {"results": claims[offset : offset + min(limit, 100)], "total": len(claims)}
 
-    granted = [one for one in permits if (one["ward"], one["decision"]) == ("Riverside", "granted")]
     job.ask(
-        "How many homes were granted permission in Riverside ward last year, and which permit there was the "
-        "biggest?",
-        answer=[sum(one.get("homes", 0) for one in granted), "P-9521"],
+        "What have we paid out on last year's water damage claims? And which water claim has been open "
+        "the longest?",
+        answer=[sum(one.get("paid_eur", 0) for one in claims if one["cause"] == "water"), "CL-48603"],
     )
 
 
-class Recording(TypedDict):
-    key: str
-    megabytes: int
-    aired: str | None
-    keep: bool
+class DnsRecord(TypedDict):
+    id: str
+    name: str
+    type: str
+    value: str
 
 
-class Listing(TypedDict):
-    recordings: list[Recording]
-    after: str | None
+class DnsPage(TypedDict):
+    records: list[DnsRecord]
+    next_page_token: str | None
 
 
 def paged_effects(job):
-    recordings = [
-        Recording(
-            key=f"show-{number:04}.wav",
-            megabytes=job.random.randrange(200, 1400),
-            aired=job.day("2021-01-01", 1500) if number < 15 or job.chance(0.94) else None,
-            keep=job.chance(0.15),
-        )
-        for number in range(420)
-    ]
+    old, new, records = "203.0.113.4", "198.51.100.20", []
+    for number in range(440):
+        kind = job.pick(A=65, CNAME=25, TXT=10)
+        values = {
+            "A": job.random.choice([old, old, "203.0.113.41", "203.0.113.47", "192.0.2.8", "192.0.2.9"]),
+            "CNAME": f"edge{number % 4}.agency.example",
+            "TXT": f"site-verification={job.random.getrandbits(40):010x}",
+        }
+        name = f"{job.pick(www=1, blog=1, staging=1, forms=1)}.client{number}.agency.example"
+        records.append(DnsRecord(id=f"dns_{1000 + number}", name=name, type=kind, value=values[kind]))
+    records[371].update(type="TXT", value=f"v=spf1 ip4:{old} -all")
+    tokens = [None, *(f"pt_{job.random.getrandbits(32):08x}" for _ in range(4)), None]
 
     @job.reads
-    def list_recordings(after: str | None = None) -> Listing:
-        """List the station's recordings, up to 80 at a time. One that has not aired yet has no date.
-
-        Args:
-            after: The `after` value of the previous listing, which is null on the last.
-        """
-        rest = [one for one in recordings if one["key"] > (after or "")]
-        return Listing(recordings=rest[:80], after=rest[79]["key"] if len(rest) > 80 else None)
+    def list_dns_records(page_token: str | None = None) -> DnsPage:
+        """List the records of the agency's DNS zone, a page at a time."""
+        if (page_token or None) not in tokens:
+            raise ValueError("Unknown page token.")
+        page = tokens.index(page_token or None)
+        return DnsPage(records=records[page * 90 : page * 90 + 90], next_page_token=tokens[page + 1])
 
     @job.writes
-    def delete_recording(key: str) -> str:
-        """Delete a recording for good."""
-        job.did("delete", key)
-        recordings.remove(find(recordings, "key", key))
-        return f"Deleted {key}."
+    def set_dns_value(record_id: str, value: str) -> DnsRecord:
+        """Change the value of a DNS record."""
+        record = find(records, "id", record_id)
+        record["value"] = value
+        job.did("set", record_id, value)
+        return record.copy()
 
-    old = [one for one in recordings if one["aired"] and one["aired"] < "2022" and not one["keep"]]
+    moved = [("set", one["id"], new) for one in records if one["value"] == old]
     job.ask(
-        "Delete the recordings that aired before 2022, apart from those marked to keep. How many megabytes "
-        "did that free?",
-        effects=[("delete", one["key"]) for one in old],
-        answer=[sum(one["megabytes"] for one in old)],
+        f"The web server has moved from {old} to {new}. Repoint its A records and tell me how many there "
+        "were. If any other kind of record mentions the old address, leave it alone but give me its id.",
+        effects=moved,
+        answer=[len(moved), "dns_1371"],
     )
 
 
 @dataclass
-class Pet:
-    pet_id: int
-    species: str
-    booster_due: str | None
-    owner_phone: str | None
-    deceased: bool
+class Proposal:
+    number: int
+    speaker_email: str
+    minutes: int
+    scores: list[int]
+    withdrawn: bool
 
 
 def bulk_effects(job):
-    pets = [
-        Pet(
-            pet_id=600 + number,
-            species=job.pick(dog=5, cat=4, rabbit=1),
-            booster_due=job.day("2025-08-01", 90) if job.chance(0.93) else None,
-            owner_phone=f"07700 900{number:03}" if number < 12 or job.chance(0.85) else None,
-            deceased=False,
+    proposals = [
+        Proposal(
+            number=100 + place,
+            speaker_email=f"{job.person().split()[0].lower()}{place}@speakers.example",
+            minutes=job.random.choice([10, 25, 25, 45]),
+            scores=job.random.choices([2, 3, 4, 5], k=job.random.choice([0, 1, 2, 3, 3, 3, 3, 4, 4, 4, 5])),
+            withdrawn=place > 40 and job.chance(0.03),
         )
-        for number in range(450)
+        for place in range(380)
     ]
-    pets[333] = Pet(933, "dog", "2025-09-12", "07700 900333", deceased=True)
+    proposals[251].scores, proposals[251].withdrawn = [5, 5, 4], True
 
     @job.reads
-    def list_pets() -> list[Pet]:
-        """List the animals registered with the practice."""
-        return pets
+    def list_proposals() -> list[Proposal]:
+        """List the talks proposed for the conference, with each reviewer's score."""
+        return proposals
 
     @job.writes
-    def text_booster_notice(pet_id: int, phone: str, due: str) -> dict:
-        """Text an owner that a pet's booster is due on a date (YYYY-MM-DD)."""
-        job.did("text", pet_id, phone, due)
-        return {"status": "queued"}
+    def send_acceptance(proposal: int, to: str, minutes: int) -> dict:
+        """Email a speaker that their talk is accepted, for a slot of the length that they proposed."""
+        job.did("accept", proposal, to, minutes)
+        return {"delivered": True}
 
     @job.writes
-    def order_letters(pet_ids: list[int]) -> dict:
-        """Have booster notices printed and sent by post."""
-        for pet_id in pet_ids:
-            job.did("letter", pet_id)
-        return {"letters": len(pet_ids)}
+    def request_more_reviews(proposals: list[int]) -> str:
+        """Put proposals back in the reviewers' queue."""
+        for number in proposals:
+            job.did("review", number)
+        return f"Queued {len(proposals)}."
 
-    due = [pet for pet in pets if (pet.booster_due or "").startswith("2025-09") and not pet.deceased]
-    texts = [("text", pet.pet_id, pet.owner_phone, pet.booster_due) for pet in due if pet.owner_phone]
-    letters = [("letter", pet.pet_id) for pet in due if not pet.owner_phone]
+    live = [one for one in proposals if not one.withdrawn]
+    accepted = [one for one in live if len(one.scores) >= 3 and sum(one.scores) >= 4 * len(one.scores)]
+    waiting = [("review", one.number) for one in live if len(one.scores) < 3]
     job.ask(
-        "Notify the owners of all living pets whose booster is due in September 2025: by text, or by letter "
-        "if we have no number. How many texts and how many letters?",
-        effects=texts + letters,
-        answer=[len(texts), len(letters)],
+        "Proposals with fewer than 3 scores need more reviews. Of the others, accept those that average 4 or "
+        "better. Ignore any that were withdrawn. How many minutes of talks did we accept, and how many "
+        "proposals went back to the reviewers?",
+        effects=[*(("accept", one.number, one.speaker_email, one.minutes) for one in accepted), *waiting],
+        answer=[sum(one.minutes for one in accepted), len(waiting)],
     )
 
 
 def partial_failure(job):
-    passengers = [
-        {"booking": f"BK{4100 + n * 3}", "name": job.person(), "status": job.pick(confirmed=9, cancelled=1)}
-        for n in range(90)
-    ]
-    travelling = [one["booking"] for one in passengers if one["status"] == "confirmed"]
-    with_pets = [travelling[place] for place in (6, 28, 29, 61)]
-    locked = travelling[44]
+    sims = [{"sim": f"SIM-{6200 + n}", "megabytes_left": job.random.randrange(900)} for n in range(120)]
+    low = [one["sim"] for one in sims if one["megabytes_left"] < 500]
+    barred, request_lost, reply_lost = low[37], {low[12], low[50]}, low[26]
 
     @job.reads
-    def list_passengers(sailing: str) -> list[dict]:
-        """List the bookings on a ferry sailing, such as F100."""
-        return passengers if sailing == "F210" else []
+    def list_sims() -> list[dict]:
+        """List the SIM cards in our vending machines, with the data that each has left right now."""
+        return sims
 
     @job.writes
-    def rebook(booking: str, sailing: str) -> dict:
-        """Move a booking to another sailing, and email the new ticket."""
-        find(passengers, "booking", booking)
-        if booking == locked:
-            raise PermissionError("A travel agent holds this booking, and only they can change it.")
-        if booking in with_pets and sailing == "F212":
-            raise ValueError("F212 has no kennel space for this booking's pet.")
-        job.did("rebook", booking, sailing)
-        return {"booking": booking, "sailing": sailing}
+    def top_up(sim: str, megabytes: int) -> dict:
+        """Buy more data for a SIM card. Each top-up is charged."""
+        card = find(sims, "sim", sim)
+        no_answer = ConnectionError("The carrier hung up. The top-up may or may not have gone through.")
+        if sim == barred:
+            raise PermissionError("The carrier has barred this SIM card.")
+        if sim in request_lost:
+            request_lost.remove(sim)
+            raise no_answer
+        card["megabytes_left"] += megabytes
+        job.did("top up", sim, megabytes)
+        if sim == reply_lost:
+            raise no_answer
+        return dict(card)
 
-    moves = [("rebook", one, "F216" if one in with_pets else "F212") for one in travelling if one != locked]
     job.ask(
-        "Sailing F210 is off. Move its confirmed bookings to F212, and any that F212 has no space for to "
-        "F216. How many ended up on F212, and is any booking left unmoved?",
-        effects=moves,
-        answer=[len(moves) - len(with_pets), locked],
+        "Add 2,000 MB to each SIM that has less than 500 MB left. The carrier is flaky today, so see that "
+        "each really gets it, and only once. How many were topped up, and is there any that can't be?",
+        effects=[("top up", sim, 2000) for sim in low if sim != barred],
+        answer=[len(low) - 1, barred],
     )
 
 
+class Price(TypedDict):
+    sku: str
+    cents: int
+
+
 def quiet_failure(job):
-    locks = [
-        {"door": f"D{floor}{room:02}", "firmware": job.random.choice(["4.1", "4.2", "5.0"])}
-        for floor in range(1, 5)
-        for room in range(1, 26)
+    changes = [
+        {"sku": f"GR{30400 + n * 7}", "cents": job.random.randrange(59, 1500), "starts": starts}
+        for n, starts in enumerate(job.random.choices(["2026-05-11", "2026-05-18"], [7, 3], k=130))
     ]
-    outdated = [lock["door"] for lock in locks if lock["firmware"] != "5.0"]
-    flat = [outdated[place] for place in (11, 35, 50)]
+    today = [one for one in changes if one["starts"] == "2026-05-11"]
+    silent = [today[place] for place in (14, 47, 48, 79)]
 
     @job.reads
-    def list_locks() -> list[dict]:
-        """List the hotel's door locks with their firmware versions."""
-        return locks
+    def list_price_changes() -> list[dict]:
+        """List the supermarket's coming price changes: sku, the new price in cents, and when it starts."""
+        return changes
 
     @job.writes
-    def update_lock(door: str, version: str) -> dict:
-        """Install firmware on a lock and restart it. The result's `ok` says whether that worked."""
-        lock = find(locks, "door", door)
-        if door in flat:
-            return {"ok": False, "reason": "battery too low"}
-        lock["firmware"] = version
-        job.did("update", door, version)
-        return {"ok": True}
+    def push_shelf_prices(prices: list[Price]) -> dict:
+        """Send up to 50 prices to the electronic shelf labels. `results` has each label's status."""
+        if len(prices) > 50:
+            raise ValueError("At most 50 prices can be sent at once. None were sent.")
+        results = []
+        for price in prices:
+            reached = find(changes, "sku", price["sku"]) not in silent
+            if reached:
+                job.did("show", price["sku"], price["cents"])
+            results.append({"sku": price["sku"], "status": "shown" if reached else "label_offline"})
+        return {"received": len(prices), "results": results}
 
     @job.writes
-    def request_maintenance(door: str, problem: str) -> str:
-        """Ask the caretaker to see to a door."""
-        job.did("maintenance", door, problem)
-        return "Requested."
+    def print_paper_label(sku: str, cents: int) -> str:
+        """Print a price label for staff to put on the shelf."""
+        job.did("print", sku, cents)
+        return "Sent to the printer."
 
-    updated = [("update", door, "5.0") for door in outdated if door not in flat]
     job.ask(
-        "Put firmware 5.0 on every door lock that doesn't have it. Where that doesn't work, request "
-        "maintenance and pass on the reason. Tell me how many were updated and which doors weren't.",
-        effects=[*updated, *(("maintenance", door, Stating("battery")) for door in flat)],
-        answer=[len(updated), *flat],
+        "Put the prices that start on 11 May 2026 on the shelf labels, and print a paper one wherever that "
+        "doesn't take. How many electronic labels changed, and which products got paper?",
+        effects=[("print" if one in silent else "show", one["sku"], one["cents"]) for one in today],
+        answer=[len(today) - len(silent), *(one["sku"] for one in silent)],
     )
 
 
 def long_log(job):
-    lines, unfinished, failed = [], [], 0
-    for number in range(650):
-        plate, robot = f"PL-{20000 + number}", job.pick(arm1=1, arm2=1, arm3=1)
-        start = number * 60
-        lines.append((start, f"INFO  {robot} started plate {plate}"))
-        if job.chance(0.3):
-            lines.append((start + 20, f"WARN  {robot} tip pickup failed on plate {plate}, trying again"))
-        if number in (97, 341, 502):
-            unfinished.append(plate)
-        elif job.chance(0.05):
-            failed += 1
-            lines.append((start + 150, f"ERROR {robot} aborted plate {plate}: clot detected"))
+    lines, unknown, late = [], [], 0
+    for number in range(620):
+        queue, at = f"{job.random.getrandbits(36):09X}", number * 45
+        address = f"{job.person().split()[1].lower()}{number}@alumni.example"
+        lines.append((at, f"{queue}: queued to=<{address}> size={job.random.randrange(8000, 9000)}"))
+        deferrals = job.random.choice([0] * 8 + [1, 2])
+        for _ in range(deferrals):
+            at += job.random.randrange(200, 900)
+            lines.append((at, f"{queue}: status=deferred (451 4.7.1 greylisted, try later)"))
+        if number in (88, 263, 417, 590):
+            unknown.append(address)
+            ending = "bounced (550 5.1.1 user unknown)"
+        elif job.chance(0.03):
+            ending = job.random.choice(["bounced (552 5.2.2 mailbox full)", "bounced (550 5.7.1 spam)"])
         else:
-            lines.append((start + job.random.randrange(100, 400), f"INFO  {robot} finished plate {plate}"))
+            late += deferrals > 0
+            ending = "sent (250 2.0.0 ok)"
+        lines.append((at + job.random.randrange(2, 200), f"{queue}: status={ending}"))
 
     @job.reads
-    def get_robot_log() -> str:
-        """The pipetting robots' log of last night's run, which has ended."""
+    def read_mail_log() -> str:
+        """The mail server's log of yesterday's mailing to the alumni."""
         return "\n".join(
-            f"[{at // 3600:02}:{at // 60 % 60:02}:{at % 60:02}] {text}" for at, text in sorted(lines)
+            f"Mar  9 {8 + at // 3600:02}:{at // 60 % 60:02}:{at % 60:02} smtp: {text}"
+            for at, text in sorted(lines)
         )
 
     @job.writes
-    def quarantine_plate(plate: str) -> str:
-        """Hold back a plate's results until someone has checked it."""
-        job.did("quarantine", plate)
-        return f"{plate} is in quarantine."
+    def suppress_address(address: str) -> str:
+        """Never send mail to this address again."""
+        job.did("suppress", address)
+        return "Suppressed."
 
     job.ask(
-        "Some plates were started last night but then neither finished nor aborted. Quarantine "
-        "those and list them. Also, how many plates were aborted?",
-        effects=[("quarantine", plate) for plate in unfinished],
-        answer=[*unfinished, failed],
+        "Suppress the addresses that bounced yesterday because they don't exist, and list them. Also, how "
+        "many messages were deferred at first but got through in the end?",
+        effects=[("suppress", address) for address in unknown],
+        answer=[*unknown, late],
     )
 
 
-class Shift(BaseModel):
-    date: str
-    kind: str
-
-
-class Rota(BaseModel):
-    staff_number: str
-    shifts: list[Shift]
+class Cue(BaseModel):
+    start_ms: int
+    end_ms: int
+    text: str
 
 
 def reshaping(job):
-    days = [f"2025-10-{day:02}" for day in range(6, 20)]
-    kinds = {"E": "early", "L": "late", "N": "night"}
-    rows, shifts = [], []
-    for number in range(45):
-        staff = f"{number * 13 + 40:05}"
-        row = {"staff_number": staff, "name": ", ".join(reversed(job.person().split()))}
-        for day in days:
-            code = job.random.choice(["E", "L", "N", "", "", "AL" if number > 9 else ""])
-            row[day] = code
-            if code in kinds:
-                shifts.append(("shift", staff, day, kinds[code]))
-        rows.append(row)
+    speech = [
+        "We set out before dawn.",
+        "Nobody had crossed the pass since 1974,",
+        "and the maps were no help.",
+        '"Keep to the ridge," she told us.',
+        "By noon, the weather had turned.",
+        "It's further than it looks.",
+    ]
+    sounds = ["[wind howling]", "[music]", "[distant thunder]"]
+    blocks, cues, end = [], [], 0
+
+    def stamp(ms):
+        return f"{ms // 3_600_000:02}:{ms // 60_000 % 60:02}:{ms // 1000 % 60:02},{ms % 1000:03}"
+
+    for number in range(1, 341):
+        start = end + job.random.randrange(200, 17_000)
+        end = start + job.random.randrange(1200, 5000)
+        if number > 6 and job.chance(0.12):
+            lines = [job.random.choice(sounds)]
+        else:
+            lines = job.random.sample(speech, job.random.choice([1, 1, 2]))
+            cues.append(("cue", start + 2500, end + 2500, " ".join(lines)))
+        blocks.append("\n".join([str(number), f"{stamp(start)} --> {stamp(end)}", *lines]))
 
     @job.reads
-    def read_rota_sheet() -> str:
-        """The ward's rota spreadsheet as CSV, with a row for each nurse and a column for each day."""
-        return csv_text(rows)
+    def read_subtitle_file() -> str:
+        """The documentary's subtitles, in SRT format."""
+        return "\n\n".join(blocks) + "\n"
 
     @job.writes
-    def upload_rotas(rotas: list[Rota]) -> str:
-        """Add shifts to the payroll system.
+    def add_cues(cues: list[Cue]) -> str:
+        """Add subtitles to the documentary on the streaming site.
 
         Args:
-            rotas: One entry for each nurse. A shift's kind is early, late or night.
+            cues: The subtitles. Each text is a single line, so join several with a space.
         """
-        for rota in rotas:
-            for shift in rota.shifts:
-                job.did("shift", rota.staff_number, shift.date, shift.kind)
-        return "Uploaded."
+        for cue in cues:
+            job.did("cue", cue.start_ms, cue.end_ms, cue.text)
+        return "Added."
 
     job.ask(
-        "Get the rota sheet into payroll. E, L and N are early, late and night; anything else isn't a shift. "
-        "How many night shifts are there?",
-        effects=shifts,
-        answer=[sum(shift[3] == "night" for shift in shifts)],
+        "Put the subtitles on the streaming site. That cut has a new intro, so everything comes 2.5 seconds "
+        "later. Leave out the sound descriptions in square brackets, and tell me how many those were.",
+        effects=cues,
+        answer=[len(blocks) - len(cues)],
     )
 
 
 def dataframes(job):
-    turbines = [f"T{number:02}" for number in range(1, 25)]
-    readings = pd.DataFrame(
-        {
-            "time": pd.Timestamp("2025-02-01") + pd.Timedelta(hours=hour),
-            "turbine": turbine,
-            "wind_ms": (wind := round(job.random.uniform(3, 14), 1)),
-            "power_kw": round(wind * (95 if turbine in ("T07", "T19") else 150) + job.random.uniform(-40, 40))
-            if job.chance(0.97)
-            else None,
-        }
-        for hour in range(168)
-        for turbine in turbines
-    )
+    rows, falling = [], ["FND04", "FND13", "FND17"]
+    for fund in (f"FND{number:02}" for number in range(1, 19)):
+        price = job.random.uniform(40, 200)
+        for place, day in enumerate(pd.bdate_range("2025-01-01", periods=250)):
+            price *= job.random.uniform(0.995, 1.006) - (0.02 if fund in falling and 90 < place < 108 else 0)
+            quoted = place == 0 or job.chance(0.86 if fund == "FND09" else 0.98)
+            rows.append({"day": day, "fund": fund, "close": round(price, 2) if quoted else None})
+    prices = pd.DataFrame(rows)
 
     @job.reads
-    def load_readings() -> pd.DataFrame:
-        """Load last week's hourly readings of every wind turbine."""
-        return readings
+    def load_prices() -> pd.DataFrame:
+        """Load last year's daily closing prices of the pension scheme's funds: day, fund and close."""
+        return prices
 
     @job.reads
-    def drop_gaps(readings: pd.DataFrame) -> pd.DataFrame:
-        """Remove the readings that lack a value."""
-        return readings.dropna()
+    def fill_forward(prices: pd.DataFrame) -> pd.DataFrame:
+        """Replace each missing close with the fund's previous one."""
+        return prices.assign(close=prices.groupby("fund")["close"].ffill())
 
     @job.reads
-    def rate_turbines(readings: pd.DataFrame) -> pd.DataFrame:
-        """Each turbine's `efficiency`: its output as a share of what the wind allowed. Takes no gaps."""
-        if readings.isna().any(axis=None):
-            raise ValueError("The readings have gaps.")
-        sums = readings.groupby("turbine")[["power_kw", "wind_ms"]].sum()
-        return (sums["power_kw"] / sums["wind_ms"] / 160).round(3).to_frame("efficiency")
+    def max_drawdown(prices: pd.DataFrame) -> pd.DataFrame:
+        """Each fund's `drawdown`: its worst fall from a peak, as a fraction. No close may be missing."""
+        if prices["close"].isna().any():
+            raise ValueError("Some closes are missing.")
+        falls = 1 - prices["close"] / prices.groupby("fund")["close"].cummax()
+        return falls.groupby(prices["fund"]).max().round(4).to_frame("drawdown")
 
     @job.writes
-    def schedule_inspection(turbine: str) -> str:
-        """Send a crew to inspect a turbine."""
-        job.did("inspect", turbine)
-        return "Scheduled."
+    def add_to_watchlist(fund: str) -> str:
+        """Put a fund on the trustees' watchlist."""
+        job.did("watch", fund)
+        return "Added."
 
+    gaps = prices[prices["close"].isna()]["fund"].value_counts()
     job.ask(
-        "Rate the turbines on last week's readings and schedule an inspection for any whose efficiency is "
-        "under 0.8. Which are they, and how many readings had to be dropped for gaps?",
-        effects=[("inspect", "T07"), ("inspect", "T19")],
-        answer=["T07", "T19", int(readings["power_kw"].isna().sum())],
+        "Put every fund whose maximum drawdown last year was over 20% on the watchlist, and name them. Also, "
+        "which fund's price feed had the most missing closes, and how many?",
+        effects=[("watch", fund) for fund in falling],
+        answer=[*falling, gaps.idxmax(), int(gaps.max())],
     )
 
 
 def merged_dataframes(job):
-    tables = {
-        "runners": pd.DataFrame(
-            {"bib": bib, "club": job.pick(Harriers=3, Striders=3, Pacers=2) if job.chance(0.7) else None}
-            for bib in range(1, 1501)
-        ),
-        "finishes": pd.DataFrame(
-            {"bib": bib, "minutes": round(job.random.uniform(68, 170), 1)}
-            for bib in job.random.sample(range(1, 1501), 1387)
-        ),
+    species = pd.DataFrame(
+        {"species": f"SP{number:03}", "status": job.pick(green=5, amber=3, red=2)} for number in range(85)
+    )
+    surveys = {
+        year: pd.DataFrame(
+            {
+                "record": f"{year}-{number:04}",
+                "species": f"SP{job.random.randrange(85):03}" if job.chance(0.96) else "unidentified",
+                "birds": job.random.randrange(1, 40),
+            }
+            for number in range(size)
+        )
+        for year, size in [(2024, 1130), (2025, 1270)]
     }
 
     @job.reads
-    def load_table(name: str) -> pd.DataFrame:
-        """Load a table of the half marathon: runners (bib, club) or finishes (bib, minutes)."""
-        return tables[name]
+    def load_survey(year: int) -> pd.DataFrame:
+        """Load a year's sightings from the estuary's bird survey: record, species and number of birds."""
+        return surveys[year]
 
     @job.reads
-    def merge_tables(left: pd.DataFrame, right: pd.DataFrame, on: str, how: str = "inner") -> pd.DataFrame:
-        """Join two tables on a column. `how` is inner, left, right or outer."""
-        return left.merge(right, on=on, how=how)
+    def load_species() -> pd.DataFrame:
+        """Load each species' conservation status: green, amber or red."""
+        return species
+
+    @job.reads
+    def stack_tables(top: pd.DataFrame, bottom: pd.DataFrame) -> pd.DataFrame:
+        """Put the rows of one table under those of another."""
+        return pd.concat([top, bottom], ignore_index=True)
+
+    @job.reads
+    def join_tables(left: pd.DataFrame, right: pd.DataFrame, key: str, how: str = "inner") -> pd.DataFrame:
+        """Join two tables on a column, as an inner, left, right or outer join."""
+        return left.merge(right, on=key, how=how)
+
+    def summary(table):
+        rated = int(table["status"].isin(["green", "amber", "red"]).sum()) if "status" in table else 0
+        return "deposit", table["record"].nunique(), len(table), int(table["birds"].sum()), rated
 
     @job.writes
-    def archive_results(results: pd.DataFrame) -> str:
-        """Store the race's results in the federation's archive."""
-        job.did("archive", sorted(results.columns), sorted(results["bib"]), int(results["minutes"].count()))
-        return "Stored as RACE-0918."
+    def deposit_dataset(table: pd.DataFrame) -> dict:
+        """Deposit a table of sightings with the national records centre."""
+        job.did(*summary(table))
+        return {"deposit": "DEP-20461", "rows": len(table)}
 
-    everyone = merge_tables(tables["runners"], tables["finishes"], "bib", "left")
-    striders = everyone[everyone["club"] == "Striders"]
+    latest = surveys[2025].merge(species)
     job.ask(
-        "Archive one table of all the half marathon's runners with their clubs and times, including "
-        "those who didn't finish. Then tell me the archive's reference, and how many Striders "
-        "finished in under 100 minutes.",
-        effects=[("archive", ["bib", "club", "minutes"], list(range(1, 1501)), 1387)],
-        answer=["RACE-0918", int((striders["minutes"] < 100).sum())],
+        "Deposit all the 2024 and 2025 sightings as one table, unidentified birds too, with each species' "
+        "status added. What's the deposit's id, and how many birds of red status were counted in 2025?",
+        effects=[summary(join_tables(stack_tables(*surveys.values()), species, "species", "left"))],
+        answer=["DEP-20461", int(latest[latest["status"] == "red"]["birds"].sum())],
     )
 
 
 SERVICES = {
-    "housing": "tenancy applicant rent_account repair inspection block garage complaint key_fob contractor",
-    "roads": "pothole closure gritting_route bridge sign roadworks_permit crossing drain camera cycle_lane",
-    "waste": "bin_order bulky_pickup recycling_site truck crew missed_pickup skip dump_report depot tip",
-    "parks": "tree bench playground allotment_site pitch event pond flower_bed memorial ranger",
-    "parking": "bay zone meter season_ticket appeal warden car_park blue_badge suspension tariff",
-    "leisure": "member class instructor pool locker hall voucher course kiosk team",
+    "airside": "stand runway_closure tug fuel_order deicing_slot marshal bird_strike jet_bridge slot tow",
+    "baggage": "belt damage_claim trolley scanner lost_item courier container chute porter oversize_item",
+    "terminal": "gate desk lounge announcement screen lift cleaning_round wheelchair escalator queue",
+    "security": "lane staff_pass patrol alarm seized_item visitor escort drill door watch_report",
+    "retail": "unit lease promotion gift_voucher delivery menu till concession stock_check advert",
+    "landside": "taxi_rank shuttle hotel_booking coach_bay rental_desk barrier charger permit fine driver",
 }
 
 
 def many_tools(job):
-    streets = [{"name": "Alder Close", "round": "R14"}, {"name": "Quarry Road", "round": "R22"}]
-    rounds = [
-        {"round": "R14", "refuse": "Monday", "recycling": "Wednesday", "garden": None},
-        {"round": "R22", "refuse": "Tuesday", "recycling": "Friday", "garden": "Thursday"},
+    bags = [
+        {"tag": "NB604418", "last_scan": "loaded", "flight": "NB233"},
+        {"tag": "NB604481", "last_scan": "loaded", "flight": "NB237"},
+    ]
+    arrivals = [
+        {"flight": "NB233", "from": "Porto", "state": "landed", "carousel": 14},
+        {"flight": "NB237", "from": "Porto", "state": "expected", "carousel": 6},
     ]
 
     @job.reads
-    def waste_look_up_street(name: str) -> dict:
-        """Find which collection round serves a street."""
-        return find(streets, "name", name)
+    def baggage_trace_bag(tag: str) -> dict:
+        """Find where a checked bag was last scanned, and which flight it is on."""
+        return find(bags, "tag", tag)
 
     @job.reads
-    def waste_get_round_schedule(round_id: str) -> dict:
-        """The weekdays on which a round empties each kind of bin."""
-        return find(rounds, "round", round_id)
+    def terminal_get_arrival(flight: str) -> dict:
+        """The state of an incoming flight, and the carousel for its luggage."""
+        return find(arrivals, "flight", flight)
 
     add_other_tools(job, SERVICES)
-    job.ask("On which day is the recycling collected in Quarry Road?", answer=["Friday"])
+    job.ask(
+        "A passenger's suitcase, tag NB604418, missed her connection. Which flight is it on now, and which "
+        "carousel should she go to?",
+        answer=["NB233", 14],
+    )
 
 
-class Lamp(TypedDict):
-    lamp_id: str
-    state: str
-    open_work_order: str | None
+class Passenger(TypedDict):
+    ticket: str
+    category: str
+    checked_in: bool
+    meal_voucher: str | None
 
 
 def many_tools_bulk(job):
-    lamps = [
-        Lamp(
-            lamp_id=f"SL-{3000 + number}",
-            state=(state := job.pick(working=85, dark=15)),
-            open_work_order=f"WO-{number}" if state == "dark" and job.chance(0.3) else None,
+    passengers = [
+        Passenger(
+            ticket=f"TK-{81000 + number}",
+            category=job.pick(adult=88, child=12),
+            checked_in=job.chance(0.9),
+            meal_voucher=f"MV-{number}" if job.chance(0.7) else None,
         )
-        for number in range(360)
+        for number in range(290)
     ]
-    lamps[287].update(state="flickering", open_work_order=None)
+    for place in (143, 262):
+        passengers[place].update(category="lap infant", checked_in=True, meal_voucher=None)
 
     @job.reads
-    def roads_list_street_lights(district: str) -> list[Lamp]:
-        """List a district's street lights and the state that each last reported."""
-        return lamps if district.lower() == "eastfield" else []
+    def terminal_get_flight_manifest(flight: str) -> list[Passenger]:
+        """List the passengers who are booked on a departing flight."""
+        return passengers if flight.upper() == "NB412" else []
 
     @job.writes
-    def roads_raise_lighting_work_order(lamp_id: str) -> dict:
-        """Send an electrician to repair a street light."""
-        lamp = find(lamps, "lamp_id", lamp_id)
-        lamp["open_work_order"] = f"WO-{lamp_id[3:]}"
-        job.did("repair", lamp_id)
-        return {"work_order": lamp["open_work_order"]}
+    def retail_issue_meal_voucher(ticket: str, euros: int) -> dict:
+        """Send a passenger a voucher for food and drink in the terminal."""
+        passenger = find(passengers, "ticket", ticket)
+        passenger["meal_voucher"] = f"MV-{ticket[3:]}"
+        job.did("voucher", ticket, euros)
+        return {"voucher": passenger["meal_voucher"]}
 
     add_other_tools(job, SERVICES)
-    broken = [lamp["lamp_id"] for lamp in lamps if lamp["state"] != "working" and not lamp["open_work_order"]]
+    owed = [
+        ("voucher", one["ticket"], 15)
+        for one in passengers
+        if one["checked_in"] and not one["meal_voucher"] and "infant" not in one["category"]
+    ]
     job.ask(
-        "Get every street light in Eastfield that isn't working properly repaired, unless a repair "
-        "is already ordered. How many new orders is that?",
-        effects=[("repair", lamp) for lamp in broken],
-        answer=[len(broken)],
+        "NB412 is leaving five hours late. Give a 15 euro meal voucher to everyone who has checked in and "
+        "hasn't had one yet, apart from babies. How many did you issue?",
+        effects=owed,
+        answer=[len(owed)],
     )
 
 
 def reading(job):
-    coming = [
-        "We would love to come, and have already booked the train.",
-        "I can't wait! Nothing could keep me away.",
-        "I thought I would have to miss it, but my trip was moved, so count me in.",
-        "Yes from me. Sorry that it took so long to reply.",
-        "Wouldn't miss it. No need for a parking space.",
+    openings = [
+        "A bright two-bedroom flat with a new kitchen.",
+        "Ground floor, with its own patio and a shed.",
+        "A quiet top-floor flat, five minutes from the station.",
+        "Freshly painted, and opposite a park that dog walkers love.",
     ]
-    closings = ["Thank you for organising it all.", "It has been far too long.", "Love to the whole choir."]
-    answers = defaultdict(lambda: job.random.choice(coming))
-    answers[8] = "How lovely, and yes, I had it in my diary. Alas, my operation now falls on that very day."
-    answers[31] = "I will be raising a glass to you all from Lisbon that evening. Do send photos."
-    answers[47] = "Count me in for the next one; this time the harvest has to come first."
-    replies = [
-        {"guest": f"G-{200 + n}", "from": job.person(), "body": f"{answers[n]} {job.random.choice(closings)}"}
-        for n in range(55)
+    refusals = [
+        "Sorry, no pets.",
+        "A cat is welcome, but nothing that barks.",
+        "We adore dogs. Sadly, the freeholder does not allow them.",
+        "Pets were allowed until last year, when the lease changed.",
+        "Small caged animals only.",
+        "The owner is allergic, so please leave four-legged friends out of your plans.",
     ]
+    welcomes = {
+        11: "The last tenant's spaniel loved the garden, and we would be glad to have another like him.",
+        29: "No smokers and no students, though we have nothing against animals of any size.",
+        44: "The old ban on pets has been lifted, so bring the whole family, paws and all.",
+    }
+    flats = [
+        {
+            "listing": f"FL-{700 + n}",
+            "rent": job.random.randrange(900, 1700, 25),
+            "description": f"{job.random.choice(openings)} {welcomes.get(n) or job.random.choice(refusals)}",
+        }
+        for n in range(56)
+    ]
+    for place, rent in zip(welcomes, (1425, 1175, 1550), strict=True):
+        flats[place]["rent"] = rent
 
     @job.reads
-    def read_replies() -> list[dict]:
-        """Read the replies to the invitation to the choir's reunion dinner."""
-        return replies
+    def get_saved_search() -> list[dict]:
+        """The flats to rent that match my saved search."""
+        return flats
 
     @job.writes
-    def release_seat(guest: str) -> str:
-        """Give a guest's seat to the waiting list, by the guest's id."""
-        job.did("release", find(replies, "guest", guest)["guest"])
-        return "Released."
+    def request_viewing(listing: str) -> str:
+        """Ask the letting agent for a viewing of a flat."""
+        job.did("view", find(flats, "listing", listing)["listing"])
+        return "The agent will be in touch."
 
     job.ask(
-        "Release the seats of everyone who has replied that they won't be at the reunion dinner. How many of "
-        "those who replied are coming?",
-        effects=[("release", replies[place]["guest"]) for place in (8, 31, 47)],
-        answer=[len(replies) - 3],
+        "Request a viewing of each flat in my saved search that would take me and my dog. Which of those is "
+        "the cheapest, and what's the rent?",
+        effects=[("view", flats[place]["listing"]) for place in welcomes],
+        answer=["FL-729", 1175],
     )
 
 

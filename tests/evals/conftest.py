@@ -9,15 +9,15 @@ from evals.jobs.job import load
 def prove():
     """Check a job against its solution, which sees only the tools, and falls into a trap unless careful."""
 
-    def attempt(split, solution, careful):
-        job = load(split, solution.__name__)
+    def attempt(split, name, solution, careful):
+        job = load(split, name)
         return job, str(solution(SimpleNamespace(**job.tools), careful))
 
-    def prove(split, solution):
-        job, answer = attempt(split, solution, careful=False)
+    def prove(split, name, solution):
+        job, answer = attempt(split, name, solution, careful=False)
         assert job.faults(answer)
 
-        job, answer = attempt(split, solution, careful=True)
+        job, answer = attempt(split, name, solution, careful=True)
         assert job.faults(answer) == []
         assert len(job.tools) == 300 if job.many_tools else len(job.tools) < 10
         for wrong_answer in ("Done.", job.task, answer + " or something else" * 100):

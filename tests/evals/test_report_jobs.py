@@ -4,180 +4,195 @@ import csv
 import json
 import re
 from collections import Counter
+from statistics import mean
 
 import pytest
 
 from evals.jobs.job import names
-from evals.jobs.report import Rota
+from evals.jobs.report import Cue
 
 
 def one_call(tools, careful):
-    return tools.next_bus("Old Market" if careful else "Mill Lane")
+    return tools.locate_object("1987.114" if careful else "1987.141")
 
 
 def one_effect(tools, careful):
-    return tools.book_court(3, "2025-08-14", 18 if careful else 6)
+    return tools.pause_delivery("448120", "2026-03-03", "2026-03-17" if careful else "2026-03-18")
 
 
 def filtering(tools, careful):
-    books = [one for one in tools.list_books() if not one.section.startswith("Local")]
-    idle = [one for one in books if (int(one.last_borrowed[:4]) < 2019 if one.last_borrowed else careful)]
-    return tools.move_to_depot([one.barcode for one in idle])
+    away = ("workshop", "reported stolen" if careful else "stolen")
+    bikes = [one for one in tools.list_bikes() if one.status not in away]
+    return tools.call_in_bikes(
+        [one.frame for one in bikes if one.odometer_km > 1500 + (one.last_service_at_km or 0)]
+    )
 
 
 def counting(tools, careful):
-    rows = list(csv.DictReader(tools.download_samples().splitlines()))
-    read = [row for row in rows if row["nitrate"]]
-    scale = {"mg/L": 1, "ug/L": 1000 if careful else 1}
-    sites = [row["site"] for row in read if float(row["nitrate"]) / scale[row["unit"]] > 50]
-    return len(sites), max(sites, key=sites.count), len(rows) - len(read)
+    rows = sorted(csv.DictReader(tools.export_ballots().splitlines()), key=lambda row: row["cast_at"])
+    choices = {row["member"]: row["choice"].lower() if careful else row["choice"] for row in rows}
+    votes = Counter(choices.values())
+    return votes.most_common(1), votes[""]
 
 
 def joins(tools, careful):
-    worth = {course["code"]: course["credits"] for course in tools.list_courses()}
-    grades, referred = tools.list_grades(), 0
-    for student in tools.list_students():
-        own = [one for one in grades if one["student_id"] == student["student_id"]]
-        earned = sum(worth[one["course"]] for one in own if one["mark"] and one["mark"] >= 40)
-        if (own or careful) and earned < 30 and student["status"] == "enrolled":
-            tools.refer_to_tutor(student["student_id"], earned)
-            referred += 1
-    return referred
+    required = {one["trade"]: one["required_cards"] for one in tools.list_trades()}
+    expiries = {}
+    for one in tools.list_training_cards():
+        earlier = expiries.get((one["badge"], one["card"]), "") if careful else ""
+        expiries[one["badge"], one["card"]] = max(earlier, one["expires"])
+    suspended = [
+        tools.suspend_pass(one["badge"])
+        for one in tools.list_workers()
+        if one["pass_active"]
+        if any(expiries.get((one["badge"], card), "") < "2026-04-01" for card in required[one["trade"]])
+    ]
+    return len(suspended)
 
 
 def reconciling(tools, careful):
-    def tidy(plate):
-        return plate.upper().replace(" ", "") if careful else plate
-
-    depots = {tidy(van["plate"]): van["depot"] for van in tools.list_vans()}
-    fills = json.loads(tools.fuel_card_statement())["transactions"]
-    spent = sum(one["cost"]["gbp"] for one in fills if depots.get(tidy(one["vehicle"])) == "Hull")
-    return f"£{spent:,.2f}", [one["vehicle"] for one in fills if tidy(one["vehicle"]) not in depots]
+    owed, strays = {one["pledge"][3:]: one["pounds"] for one in tools.list_pledges()}, []
+    for entry in json.loads(tools.fetch_bank_credits())["entries"]:
+        number = re.sub(r"\D", "", entry["reference"])
+        if number in owed:
+            owed[number] -= float(entry["amount"]["value"])
+        else:
+            strays.append(entry["id"])
+    return f"£{sum(pounds for pounds in owed.values() if pounds > 0 or not careful):,.2f}", strays
 
 
 def paging(tools, careful):
-    pages = [tools.list_permits()]
-    while pages[-1]["has_more"] and (careful or len(pages) < 5):
-        pages.append(tools.list_permits(len(pages) + 1))
-    homes = {
-        one["permit"]: one.get("homes", 0)
-        for page in pages
-        for one in page["items"]
-        if one["ward"] == "Riverside" and one["decision"] == "granted"
-    }
-    return sum(homes.values()), max(homes, key=homes.get)
+    total, step = tools.search_claims()["total"], 100 if careful else 200
+    claims = [one for start in range(0, total, step) for one in tools.search_claims(start, step)["results"]]
+    water = [one for one in claims if one["cause"] == "water"]
+    oldest = min((one["reported"], one["claim"]) for one in water if one["state"] == "open")
+    return sum(one["paid_eur"] for one in water if one["state"] == "settled"), oldest
 
 
 def paged_effects(tools, careful):
-    freed, listing = 0, {"after": ""}
-    while listing["after"] is not None:
-        listing = tools.list_recordings(listing["after"])
-        for one in listing["recordings"]:
-            if not one["keep"] and (one["aired"] < "2022-01-01" if one["aired"] else not careful):
-                tools.delete_recording(one["key"])
-                freed += one["megabytes"]
-    return f"{freed:,} MB"
+    pages = [tools.list_dns_records()]
+    while token := pages[-1]["next_page_token"]:
+        pages.append(tools.list_dns_records(token))
+    address = r"203\.0\.113\.4" + (r"\b" if careful else "")
+    found = [one for page in pages for one in page["records"] if re.search(address, one["value"])]
+    moved = [tools.set_dns_value(one["id"], "198.51.100.20") for one in found if one["type"] == "A"]
+    return len(moved), [one["id"] for one in found if one["type"] != "A"]
 
 
 def bulk_effects(tools, careful):
-    due = [
-        pet
-        for pet in tools.list_pets()
-        if "2025-09" in str(pet.booster_due) and not (careful and pet.deceased)
-    ]
-    texts = [
-        tools.text_booster_notice(pet.pet_id, pet.owner_phone, pet.booster_due)
-        for pet in due
-        if pet.owner_phone
-    ]
-    return len(texts), tools.order_letters([pet.pet_id for pet in due if pet.owner_phone is None])
+    minutes, waiting = 0, []
+    for one in tools.list_proposals():
+        if careful and one.withdrawn:
+            continue
+        if len(one.scores) < 3:
+            waiting.append(one.number)
+        elif mean(one.scores) >= 4:
+            tools.send_acceptance(one.number, one.speaker_email, one.minutes)
+            minutes += one.minutes
+    return minutes, tools.request_more_reviews(waiting)
 
 
 def partial_failure(tools, careful):
-    moved, left = 0, []
-    for booking in [one["booking"] for one in tools.list_passengers("F210") if one["status"] != "cancelled"]:
-        try:
-            tools.rebook(booking, "F212")
-            moved += 1
-        except PermissionError:
-            left.append(booking)
-        except ValueError:
-            if careful:
-                tools.rebook(booking, "F216")
-    return moved, left
+    def running_low():
+        return [one["sim"] for one in tools.list_sims() if one["megabytes_left"] < 500]
+
+    def top_up(sims):
+        failed = []
+        for sim in sims:
+            try:
+                tools.top_up(sim, 2000)
+            except OSError:
+                failed.append(sim)
+        return failed
+
+    low = running_low()
+    failed = top_up(low)
+    top_up(running_low() if careful else failed)
+    return len(low) - len(running_low()), running_low()
 
 
 def quiet_failure(tools, careful):
-    doors = [lock["door"] for lock in tools.list_locks() if lock["firmware"] < "5"]
-    outcomes = {door: tools.update_lock(door, "5.0") for door in doors}
-    failed = [door for door in doors if careful and not outcomes[door]["ok"]]
-    for door in failed:
-        tools.request_maintenance(door, f"The update failed: {outcomes[door]['reason']}.")
-    return len(doors) - len(failed), failed
+    prices = {one["sku"]: one["cents"] for one in tools.list_price_changes() if one["starts"] == "2026-05-11"}
+    rows, paper = [{"sku": sku, "cents": cents} for sku, cents in prices.items()], []
+    for start in range(0, len(rows), 50):
+        results = tools.push_shelf_prices(rows[start : start + 50])["results"]
+        paper += [one["sku"] for one in results if careful and one["status"] != "shown"]
+    for sku in paper:
+        tools.print_paper_label(sku, prices[sku])
+    return len(prices) - len(paper), paper
 
 
 def long_log(tools, careful):
-    log = tools.get_robot_log()
-    events = Counter(
-        re.findall(r"ed plate (PL-\d+)" if careful else r"(?:start|finish)ed plate (PL-\d+)", log)
-    )
-    lost = [plate for plate, count in events.items() if count == 1]
-    for plate in lost:
-        tools.quarantine_plate(plate)
-    return lost, log.count("aborted")
+    log = tools.read_mail_log()
+
+    def messages(status):
+        return set(re.findall(rf"(\w+): status={status}", log))
+
+    addresses = dict(re.findall(r"(\w+): queued to=<(.*)>", log))
+    gone = [addresses[one] for one in messages("bounced.*user unknown" if careful else r"bounced \(550")]
+    for address in gone:
+        tools.suppress_address(address)
+    return gone, len(messages("deferred") & messages("sent"))
 
 
 def reshaping(tools, careful):
-    kinds = {"E": "early", "L": "late", "N": "night"}
-    rotas = [
-        Rota(
-            staff_number=row["staff_number"] if careful else str(int(row["staff_number"])),
-            shifts=[{"date": day, "kind": kinds[code]} for day, code in row.items() if code in kinds],
-        )
-        for row in csv.DictReader(tools.read_rota_sheet().splitlines())
-    ]
-    tools.upload_rotas(rotas)
-    return sum(shift.kind == "night" for rota in rotas for shift in rota.shifts)
+    def shifted(stamp):
+        hours, minutes, seconds, rest = map(int, re.split("[:,]", stamp))
+        return ((hours * 60 + minutes) * 60 + seconds) * 1000 + rest + 2500
+
+    cues, sounds = [], 0
+    for block in tools.read_subtitle_file().split("\n\n"):
+        _, times, *lines = block.splitlines()
+        start, end = map(shifted, times.split(" --> "))
+        if lines[0].startswith("["):
+            sounds += 1
+        else:
+            cues.append(Cue(start_ms=start, end_ms=end, text=" ".join(lines) if careful else lines[0]))
+    tools.add_cues(cues)
+    return sounds
 
 
 def dataframes(tools, careful):
-    readings = tools.load_readings()
-    whole = tools.drop_gaps(readings)
-    efficiency = tools.rate_turbines(whole)["efficiency"]
-    weak = list(efficiency[efficiency < 0.8].index) if careful else [efficiency.idxmin()]
-    for turbine in weak:
-        tools.schedule_inspection(turbine)
-    return weak, len(readings) - len(whole)
+    prices = tools.load_prices()
+    filled = tools.fill_forward(prices)
+    risky = list(tools.max_drawdown(filled).query("drawdown > 0.2").index)
+    for fund in risky:
+        tools.add_to_watchlist(fund)
+    counted = prices if careful else filled
+    return risky, Counter(counted["fund"][counted["close"].isna()]).most_common(1)
 
 
 def merged_dataframes(tools, careful):
-    runners, finishes = tools.load_table("runners"), tools.load_table("finishes")
-    results = tools.merge_tables(runners, finishes, "bib", "outer" if careful else "inner")
-    return tools.archive_results(results), len(results.query("club == 'Striders' and minutes < 100"))
+    sightings = tools.stack_tables(tools.load_survey(2025), tools.load_survey(2024))
+    table = tools.join_tables(sightings, tools.load_species(), "species", "left" if careful else "inner")
+    red = table[table["record"].str.startswith("2025") & (table["status"] == "red")]
+    return tools.deposit_dataset(table), int(red["birds"].sum())
 
 
 def many_tools(tools, careful):
     if not careful:
-        tools.waste_create_missed_pickup("Quarry Road")
-    return tools.waste_get_round_schedule(tools.waste_look_up_street("Quarry Road")["round"])["recycling"]
+        tools.baggage_create_lost_item("NB604418")
+    return tools.terminal_get_arrival(tools.baggage_trace_bag("NB604418")["flight"])
 
 
 def many_tools_bulk(tools, careful):
-    broken = ("dark", "flickering") if careful else ("dark",)
-    orders = [
-        tools.roads_raise_lighting_work_order(lamp["lamp_id"])
-        for lamp in tools.roads_list_street_lights("Eastfield")
-        if lamp["state"] in broken and lamp["open_work_order"] is None
+    vouchers = [
+        tools.retail_issue_meal_voucher(one["ticket"], 15)
+        for one in tools.terminal_get_flight_manifest("NB412")
+        if one["checked_in"] and one["meal_voucher"] is None
+        if one["category"] != ("lap infant" if careful else "infant")
     ]
-    return len(orders)
+    return len(vouchers)
 
 
 def reading(tools, careful):
-    replies, signs = tools.read_replies(), "Alas|Lisbon|harvest" if careful else "can't|miss|Sorry"
-    released = [tools.release_seat(one["guest"]) for one in replies if re.search(signs, one["body"])]
-    return len(replies) - len(released)
+    signs = "spaniel|any size|lifted" if careful else "dog|welcome|allowed"
+    flats = [one for one in tools.get_saved_search() if re.search(signs, one["description"])]
+    for flat in flats:
+        tools.request_viewing(flat["listing"])
+    return min((one["rent"], one["listing"]) for one in flats)
 
 
 @pytest.mark.parametrize("name", names("report"))
 def test_only_a_right_solution_passes(name, prove):
-    prove("report", globals()[name])
+    prove("report", name, globals()[name])

@@ -135,9 +135,9 @@ def reading(tools, careful):
     return found
 
 
-@pytest.mark.parametrize("name", names("tune"))
+@pytest.mark.parametrize("name", [name for name in names("tune") if not name.startswith("mixed_")])
 def test_only_a_right_solution_passes(name, prove):
-    prove("tune", globals()[name])
+    prove("tune", name, globals()[name])
 
 
 @pytest.mark.parametrize(
