@@ -24,7 +24,8 @@ _EXPORTS = {
     "workspace.ray_executor": "RayExecutor",
     "workspace.workspace": "Workspace",
     "values.codecs": "register_type",
-    "messages": "Chunk HumanMessage Reply SystemMessage ToolCall ToolChoice ToolMessage ToolResponse Usage",
+    "messages": "Chunk Citation HumanMessage Reply SystemMessage ToolCall ToolChoice ToolMessage "
+    "ToolResponse Usage",
     "models.model": "Model",
     "models.providers": "Bedrock Provider Vertex add_provider",
     "models.request": "Listener Request",
@@ -66,6 +67,7 @@ if TYPE_CHECKING:
     from byref.files import File as File
     from byref.messages import (
         Chunk as Chunk,
+        Citation as Citation,
         HumanMessage as HumanMessage,
         Reply as Reply,
         SystemMessage as SystemMessage,

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal
 from msgspec import Struct
 
 from byref.files import without_files
-from byref.messages import Content, FinishReason, Message, Reply, ToolCall, Usage, text_of
+from byref.messages import Citation, Content, FinishReason, Message, Reply, ToolCall, Usage, text_of
 from byref.values.jsonform import NoJsonForm, to_plain
 
 Failure = Literal["invalid", "error", "timeout", "denied", "skipped", "unknown"]
@@ -124,6 +124,16 @@ class _ReplyEvent(_Event, frozen=True):
     def finish_reason(self) -> FinishReason:
         """Why the reply ended."""
         return self.reply.finish_reason
+
+    @property
+    def citations(self) -> tuple[Citation, ...]:
+        """The sources that the provider gives for parts of the text."""
+        return self.reply.citations
+
+    def to_dict(self) -> dict[str, Any]:
+        """The `type` and the public fields as JSON values, with `citations` if there are any."""
+        citations = [citation.to_dict() for citation in self.citations]
+        return super().to_dict() | ({"citations": citations} if citations else {})
 
     @property
     def usage(self) -> Usage:

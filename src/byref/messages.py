@@ -4,6 +4,7 @@ A message is a dict in the Chat Completions shape. What that shape has no place 
 `message["byref"]`, which is never sent as it is:
 
     assistant   native   the turn as its provider sent it, for replay to that provider
+                citations  each `Citation` of the text, as a dict
     tool        tool     the tool's name
                 error    true if the call failed
                 failure  how it failed, as in the event `CallFinished`
@@ -16,7 +17,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Generic, Literal, NoReturn, Self, TypedDict, Unpack
 
-from msgspec import Struct, field, structs
+from msgspec import Struct, ValidationError, convert, field, structs
 from typing_extensions import TypeVar
 
 from byref.errors import CallError, UsageError
@@ -161,6 +162,33 @@ def parse_json(text: str) -> Any:
     raise ValueError(f"it nests deeper than the limit of {MAX_ARGUMENTS_DEPTH} levels")
 
 
+class Citation(Struct, frozen=True):
+    """A source that the provider gives for a part of a reply's text, such as a page from its web search."""
+
+    url: str | None = None
+    """Where the source is. None for a document that has no address."""
+    title: str = ""
+    """The source's title or file name."""
+    quote: str = ""
+    """The source's own words, if the provider gives them."""
+    start: int = 0
+    """Where the part begins, so that it is `reply.text[start:end]`."""
+    end: int = 0
+    """Where the part ends. It equals `start` if the provider marks only a place."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields by name."""
+        return structs.asdict(self)
+
+
+def citations_of(message: Message) -> tuple[Citation, ...]:
+    """The citations that `Reply.to_message` kept. An edit that has damaged them costs only these."""
+    try:
+        return convert(message.get(EXTRA, {}).get("citations", ()), tuple[Citation, ...])
+    except ValidationError:
+        return ()
+
+
 class ReplyChanges(TypedDict, total=False):
     text: str
     tool_calls: list[ToolCall]
@@ -169,6 +197,7 @@ class ReplyChanges(TypedDict, total=False):
     id: str
     model: str
     reasoning: str
+    citations: tuple[Citation, ...]
     native: dict[str, Any] | None
     billed: float | None
     output: Any
@@ -194,6 +223,8 @@ class Reply(Struct, Generic[Output], kw_only=True, repr_omit_defaults=True):
     """The name of the model that answered."""
     reasoning: str = ""
     """The reasoning, as far as the provider shows it."""
+    citations: tuple[Citation, ...] = ()
+    """The sources that the provider gives for parts of `text`."""
     native: dict[str, Any] | None = None
     """The provider's own form of the turn, as JSON. It is sent back to that provider only."""
     billed: float | None = None
@@ -215,8 +246,8 @@ class Reply(Struct, Generic[Output], kw_only=True, repr_omit_defaults=True):
     def replace(self, **changes: Unpack[ReplyChanges]) -> "Reply":
         """A copy in which the named fields have other values.
 
-        They are `text`, `tool_calls`, `finish_reason`, `usage`, `id`, `model`, `reasoning`, `native`,
-        `billed` and `output`.
+        They are `text`, `tool_calls`, `finish_reason`, `usage`, `id`, `model`, `reasoning`, `citations`,
+        `native`, `billed` and `output`.
         """
         return structs.replace(self, **changes)
 
@@ -228,6 +259,8 @@ class Reply(Struct, Generic[Output], kw_only=True, repr_omit_defaults=True):
             message["tool_calls"] = [call.to_dict() for call in self.tool_calls]
         if self.native:
             message[EXTRA] = {"native": self.native}
+        if self.citations:
+            message.setdefault(EXTRA, {})["citations"] = [each.to_dict() for each in self.citations]
         return message
 
     def __str__(self) -> str:

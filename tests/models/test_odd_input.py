@@ -6,7 +6,7 @@ import json
 import jsonschema_rs
 import pytest
 
-from byref import Chat, FunctionTool, ProviderError, RequestError, ToolResponse, UsageError
+from byref import Chat, FunctionTool, ProviderError, RequestError, ToolResponse, UsageError, Workspace
 from support.city import PNG, now
 from support.replies import RENDERERS
 from support.server import Answer, Raw, call, sse
@@ -138,4 +138,4 @@ def test_a_providers_own_tool_is_sent_as_it_is(server, protocol):
     Chat(model.bind_tools([search]), tools=[now])("Hi")
     assert [body["tools"][1:] for body in server.requests] == [[search]] * 4
     with pytest.raises(UsageError, match="bind_tools"):
-        Chat(model, tools=[search])
+        Workspace([search])

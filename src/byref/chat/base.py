@@ -27,7 +27,7 @@ from byref.messages import EXTRA, Message, Output, Reply, Usage, to_messages
 from byref.models.model import Model
 from byref.models.settings import SETTINGS, check_settings
 from byref.refs.results import Results
-from byref.tools.tool import Tool, ToolLike, as_tools
+from byref.tools.tool import Tool, ToolLike, sort_tools
 from byref.workspace.base import BaseWorkspace, need_references
 from byref.workspace.hooks import Call, Deps, call_back
 from byref.workspace.options import OPTION_NAMES, Config, as_functions, check_count, check_names
@@ -93,7 +93,7 @@ class BaseChat(Generic[Deps]):
             check_count("compact_at", self._compact_at, 1)
         self._around_request = as_functions("around_request", options.get("around_request"))
         self._on_event = as_functions("on_event", options.get("on_event"))
-        self._tools = as_tools(self.model.tools if tools is None else tools)
+        self._tools, self._provider_tools = sort_tools(self.model.tools if tools is None else tools)
         if idle := [tool.name for tool in self._tools if tool.function is None]:
             raise UsageError(f"A chat runs its tools, and {idle[0]} is only a schema. Give it function=.")
         for_tools = {name: given[name] for name in OPTION_NAMES & given.keys()}
@@ -364,6 +364,7 @@ class BaseChat(Generic[Deps]):
             conversation,
             self._settings | options,
             model=self.model,
+            provider_tools=self._provider_tools,
             compact_at=self._compact_at,
             around_request=self._around_request,
             run_plain=self._run_plain,

@@ -31,6 +31,7 @@ class Saver(Protocol):
 @dataclass(kw_only=True, slots=True)
 class Plan:
     model: Model
+    provider_tools: Sequence[Mapping[str, Any]]
     system: Message | None
     settings: Mapping[str, Any]
     max_steps: int

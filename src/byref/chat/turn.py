@@ -17,7 +17,7 @@ from byref.chat.savings import Savings
 from byref.chat.spending import OverBudget, Spending
 from byref.errors import CallError, ContextOverflowError, ReplyError
 from byref.events import Event, RoundFinished, TurnFinished, TurnStarted
-from byref.messages import Message, Reply, ToolChoice, Usage, text_of
+from byref.messages import Message, Reply, ToolChoice, Usage, citations_of, text_of
 from byref.models.request import References, Request
 from byref.refs.labels import next_name_note, stated_next_name
 from byref.refs.results import UsableResults
@@ -218,9 +218,12 @@ class Turn:
         for saver in self._plan.savers:
             await saver.save()
         if not finished:
-            text = text_of((self._conversation.reply or {}).get("content"))
+            said = self._conversation.reply or {}
             return Reply(
-                text=text, tool_calls=[call.as_written() for call in round_.calls], finish_reason="paused"
+                text=text_of(said.get("content")),
+                tool_calls=[call.as_written() for call in round_.calls],
+                finish_reason="paused",
+                citations=citations_of(said),
             )
         if self._observers:  # A chat file or a record may become a test.
             await add_digests(round_)
@@ -273,6 +276,7 @@ class Turn:
             model=plan.model,
             messages=[plan.system, *view] if plan.system else view.copy(),
             tools=self._tools,
+            provider_tools=plan.provider_tools,
             tool_choice=choice,
             parallel_tool_calls=plan.parallel_tool_calls,
             settings=plan.settings,

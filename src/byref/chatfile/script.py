@@ -27,7 +27,7 @@ from byref.models.settings import SETTINGS, check_settings, merged
 from byref.reading import read_text
 from byref.sources.host import ToolHost
 from byref.sources.tool_files import tool_for_file
-from byref.tools.tool import Tool, as_tools
+from byref.tools.tool import Tool, sort_tools
 from byref.values.jsonform import to_json
 
 MAX_NESTED_CHATS = 5
@@ -134,10 +134,11 @@ class Script:
             loaded=self._loaded,
         )
 
-    def tools(self, more: Iterable[Any] | None = None) -> list[Tool]:
+    def tools(self, more: Iterable[Any] | None = None) -> list[Any]:
         """Load the mentioned tools. Of two with one name the later wins, and `more` come last."""
         mentioned = [tool for item in self._expanded.tools for tool in item.load(self.host())]
-        return list({tool.name: tool for tool in (*mentioned, *as_tools(more))}.values())
+        ours, of_the_provider = sort_tools(more)
+        return [*{tool.name: tool for tool in (*mentioned, *ours)}.values(), *of_the_provider]
 
     def state(self, *, to_run: bool) -> ChatState:
         """The state for a `Chat`. Call this only once, since the state shares the transcript's messages."""

@@ -103,7 +103,7 @@ class ChatFileRun:
                 raise UsageError("step=True cannot go with around_request.")
             options["around_request"] = self._one_step
         offered = script.tools(tools)
-        if offered or round_:
+        if round_ or any(map(callable, offered)):  # A provider's own tools take no references.
             options.setdefault("tc_refs", True)
         state = structs.replace(state, references=bool(script.transcript.names))
         self.chat = chat_from(Chat, script.model(), offered, state, script.document, **options)

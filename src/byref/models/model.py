@@ -191,8 +191,9 @@ class Model:
             request = request.replace(settings=merged(self.settings, check_settings(request.settings)))
         elif self.settings:
             request = request.replace(settings=self.settings)
-        if self._provider_tools:
-            request = request.replace(settings=_with_tools(request.settings, self._provider_tools))
+        if self._provider_tools or request.provider_tools:
+            provider_tools = [*self._provider_tools, *request.provider_tools]
+            request = request.replace(settings=_with_tools(request.settings, provider_tools))
         if request.tool_choice:
             _check_choice(request.tool_choice, request.tools)
         check = ReplyCheck(request, listener)
@@ -294,35 +295,28 @@ class Model:
         if parallel_tool_calls is None:
             parallel_tool_calls = self._bound.get("parallel_tool_calls")
         offered, provider_tools = (self.tools, []) if tools is None else _sorted_tools(tools)
-        settings = check_settings(settings)
         return Request(
             model=self,
             messages=[{"role": "system", "content": system}, *history] if system else history,
             tools=offered,
+            provider_tools=provider_tools,
             tool_choice=ToolChoice.of(tool_choice) if tool_choice else None,
             parallel_tool_calls=parallel_tool_calls,
-            settings=_with_tools(merged(self.settings, settings), provider_tools)
-            if provider_tools
-            else settings,
+            settings=check_settings(settings),
         )
 
 
 def _sorted_tools(tools: Iterable[ToolLike]) -> tuple[tuple[Tool, ...], list[Mapping[str, Any]]]:
-    """Our tools, and the definitions of the provider's own."""
-    from byref.tools.tool import as_tools, is_provider_tool
+    from byref.tools.tool import sort_tools
 
-    if isinstance(tools, str | Mapping) or not isinstance(tools, Iterable):
-        return as_tools(tools), []  # which explains the mistake
-    ours: list[Any] = []
-    providers: list[Any] = []
-    for item in tools:
-        (providers if is_provider_tool(item) else ours).append(item)
-    return as_tools(ours), providers
+    return sort_tools(tools)
 
 
 def _with_tools(settings: Mapping[str, Any], provider_tools: list[Mapping[str, Any]]) -> dict[str, Any]:
-    given = settings.get("extra_body", {}).get("tools") or []
-    tools = [*given, *(dict(tool) for tool in provider_tools if tool not in given)]
+    tools = list(settings.get("extra_body", {}).get("tools") or ())
+    for tool in provider_tools:
+        if tool not in tools:
+            tools.append(dict(tool))
     return merged(settings, {"extra_body": {"tools": tools}})
 
 

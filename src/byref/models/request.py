@@ -25,6 +25,7 @@ class RequestChanges(TypedDict, total=False):
     model: Model
     messages: list[Message]
     tools: Sequence[Tool]
+    provider_tools: Sequence[Mapping[str, Any]]
     tool_choice: ToolChoice | None
     parallel_tool_calls: bool | None
     settings: Mapping[str, Any]
@@ -48,6 +49,8 @@ class Request(Struct, frozen=True, kw_only=True):
     """Dicts in the Chat Completions shape. The system text, if any, is the first."""
     tools: tuple[Tool, ...] = ()
     """The tools that the model is offered."""
+    provider_tools: Sequence[Mapping[str, Any]] = ()
+    """The definitions of tools that the provider runs itself, such as its web search."""
     tool_choice: ToolChoice | None = None
     """Whether the model may or must call a tool. None leaves it to the provider."""
     parallel_tool_calls: bool | None = None
@@ -74,8 +77,9 @@ class Request(Struct, frozen=True, kw_only=True):
     def replace(self, **changes: Unpack[RequestChanges]) -> Request:
         """A copy in which the named fields have other values.
 
-        A hook may want another `model`, `messages`, `tools`, `tool_choice`, `parallel_tool_calls` or
-        `settings`. The rest are for back ends: `output_schema`, `references`, `compacted`, `used_ids`
+        A hook may want another `model`, `messages`, `tools`, `provider_tools`, `tool_choice`,
+        `parallel_tool_calls` or `settings`.
+        The rest are for back ends: `output_schema`, `references`, `compacted`, `used_ids`
         and `memo`. Only hooks see `deps`.
         """
         return structs.replace(self, **changes)

@@ -453,7 +453,7 @@ def as_tool(item: Any) -> Tool:
     if isinstance(item, Mapping):
         if is_provider_tool(item):
             raise UsageError(
-                f"{item!r:.80} is a provider's own tool. Give it to the model: model.bind_tools([...])."
+                f"{item!r:.80} is a provider's own tool. Give it to a Chat, or to model.bind_tools([...])."
             )
         spec = item.get("function", item)
         if not isinstance(spec, Mapping) or "name" not in spec:
@@ -478,6 +478,17 @@ def as_tool(item: Any) -> Tool:
 def instructions_of(tools: Iterable[Tool]) -> list[str]:
     """What the tools add to the system text. Those of one source have the same, which counts once."""
     return list(dict.fromkeys(tool.instructions for tool in tools if tool.instructions))
+
+
+def sort_tools(items: Iterable[Any] | None) -> tuple[tuple[Tool, ...], list[Mapping[str, Any]]]:
+    """Our tools, and the definitions of the provider's own."""
+    if callable(items) or isinstance(items, str | Mapping) or not isinstance(items, Iterable):
+        return as_tools(items), []  # which explains the mistake
+    ours: list[Any] = []
+    providers: list[Any] = []
+    for item in items:
+        (providers if is_provider_tool(item) else ours).append(item)
+    return as_tools(ours), providers
 
 
 def as_tools(items: Iterable[Any] | None) -> tuple[Tool, ...]:

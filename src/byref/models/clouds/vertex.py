@@ -58,6 +58,7 @@ class VertexClaudeWriter(AnthropicWriter):
 
 class VertexGeminiWriter(GeminiWriter):
     key_header = "authorization"
+    lists_own_calls = False
 
     def path(self, base: str, stream: bool) -> str:
         """Google's SDK uses v1beta1 too. Version 1 has refused the ids of calls."""

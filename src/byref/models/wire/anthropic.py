@@ -2,17 +2,18 @@
 
 import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Raw, Struct
 
 from byref.errors import ModelError, ProviderError, ReplyError, UsageError
-from byref.messages import Chunk, ToolCall, Usage
+from byref.messages import Chunk, Citation, ToolCall, Usage
 from byref.models.history import Exchange
 from byref.models.providers import Provider
 from byref.models.request import Request
+from byref.models.wire.citations import from_anthropic, objects_in
 from byref.models.wire.drafts import Draft
 from byref.models.wire.native import Part
 from byref.models.wire.reader import ReplyReader
@@ -54,6 +55,7 @@ class _AnthropicDelta(Struct, gc=False):
     partial_json: str | None = None
     thinking: str | None = None
     signature: str | None = None
+    citation: Any = None
     content: Any = None  # this and the next are of a compaction block
     encrypted_content: str | None = None
     stop_reason: str | None = None
@@ -128,11 +130,25 @@ class AnthropicReader(ReplyReader):
             self._container = delta.container or self._container
             if delta.stop_reason:
                 self._end(delta.stop_reason, delta, chunks)
+        elif delta.citation:
+            text = self._texts.get(event.index) or self._open(event.index, {"type": "text"}, chunks)
+            self._cite(text, [delta.citation])
         elif delta.signature:
             self._extend_field(self._thought_at(event.index), "signature", delta.signature)
         elif (draft := self._blocks.get(event.index)) and draft.kind == "raw":
             self._extend_field(draft, "content", delta.content)
             self._extend_field(draft, "encrypted_content", delta.encrypted_content)
+
+    def _cite(self, draft: Draft, entries: Any) -> None:
+        """Those of a search go back. Those of a document name its position, which an edit may change."""
+        for entry in objects_in(entries):
+            self.cited.setdefault(draft, []).append(entry)
+            self.size += len(str(entry))
+            if "encrypted_index" in entry:
+                draft.fields.setdefault("citations", []).append(entry)
+
+    def citations_in(self, entries: list[Any], text: str) -> Iterable[Citation]:
+        return from_anthropic(entries, len(text))
 
     def _extend_field(self, draft: Draft, name: str, piece: Any) -> None:
         if isinstance(piece, str):
@@ -179,6 +195,8 @@ class AnthropicReader(ReplyReader):
         elif block.get("type") == "text":
             draft = self._texts[index] = self.drafts.begin("text", {})
             draft.pieces += [block["text"]] if block.get("text") else []
+            if "citations" in block:
+                self._cite(draft, block["citations"])
         elif block.get("type") == "thinking":
             draft = self._thoughts[index] = self.drafts.begin("raw", block)
             draft.pieces += [block["thinking"]] if block.setdefault("thinking", "") else []
@@ -288,8 +306,10 @@ class AnthropicWriter(RequestWriter):
             if isinstance(value, ToolCall):
                 call = {"type": "tool_use", "id": value.id, "name": value.name, "input": Raw(value.arguments)}
                 said.append(call | fields)
+            elif value is None:
+                said.append(fields)
             else:
-                said += [fields] if value is None else anthropic_content(value)
+                said += [block | fields for block in anthropic_content(value)]
         answered = anthropic_results(calls, exchange.results)
         for message in exchange.others:
             answered += anthropic_content(message["content"])

@@ -1,17 +1,18 @@
 """OpenAI Chat Completions, and the many servers that speak it more or less."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Raw, Struct
 
 from byref.errors import ReplyError
-from byref.messages import Chunk, Message, ToolCall, Usage, parse_json
+from byref.messages import Chunk, Citation, Message, ToolCall, Usage, parse_json
 from byref.models.history import Exchange
 from byref.models.providers import Provider
 from byref.models.request import Request
+from byref.models.wire.citations import from_openai, objects_in
 from byref.models.wire.faults import fields_of
 from byref.models.wire.native import UNSIGNED, Part
 from byref.models.wire.outputs import named_for_openai
@@ -52,6 +53,7 @@ class _ChatDelta(Struct, gc=False):
     reasoning_details: list[Fields] | None = None  # OpenRouter
     thinking_blocks: list[Fields] | None = None  # LiteLLM
     refusal: Any = None
+    annotations: Any = None
     extra_content: Any = None
 
 
@@ -179,7 +181,7 @@ class ChatReader(ReplyReader):
                                 size += len(piece)
                             else:
                                 self._read_fragment(fragment, chunks)
-                    if delta.refusal or delta.function_call:
+                    if delta.refusal or delta.function_call or delta.annotations:
                         self._read_rare_fields(delta, chunks)
                 elif choice.message and not self.drafts.parts:
                     self._read_message(choice.message, chunks)
@@ -229,7 +231,7 @@ class ChatReader(ReplyReader):
         self._read_reasoning(message, chunks)
         if message.content:
             self._read_content(message.content, chunks)
-        if message.refusal or message.function_call:
+        if message.refusal or message.function_call or message.annotations:
             self._read_rare_fields(message, chunks)
         for position, entry in enumerate(message.tool_calls or ()):
             function = entry.function or _NO_FUNCTION
@@ -238,12 +240,18 @@ class ChatReader(ReplyReader):
                 draft.fields["extra_content"] = entry.extra_content
 
     def _read_rare_fields(self, delta: _ChatDelta, chunks: list[Chunk]) -> None:
+        if annotations := objects_in(delta.annotations):
+            self.cited.setdefault(None, []).extend(annotations)
+            self.size += len(str(annotations))
         if delta.refusal:
             self._refused = True
             self._read_content(text_in(delta.refusal), chunks)
         elif function := delta.function_call:
             self._old_call.append(function)
             self.size += len(arguments_text(function.arguments))
+
+    def citations_in(self, entries: list[Any], text: str) -> Iterable[Citation]:
+        return from_openai(entries)
 
     def _read_content(self, content: Any, chunks: list[Chunk]) -> None:
         if isinstance(content, list):

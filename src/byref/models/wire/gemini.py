@@ -1,5 +1,6 @@
 """Gemini generateContent."""
 
+from collections.abc import Iterable
 from typing import Any, ClassVar
 from urllib.parse import quote
 
@@ -7,10 +8,11 @@ import msgspec
 from msgspec import Raw, Struct
 
 from byref.errors import ReplyError, RequestError
-from byref.messages import Chunk, ToolCall, Usage
+from byref.messages import Chunk, Citation, ToolCall, Usage
 from byref.models.history import Exchange
 from byref.models.providers import Provider
 from byref.models.request import Request
+from byref.models.wire.citations import from_gemini
 from byref.models.wire.native import UNSIGNED, Part
 from byref.models.wire.reader import ReplyReader
 from byref.models.wire.writer import RequestCache, RequestWriter
@@ -37,6 +39,7 @@ class _Candidate(Struct, gc=False, rename="camel"):
     finish_reason: str | None = None
     finish_message: str | None = None
     continuation_token: str | None = None
+    grounding_metadata: Any = None
     index: int | None = None
 
 
@@ -86,12 +89,18 @@ class GeminiReader(ReplyReader):
                         size += len(piece)
                     else:
                         self._read_part(part, chunks)
+                if candidate.grounding_metadata:
+                    self.cited.setdefault(None, []).append(candidate.grounding_metadata)
+                    size += len(str(candidate.grounding_metadata))
                 if candidate.finish_reason:
                     self._end(candidate.finish_reason, candidate, chunks)
             self._counts = event.usage_metadata or self._counts
             if event.error or event.prompt_feedback or not self.id:
                 self._read_envelope(event)
         self.size += size
+
+    def citations_in(self, entries: list[Any], text: str) -> Iterable[Citation]:
+        return from_gemini(entries, text)
 
     def _read_envelope(self, event: _GeminiEvent) -> None:
         self.id, self.model = event.response_id or self.id, event.model_version or self.model
@@ -156,6 +165,7 @@ class GeminiReader(ReplyReader):
 class GeminiWriter(RequestWriter):
     reader_type = GeminiReader
     key_header = "x-goog-api-key"
+    lists_own_calls = True  # it can be told to put the calls of its own tools into its reply
     setting_fields: ClassVar = {
         "max_tokens": "generationConfig.maxOutputTokens",
         "temperature": "generationConfig.temperature",
@@ -216,12 +226,18 @@ class GeminiWriter(RequestWriter):
             body["tools"] = [{"functionDeclarations": cache.encoded_tools}]
             choice = request.tool_choice
             config: Fields = {"mode": _MODES[choice.type]} if choice else {}
-            if cache.strict and config.get("mode", "AUTO") == "AUTO":
+            # Beside functions, Gemini's own tools need their calls in the history, and that needs this mode.
+            mixes = (
+                self.lists_own_calls and not self._old and request.settings.get("extra_body", {}).get("tools")
+            )
+            if (cache.strict or mixes) and config.get("mode", "AUTO") == "AUTO":
                 config["mode"] = "VALIDATED"
             if choice and choice.name:
                 config["allowedFunctionNames"] = [wire_name(choice.name)]
             if config:
                 body["toolConfig"] = {"functionCallingConfig": config}
+            if mixes:
+                body["toolConfig"]["includeServerSideToolInvocations"] = True
         if effort := request.settings.get("reasoning_effort"):
             budget, level = _BUDGETS.get(effort, 24_576), _LEVELS.get(effort, effort.upper())
             thinking = {"thinkingBudget": budget} if self._old else {"thinkingLevel": level}

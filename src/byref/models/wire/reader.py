@@ -1,13 +1,14 @@
 """What reading a reply has in common on all protocols. A subclass reads its protocol's events."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Literal
 
 import msgspec
 
 from byref.errors import ModelError, ProviderError, ReplyError
-from byref.messages import MAX_ARGUMENTS_DEPTH, MAX_ARGUMENTS_SIZE, Chunk, Reply, ToolCall, Usage
+from byref.messages import MAX_ARGUMENTS_DEPTH, MAX_ARGUMENTS_SIZE, Chunk, Citation, Reply, ToolCall, Usage
+from byref.models.wire.citations import moved
 from byref.models.wire.drafts import Draft, Drafts, is_object
 from byref.models.wire.faults import parse_body, to_error
 from byref.models.wire.native import Part, to_native, without_text
@@ -34,6 +35,7 @@ class ReplyReader:
     earlier: "ReplyReader | None" = None  # the reader of the paused reply that this response continues
     continuation: Fields | None = None  # if the provider has paused the reply, the fields that ask for more
     all_parts: list[Part]  # once the response has ended; those of `earlier` come first
+    all_citations: tuple[Citation, ...] = ()  # likewise, with spans in the text of `all_parts`
 
     def __init__(self, origin: str, names: Mapping[str, str], asked_model: str = "") -> None:
         self.origin = origin
@@ -42,6 +44,8 @@ class ReplyReader:
         self.drafts = Drafts(names)
         self.calls = self.drafts.calls
         self.reasoning: list[str] = []
+        # The protocol's own citations, by the text that they are for. None stands for all of the text.
+        self.cited: dict[Draft | None, list[Any]] = {}
         self.ending: Literal["", "stop", "length", "refusal"] = ""  # "" until the provider has said
         self.closed = False  # the stream's last event has come
         self.usage = _NO_USAGE
@@ -64,6 +68,10 @@ class ReplyReader:
 
     def read_whole(self, body: Any) -> None:
         """Take in a decoded reply that was not streamed."""
+        raise NotImplementedError
+
+    def citations_in(self, entries: list[Any], text: str) -> Iterable[Citation]:
+        """Read what `cited` holds for one text, with spans in that text."""
         raise NotImplementedError
 
     def is_whole_without_reason(self) -> bool:
@@ -121,7 +129,10 @@ class ReplyReader:
         elif not self.ending:
             self._finish_whole(self._body.removeprefix(b"\xef\xbb\xbf"))
         parts = self.parts()
+        if self.cited:
+            self.all_citations = self._citations()
         if earlier := self.earlier:
+            self.all_citations = earlier.all_citations + self.all_citations
             parts = earlier.all_parts + parts
             self.reasoning[:0] = earlier.reasoning
             self.usage += earlier.usage
@@ -133,6 +144,9 @@ class ReplyReader:
             parts = without_text(parts, thought.length)
             if thought.words not in reasoning:  # some servers give it in both places
                 reasoning = f"{reasoning}\n\n{thought.words}" if reasoning else thought.words
+        citations = self.all_citations
+        if citations and tagged:
+            citations = tuple(moved(citation, -len(tagged), len(text)) for citation in citations)
         return Reply(
             text=text,
             tool_calls=[value for value, _ in parts if type(value) is ToolCall],
@@ -141,9 +155,29 @@ class ReplyReader:
             id=self.id,
             model=self.model,
             reasoning=reasoning,
+            citations=citations,
             native=to_native(self.origin, self.asked_model, self.parts_to_send_back(parts), tagged),
             billed=self.billed,
         )
+
+    def _cited_texts(self) -> Iterable[tuple[str, list[Any]]]:
+        """Each piece of this response's text, with its entries of `cited`."""
+        texts = {draft: self.joined(draft.pieces) for draft in self.drafts.parts if draft.kind == "text"}
+        if None in self.cited:
+            return [("".join(texts.values()), self.cited[None])]
+        return [(text, self.cited.get(draft, [])) for draft, text in texts.items()]
+
+    def _citations(self) -> tuple[Citation, ...]:
+        earlier_parts = self.earlier.all_parts if self.earlier else ()
+        start = sum(len(value) for value, _ in earlier_parts if type(value) is str)
+        citations: list[Citation] = []
+        for text, entries in self._cited_texts():
+            end = start + len(text)
+            citations += [
+                moved(moved(each, 0, len(text)), start, end) for each in self.citations_in(entries, text)
+            ]
+            start = end
+        return tuple(dict.fromkeys(citations))
 
     def parts(self) -> list[Part]:
         copies = find_copies(self.calls) if self.is_stream and len(self.calls) > 1 else ()

@@ -1,16 +1,17 @@
 """OpenAI Responses, used without state on the server."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Literal
 
 import msgspec
 from msgspec import Raw, Struct
 
 from byref.errors import ModelError, ReplyError
-from byref.messages import Chunk, ToolCall, Usage
+from byref.messages import Chunk, Citation, ToolCall, Usage
 from byref.models.history import Exchange
 from byref.models.request import Request
+from byref.models.wire.citations import from_openai, moved, objects_in
 from byref.models.wire.drafts import Draft, PartKind
 from byref.models.wire.native import Part
 from byref.models.wire.outputs import named_for_openai
@@ -176,12 +177,21 @@ class ResponsesReader(ReplyReader):
             text = _text_in(item.get("content"))
             if any(field(part, "type") == "refusal" for part in item.get("content") or ()):
                 self._bad_ending = "refusal"
+            if any(part.get("annotations") for part in objects_in(item.get("content"))):
+                self.cited[draft] = item["content"]
             if text and not draft.pieces:
                 chunks.append(Chunk(text))
         streamed = draft.arguments() if draft.kind == "call" else "".join(draft.pieces)
         if text and text != streamed:
             self.size += 0 if streamed else len(text)
             draft.pieces = ["", text]  # as if announced and then sent whole
+
+    def citations_in(self, entries: list[Any], text: str) -> Iterable[Citation]:
+        start = 0
+        for part in entries:  # each counts from its own start
+            for citation in from_openai(field(part, "annotations")):
+                yield moved(citation, start, len(text))
+            start += len(text_in(part))
 
     def read_whole(self, body: _Response) -> None:
         if body.output is not None or body.error or body.status == "failed":
@@ -232,7 +242,9 @@ def _replayable(parts: list[Part]) -> list[Part]:
     readable = all(item.get("encrypted_content") or item.get("content") for item in reasoning)
     if reasoning and readable and parts[-1][1] is not reasoning[-1]:
         return parts
-    return [_without_item_id(*part) for part in parts if part[1].get("type") != "reasoning"]
+    if reasoning:  # the calls of the provider's own tools cannot go without their ids
+        parts = [part for part in parts if not str(part[1].get("type")).endswith(("reasoning", "_call"))]
+    return [_without_item_id(*part) for part in parts]
 
 
 def _without_item_id(value: str | ToolCall | None, fields: Fields) -> Part:
