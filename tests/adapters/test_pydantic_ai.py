@@ -21,6 +21,7 @@ from pydantic_ai import (
 )
 from pydantic_ai.capabilities import HandleDeferredToolCalls
 
+from byref import File
 from byref.adapters.pydantic_ai import ByReference
 from support.agents import PydanticAgent, pydantic_model, told
 from support.chats import ref
@@ -168,3 +169,16 @@ async def test_a_bulk_job_that_was_cancelled_repeats_no_item(effects):
         await agent.run(message_history=history[:2])
     assert effects == [0, 1]
     assert all(count in told(server)[0] for count in ("done: 1", "not_run: 1", "unknown: 1"))
+
+
+def test_a_file_of_ours_is_described_and_passed_on(effects):
+    def fetch():
+        return File(b"%PDF-1.4", name="report.pdf")
+
+    def upload(file):
+        effects.append(file.data)
+
+    with ModelServer([[call("fetch"), call("upload", file=ref("r1"))], "ok"]) as server:
+        agent_on(server, [fetch, upload]).run_sync("Go.")
+    assert "[File report.pdf: application/pdf, 8 bytes" in str(server.requests[1])
+    assert effects == [b"%PDF-1.4"]

@@ -19,6 +19,7 @@ from msgspec import Struct
 
 from byref import bridge
 from byref.errors import CallError
+from byref.files import without_files
 from byref.messages import Reply, ToolCall, text_of
 from byref.refs.labels import read_label
 from byref.refs.marking import may_hold_references
@@ -247,7 +248,7 @@ class AgentConversation:
         with self.lock:
             content = self.space.keep(self._calls[call_id].id, value)
             self.save()
-        return text_of(content)
+        return text_of(without_files(content))
 
     def fail(self, call_id: str, error: CallError | str) -> str:
         with self.lock:

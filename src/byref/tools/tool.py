@@ -482,6 +482,8 @@ def instructions_of(tools: Iterable[Tool]) -> list[str]:
 
 def sort_tools(items: Iterable[Any] | None) -> tuple[tuple[Tool, ...], list[Mapping[str, Any]]]:
     """Our tools, and the definitions of the provider's own."""
+    if type(items) is list and dict not in map(type, items):  # the usual case, for each new chat
+        return as_tools(items), []
     if callable(items) or isinstance(items, str | Mapping) or not isinstance(items, Iterable):
         return as_tools(items), []  # which explains the mistake
     ours: list[Any] = []
