@@ -8,7 +8,7 @@ INSTRUMENTATIONS := .envs/instrumentations/.ready
 DATA ?= ../shared/corpus
 MODEL ?= local
 
-.PHONY: demo test test-slow check bench eval lock
+.PHONY: demo test test-slow check docs bench eval lock
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -26,6 +26,11 @@ check: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python .ci/check_structure.py
+
+# A broken link or anchor fails the build.
+docs: $(READY)
+	$(BIN)/mkdocs build --strict
+	@echo "To read it: $(BIN)/python -m http.server --bind 127.0.0.1 --directory build/site"
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks

@@ -9,7 +9,7 @@ from support.examples import BLOCK, as_one_module, run_examples
 from support.mypy import strict_mypy
 from support.needs import ROOT
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 WITH_EXAMPLES = [page for page in PAGES if "```python" in page.read_text("utf-8")]
 
 # Reading the types of these takes mypy longer than all the rest.
@@ -30,7 +30,7 @@ def test_examples_pass_strict_mypy(with_large_library, tmp_path):
     for page in WITH_EXAMPLES:
         module = as_one_module(page.read_text("utf-8"))
         if bool(LARGE_LIBRARY.search(module)) == with_large_library:
-            (tmp_path / f"{page.stem.replace('-', '_')}_md.py").write_text(module, "utf-8")
+            (tmp_path / (re.sub(r"\W", "_", name(page)) + ".py")).write_text(module, "utf-8")
     errors = strict_mypy(tmp_path.glob("*.py")).splitlines()
     # As in a notebook, an example may await at the top level.
     errors = [error for error in errors if not re.search("outside (async )?function", error)]

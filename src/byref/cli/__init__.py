@@ -3,10 +3,14 @@
 import os
 import sys
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from byref import __version__
 from byref.cli.terminal import safe
 from byref.errors import ByrefError
+
+if TYPE_CHECKING:
+    import typer
 
 COMMANDS = {
     "ask": "Ask one question, or chat, with tools from files.",
@@ -34,6 +38,20 @@ USAGE = "\n".join(
 )
 
 
+def load_command(name: str) -> "typer.Typer":
+    """One of `COMMANDS`, ready to run or to give its help."""
+    import typer
+
+    app = typer.Typer(
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,  # they print local variables, which may hold keys
+        context_settings={"help_option_names": ["--help", "-h"]},
+    )
+    app.command()(import_module(f"byref.cli.{name}").command)
+    return app
+
+
 def main() -> None:
     for stream, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, stream) is None:  # closed by the caller
@@ -45,17 +63,8 @@ def main() -> None:
     if name not in COMMANDS:
         print(f"byref: there is no command {name!r}.\n\n{USAGE}", file=sys.stderr)
         sys.exit(2)
-    import typer
-
-    app = typer.Typer(
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,  # they print local variables, which may hold keys
-        context_settings={"help_option_names": ["--help", "-h"]},
-    )
     try:
-        app.command()(import_module(f"byref.cli.{name}").command)
-        app(arguments, prog_name=f"byref {name}")
+        load_command(name)(arguments, prog_name=f"byref {name}")
     except (ByrefError, OSError) as error:
         print(f"byref: {safe(str(error))}", file=sys.stderr)
         sys.exit(2)
