@@ -30,8 +30,11 @@ def _bfcl_tools(data):
         yield spec["name"], spec["description"], json_schema(spec["parameters"])
 
 
-def tools(data):
-    """A seeded sample of each source. Of the tools that share a name, only the first can be drawn."""
+def tools(data, split):
+    """A seeded sample of each source. Of the tools that share a name, only the first can be drawn.
+
+    The report split is drawn from the tools that the tune split has left.
+    """
     seen, chosen = set(), []
     for source in (_server_tools, _bfcl_tools):
         distinct = []
@@ -39,7 +42,11 @@ def tools(data):
             if name not in seen:
                 seen.add(name)
                 distinct.append((name, description, schema))
-        chosen += random.Random(SEED).sample(distinct, TOOLS_PER_SOURCE)
+        sample = random.Random(SEED).sample(distinct, TOOLS_PER_SOURCE)
+        if split == "report":
+            rest = [definition for definition in distinct if definition not in sample]
+            sample = random.Random(SEED).sample(rest, TOOLS_PER_SOURCE)
+        chosen += sample
     return [FunctionTool(*definition) for definition in chosen]
 
 
@@ -64,7 +71,7 @@ def run_search(arguments):
     )
     parser.add_argument("--split", choices=["tune", "report"], default="tune", help="default: tune")
     options = parser.parse_args(arguments)
-    index = ToolIndex(tools(options.data))
+    index = ToolIndex(tools(options.data, options.split))
     outcomes = [(one, [tool.name for tool in index.find(one["query"])]) for one in queries(options.split)]
     if options.split == "tune":  # Whoever saw the other split's misses could no longer report on it.
         for query, names in outcomes:

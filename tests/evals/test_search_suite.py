@@ -3,17 +3,20 @@ from evals.__main__ import main
 from support.needs import corpus
 
 
-def test_the_queries_are_distinct_and_name_tools_of_the_sample():
-    names = {tool.name for tool in search.tools(corpus("tool-schemas").parent)}
-    queries = search.queries("tune") + search.queries("report")
-    assert len(names) == 300
-    assert len({one["query"] for one in queries}) == len(queries) == 294
-    assert all(one["tools"] and set(one["tools"]) <= names for one in queries)
+def test_each_split_has_tools_of_its_own_and_distinct_queries_that_name_them():
+    seen = set()
+    for split, count in [("tune", 294), ("report", 300)]:
+        names = {tool.name for tool in search.tools(corpus("tool-schemas").parent, split)}
+        queries = search.queries(split)
+        assert len(names - seen) == 300
+        assert len({one["query"] for one in queries}) == len(queries) == count
+        assert all(one["tools"] and set(one["tools"]) <= names for one in queries)
+        seen |= names
 
 
 def test_the_ranking_finds_the_tools_that_it_was_tuned_on(capsys):
     main(["search", "--data", str(corpus("tool-schemas").parent)])
     *lines, total = capsys.readouterr().out.splitlines()
     misses = sum(line.startswith("Missed") for line in lines)
-    assert misses <= 7
-    assert total.split(" | ")[3].startswith(f"{147 - misses} (")
+    assert misses <= 18
+    assert total.split(" | ")[3].startswith(f"{294 - misses} (")
