@@ -11,6 +11,8 @@ from evals.cases import SEED, json_schema
 from evals.summary import interval
 
 TOOLS_PER_SOURCE = 150
+# How many queries are joined into one that has several needs, and by what.
+JOINS = {"three, with commas": (3, ", "), 'two, with "and"': (2, " and "), "two, with a space": (2, " ")}
 
 
 def _server_tools(data):
@@ -56,6 +58,24 @@ def queries(split):
     return [json.loads(line) for line in lines]
 
 
+def groups(labelled, size):
+    """The queries in seeded groups, each of one source."""
+    for source in ("mcp", "bfcl"):
+        own = [one for one in labelled if one["source"] == source]
+        random.Random(SEED).shuffle(own)
+        for start in range(0, len(own) - size + 1, size):
+            yield own[start : start + size]
+
+
+def _joined_row(index, labelled, label):
+    size, separator = JOINS[label]
+    met = []
+    for group in groups(labelled, size):
+        names = {tool.name for tool in index.find(separator.join(one["query"] for one in group))}
+        met.append(all(names.intersection(one["tools"]) for one in group))
+    return f"| {label} | {len(met)} | {sum(met)} ({sum(met) / len(met):.1%}) |"
+
+
 def _row(source, outcomes):
     first = sum(names[0] in query["tools"] for query, names in outcomes if names)
     found = sum(not set(names).isdisjoint(query["tools"]) for query, names in outcomes)
@@ -72,7 +92,8 @@ def run_search(arguments):
     parser.add_argument("--split", choices=["tune", "report"], default="tune", help="default: tune")
     options = parser.parse_args(arguments)
     index = ToolIndex(tools(options.data, options.split))
-    outcomes = [(one, [tool.name for tool in index.find(one["query"])]) for one in queries(options.split)]
+    labelled = queries(options.split)
+    outcomes = [(one, [tool.name for tool in index.find(one["query"])]) for one in labelled]
     if options.split == "tune":  # Whoever saw the other split's misses could no longer report on it.
         for query, names in outcomes:
             if set(names).isdisjoint(query["tools"]):
@@ -82,3 +103,7 @@ def run_search(arguments):
     for source in ("mcp", "bfcl"):
         print(_row(source, [outcome for outcome in outcomes if outcome[0]["source"] == source]))
     print(_row("all", outcomes))
+    print("\n| Needs in one query | Queries | A right tool for each among the first five |")
+    print("|---" * 3 + "|")
+    for label in JOINS:
+        print(_joined_row(index, labelled, label))

@@ -1,3 +1,5 @@
+import re
+
 from evals import search
 from evals.__main__ import main
 from support.needs import corpus
@@ -16,7 +18,9 @@ def test_each_split_has_tools_of_its_own_and_distinct_queries_that_name_them():
 
 def test_the_ranking_finds_the_tools_that_it_was_tuned_on(capsys):
     main(["search", "--data", str(corpus("tool-schemas").parent)])
-    *lines, total = capsys.readouterr().out.splitlines()
+    single, joined = capsys.readouterr().out.split("\n\n")
+    *lines, total = single.splitlines()
     misses = sum(line.startswith("Missed") for line in lines)
-    assert misses <= 18
+    assert misses <= 14
     assert total.split(" | ")[3].startswith(f"{294 - misses} (")
+    assert int(re.search(r"with commas \| 98 \| (\d+)", joined)[1]) >= 63

@@ -14,6 +14,7 @@ TOOLS = [
     FunctionTool("create_repository", "Starts empty, on GitHub."),
     FunctionTool("parseHTTPHeaders"),
     FunctionTool("list_companies"),
+    FunctionTool("merge_pull_request"),
     FunctionTool("stop_machine"),
     FunctionTool("paint", parameters={"type": "object", "properties": {"colour": COLOUR}}),
     FunctionTool("fr", "Prévisions météo"),
@@ -41,6 +42,9 @@ def found(query, tools=TOOLS, **options):
         ("creating repositories", "create_repository"),
         ("github", "create_repository"),
         ("http header", "parseHTTPHeaders"),
+        ("PRs", "merge_pull_request"),
+        ("HTTP", "parseHTTPHeaders"),
+        ("GitHub tracker ticket", "get_issue"),
         ("company", "list_companies"),
         ("stopped", "stop_machine"),
         ("shade", "paint"),
@@ -59,6 +63,23 @@ def test_the_best_match_comes_first(query, first):
 @pytest.mark.parametrize("query", ["", " ", "the of a", "zebra", "?!*(", "\0\ud800🙂"])
 def test_a_query_that_matches_nothing_finds_nothing(query):
     assert found(query) == found(query, []) == []
+
+
+def test_a_name_that_says_no_more_than_the_query_comes_first():
+    tools = [FunctionTool("get_issue_comments", "Issue."), FunctionTool("get_issue", "One issue, whole.")]
+    assert found("get an issue", tools)[0] == "get_issue"
+
+
+@pytest.mark.parametrize("separator", [", ", "; ", "\n", " and ", " then ", " "])
+def test_near_duplicates_for_one_need_leave_room_for_the_others(separator):
+    actions = ["get", "search", "create", "update", "archive", "export", "print"]
+    tools = [FunctionTool(f"{action}_gift_card") for action in actions]
+    tools += [
+        FunctionTool(f"{action}_{kind}") for kind in ("lead", "deal", "note", "task") for action in actions
+    ]
+    tools += [FunctionTool(f"other_{number}") for number in range(100)]
+    names = found(separator.join(["archive gift card", "export lead"]), tools)
+    assert {"archive_gift_card", "export_lead"} <= set(names)
 
 
 def test_equal_matches_keep_their_order_up_to_the_limit():
