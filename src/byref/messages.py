@@ -64,13 +64,20 @@ class Usage(Struct, frozen=True):
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
-        *counts, cost = structs.astuple(self)
-        *other_counts, other_cost = structs.astuple(other)
-        if (cost is None and self.requests) or (other_cost is None and other.requests):
-            total = None  # A part of it has no known price.
+        if (self.cost is None and self.requests) or (other.cost is None and other.requests):
+            cost = None  # A part of it has no known price.
         else:
-            total = other_cost if cost is None else cost + (other_cost or 0)
-        return Usage(*map(int.__add__, counts, other_counts), total)  # type: ignore[call-arg]
+            cost = other.cost if self.cost is None else self.cost + (other.cost or 0)
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            self.requests + other.requests,
+            self.saved_tokens + other.saved_tokens,
+            cost,
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """The counts by name, and `cost` if it is known."""

@@ -1,8 +1,9 @@
 """How one turn is to go: the chat's options and the message's, checked and put together."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol
+
+from msgspec import Struct
 
 from byref import bridge
 from byref.chat.conversation import Conversation
@@ -28,8 +29,7 @@ class Saver(Protocol):
         """Awaited before and after each effect, and before a round enters the history."""
 
 
-@dataclass(kw_only=True, slots=True)
-class Plan:
+class Plan(Struct, kw_only=True):
     model: Model
     provider_tools: Sequence[Mapping[str, Any]]
     system: Message | None

@@ -39,6 +39,9 @@ class Spending:
         self._has_ended = False
         outer = _current.get()
         self._turns: list[Spending] = [self, *(outer._turns if outer else ())]
+        self.is_limited: bool = (token_budget, cost_budget) != (None, None) or bool(
+            outer and outer.is_limited
+        )
         # A chat inside a plain tool may run on another thread's event loop.
         self._lock: threading.Lock = outer._lock if outer else threading.Lock()
 
@@ -52,12 +55,6 @@ class Spending:
 
     def _live_turns(self) -> list["Spending"]:
         return [turn for turn in self._turns if not turn._has_ended]
-
-    @property
-    def is_limited(self) -> bool:
-        return any(
-            turn._token_budget is not None or turn._cost_budget is not None for turn in self._live_turns()
-        )
 
     async def cost_to_check(self, model: Model, estimate: Usage) -> float:
         """The cost of a request, if a budget depends on it. Raises `UsageError` if it has no known price."""
@@ -93,7 +90,9 @@ class Spending:
     def add(self, usage: Usage) -> None:
         """A checkpoint has to have it, so the conversations get it at once."""
         with self._lock:
-            for turn in self._live_turns():
+            for turn in self._turns:
+                if turn._has_ended:
+                    continue
                 turn.usage += usage
                 turn._conversation.usage += usage
                 turn.progress.tokens += usage.total_tokens

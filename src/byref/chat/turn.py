@@ -287,6 +287,7 @@ class Turn:
             compacted=conversation.compaction.stubbed > 0,
             used_ids=conversation.history.used_ids,
             memo=conversation.memo,
+            frozen_messages=not plan.around_request,
         )
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import sys
+import threading
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, Self, Unpack
 from urllib.parse import urlsplit
 
@@ -131,6 +133,8 @@ class Model:
             timeout=timeout,
             max_retries=max_retries,
         )
+        if type(self).respond is Model.respond and not self._is_local:
+            _load_http_client_meanwhile()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -147,11 +151,15 @@ class Model:
         except UsageError:
             return None
 
+    @property
+    def _is_local(self) -> bool:
+        return self.name.partition("/")[0] == "local" and not self._connection["base_url"]
+
     @cached_property
     def destination(self) -> Destination:
         """Where its requests go: the provider's name, the server's URL, and the name that is sent."""
         given = self._connection
-        if self.name.partition("/")[0] == "local" and not given["base_url"]:
+        if self._is_local:
             return Destination("local", None, self.name)
         try:
             row, name = locate(self.name, given["base_url"], given["protocol"], given["provider"])
@@ -173,7 +181,7 @@ class Model:
                 f"Real models are forbidden here, and {self.name!r} is one. Use a ScriptedModel."
             )
         if self._back_end is None:
-            if self.name.partition("/")[0] == "local" and not self._connection["base_url"]:
+            if self._is_local:
                 from byref.models import local
 
                 return await local.respond(self.name, request, listener)
@@ -200,11 +208,15 @@ class Model:
         reply = await (overrides.model or self).respond(request, None if listener is None else check)
         if not isinstance(reply, Reply):
             raise UsageError(f"{type(self).__name__}.respond must return a Reply, not {reply!r:.80}.")
-        if reply.usage.cost is None:
+        if reply.usage.cost is None and (self._may_have_a_price or reply.billed is not None):
             cost = await self.cost_of(reply.usage, reply.model) if reply.billed is None else reply.billed
             if cost is not None:
                 reply = reply.replace(usage=structs.replace(reply.usage, cost=cost))
         return check.settle(reply)
+
+    @cached_property
+    def _may_have_a_price(self) -> bool:
+        return may_have_a_price(self.destination)
 
     async def cost_of(self, usage: Usage, answered_by: str = "") -> float | None:
         """The dollars that one request of this `usage` costs, or None if the model has no known price.
@@ -212,7 +224,7 @@ class Model:
         `answered_by` is the model that the reply names, if that is more exact than the one that was asked.
         """
         destination = self.destination
-        if "genai_prices.data_snapshot" in sys.modules or not may_have_a_price(destination):
+        if "genai_prices.data_snapshot" in sys.modules or not self._may_have_a_price:
             return cost_now(destination, usage, answered_by)
         return await bridge.in_worker(cost_now, destination, usage, answered_by)  # It loads the table.
 
@@ -342,3 +354,15 @@ class _StreamListener:
 
     def restart(self) -> bool:
         return not self._seen
+
+
+@cache
+def _load_http_client_meanwhile() -> None:
+    """aiohttp reads the system's certificates as it is imported, and other threads can work meanwhile."""
+
+    def load() -> None:
+        with contextlib.suppress(ImportError):  # The first request will report it.
+            import aiohttp  # noqa: F401
+
+    if "aiohttp" not in sys.modules:
+        threading.Thread(target=load, name="byref-import").start()

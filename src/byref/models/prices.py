@@ -29,6 +29,8 @@ class Destination(NamedTuple):
 
 def may_have_a_price(destination: Destination) -> bool:
     """False if that is plain without the table, which takes a tenth of a second to load."""
+    if destination.provider == "local":
+        return True
     is_users_own = not destination.provider and not (destination.server or "https:").startswith("https:")
     return installed() and not (is_users_own and not _CLOSED_MODEL.match(destination.model))
 

@@ -34,6 +34,7 @@ class RequestChanges(TypedDict, total=False):
     compacted: bool
     used_ids: Container[str] | None
     memo: dict[Any, Any] | None
+    frozen_messages: bool
     deps: Any
 
 
@@ -67,6 +68,8 @@ class Request(Struct, frozen=True, kw_only=True):
     """The ids of all calls so far. With None they are collected from the messages."""
     memo: dict[Any, Any] | None = None
     """A dict that lasts as long as the chat, in which a back end may keep what it has encoded."""
+    frozen_messages: bool = False
+    """Nobody changes a message in place, so a back end can tell an old one by its identity."""
     deps: Any = None
     """In `around_request`, the object that the chat was given as `deps`. No back end gets it."""
 
@@ -79,8 +82,8 @@ class Request(Struct, frozen=True, kw_only=True):
 
         A hook may want another `model`, `messages`, `tools`, `provider_tools`, `tool_choice`,
         `parallel_tool_calls` or `settings`.
-        The rest are for back ends: `output_schema`, `references`, `compacted`, `used_ids`
-        and `memo`. Only hooks see `deps`.
+        The rest are for back ends: `output_schema`, `references`, `compacted`, `used_ids`, `memo`
+        and `frozen_messages`. Only hooks see `deps`.
         """
         return structs.replace(self, **changes)
 

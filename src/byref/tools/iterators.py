@@ -6,8 +6,10 @@ from typing import Any
 
 from byref import bridge
 from byref.tools.rendering import CUT_LIMIT
+from byref.values.jsonform import SCALARS
 from byref.values.sizes import text_size
 
+_NO_ITERATORS = frozenset({str, dict, list, *SCALARS})
 _MORE = "[Cut: the tool was stopped here.]"
 
 
@@ -29,6 +31,8 @@ class _ItemsToShow:
 def with_items_read(call: Callable[[], Any]) -> Any:
     """Make the call, and read an iterator that it returns. A cursor has to be read on its own thread."""
     value = call()
+    if type(value) in _NO_ITERATORS:  # Asking an abstract class takes far longer.
+        return value
     if type(value) is CoroutineType or isinstance(value, AsyncIterator):
         return _read_later(value)
     return _read(value) if isinstance(value, Iterator) else value

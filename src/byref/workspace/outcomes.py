@@ -4,7 +4,6 @@ import logging
 import re
 import traceback
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
 from types import TracebackType
 from typing import Any
 
@@ -103,6 +102,8 @@ def message_in(call: CallRecord) -> str:
 
 def unknown_tool(name: str, known: list[str]) -> str:
     if len(known) > TOOLS_SHOWN:
+        from difflib import get_close_matches
+
         nearest = get_close_matches(name[:200], known, TOOLS_SHOWN, 0)
         return f"There is no such tool. The nearest names are: {', '.join(nearest)}."
     return f"There is no such tool. The tools are: {', '.join(known) or 'none'}."

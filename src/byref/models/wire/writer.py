@@ -224,6 +224,8 @@ class RequestWriter:
             self._encode_tools(request, cache)
         try:
             self._encode_messages(request.messages, cache)
+            added = request.messages[len(cache.snapshot) :]
+            cache.snapshot += added if request.frozen_messages else _snapshot(added)
         except BaseException as error:
             cache.forget_messages()
             if isinstance(error, KeyError | TypeError | AttributeError):
@@ -318,7 +320,6 @@ class RequestWriter:
         for begin, end in spans(messages, start):
             cache.last_exchange = (begin, len(cache.items), cache.role)
             self._encode_exchange(to_exchange(messages[begin:end]), begin, cache)
-        cache.snapshot += _snapshot(messages[len(cache.snapshot) :])
 
     def _encode_exchange(self, exchange: Exchange, at: int, cache: RequestCache) -> None:
         parts: list[Part] = []
