@@ -31,7 +31,7 @@ def may_have_a_price(destination: Destination) -> bool:
     """False if that is plain without the table, which takes a tenth of a second to load."""
     if destination.provider == "local":
         return True
-    is_users_own = not destination.provider and not (destination.server or "https:").startswith("https:")
+    is_users_own = not destination.provider and not (destination.server or "").startswith("https:")
     return installed() and not (is_users_own and not _CLOSED_MODEL.match(destination.model))
 
 
