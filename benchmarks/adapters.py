@@ -1,6 +1,6 @@
 """What a `Workspace` and each adapter add to a step, which is one request and one call.
 
-Run: python -m benchmarks.adapters
+Run: python -m benchmarks adapters
 
 The model is a function in this process, so nothing but the framework and byref takes time. "Idle hooks" do
 nothing but carry two more tools, as byref does, and so show what the framework itself takes for that.
@@ -29,7 +29,7 @@ from byref import Workspace
 from byref.adapters.langchain import create_agent
 from byref.adapters.pydantic_ai import ByReference
 
-STEPS_IN_ALL = 1_500  # for each contestant and size
+STEPS_IN_ALL = 700  # for each contestant and size
 
 
 def add(a: int, b: int) -> int:
@@ -137,7 +137,7 @@ def contestants(steps):
     """Each host alone, with idle hooks, with byref, and with a reference in each step."""
     idle = partial(agents.create_agent, middleware=[IdleMiddleware()])
     return {
-        "your own loop": [
+        "`Workspace.run` with `history`": [
             *[own_loop(steps, False, False)] * 2,
             *(own_loop(steps, refers, True) for refers in (False, True)),
         ],
@@ -154,10 +154,10 @@ def contestants(steps):
     }
 
 
-def measure(runs, steps):
+def take_turns(runs, steps, conversations):
     """The CPU seconds a step of the first, and what each other adds. They take turns."""
     rounds = []
-    for _ in range(1 + STEPS_IN_ALL // steps):
+    for _ in range(1 + conversations):
         rounds.append(times := [])
         for run in runs:
             start = time.process_time()
@@ -168,16 +168,10 @@ def measure(runs, steps):
     return statistics.median(times[0] for times in rounds), *added
 
 
-def main():
-    print(f"{'CPU ms a step':28}{'alone':>8}{'idle hooks':>12}{'byref':>10}{'with a reference':>18}")
-    for steps in (10, 100):
+def measure(quick):
+    lines = [["Host", "Steps", "Alone", "Idle hooks", "byref", "byref, with a reference in each call"]]
+    for steps in (10,) if quick else (10, 100):
         for host, runs in contestants(steps).items():
-            alone, idle, plain, referring = (seconds * 1e3 for seconds in measure(runs, steps))
-            print(
-                f"{f'{host}, {steps} steps':28}{alone:8.2f}{idle:+12.2f}{plain:+10.2f}{referring:+18.2f}",
-                flush=True,
-            )
-
-
-if __name__ == "__main__":
-    main()
+            alone, *added = take_turns(runs, steps, 3 if quick else STEPS_IN_ALL // steps)
+            lines.append([host, steps, f"{alone * 1e3:.2f} ms", *(f"{each * 1e3:+.2f} ms" for each in added)])
+    return {"lines": lines}

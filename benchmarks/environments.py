@@ -40,7 +40,9 @@ def python(name):
     wanted = "".join(
         f"{package}=={version}\n" for package, version in pins(name).items() if package != "byref"
     )
-    recipe = sys.version + wanted + ((ROOT / "pyproject.toml").read_text() if name == "byref" else "")
+    recipe = sys.version + wanted
+    if name == "byref":  # It is installed as a link to one clone, and clones may share the folder.
+        recipe += str(ROOT) + (ROOT / "pyproject.toml").read_text()
     stamp = folder / "made-from.txt"
     if not stamp.exists() or stamp.read_text() != recipe:
         print(f"Setting up .envs/{name}", file=sys.stderr)

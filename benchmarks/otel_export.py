@@ -1,6 +1,6 @@
 """What `instrument_otel` costs for a span, beyond what the OpenTelemetry SDK takes for the same span.
 
-    python benchmarks/otel_export.py
+    python -m benchmarks otel_export
 
 A chat runs against a scripted model with and without the export. Then the SDK alone makes the same spans:
 with the same names and attributes, each current for a moment, into the same exporter, which drops them. The
@@ -55,14 +55,13 @@ def microseconds_a_span(work, *arguments):
     return (time.process_time() - began) * 1e6 / (TURNS * (2 * CALLS + 2))
 
 
-def main():
+def measure(quick):
     provider, exporter = TracerProvider(), LastTurn()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
-    print(f"Microseconds a span, the median of {ROUNDS} rounds")
-    print(f"{'content':10}{'export':>10}{'SDK alone':>12}{'byref':>10}")
+    lines = [["Content", "The export in all", "The SDK alone", "byref's part"]]
     for include_content in False, True:
         rounds = []
-        for _ in range(ROUNDS):
+        for _ in range(3 if quick else ROUNDS):
             without = microseconds_a_span(chats)
             with instrument_otel(include_content, tracer_provider=provider):
                 added = microseconds_a_span(chats) - without
@@ -70,9 +69,6 @@ def main():
             assert len(spans) == 2 * CALLS + 2
             sdk = microseconds_a_span(sdk_alone, provider.get_tracer("alone"), spans)
             rounds.append((added, sdk, added - sdk))
-        added, sdk, own = map(statistics.median, zip(*rounds, strict=True))
-        print(f"{'on' if include_content else 'off':10}{added:10.0f}{sdk:12.0f}{own:10.0f}")
-
-
-if __name__ == "__main__":
-    main()
+        medians = map(statistics.median, zip(*rounds, strict=True))
+        lines.append(["on" if include_content else "off", *(f"{each:.0f} µs" for each in medians)])
+    return {"lines": lines}

@@ -1,6 +1,6 @@
 """What one record costs the program that makes it, in byref and in the contextcompany package.
 
-    python benchmarks/recording.py
+    python -m benchmarks recording
 
 Both record the same tool calls. Where they ship, it is to the same kind of loopback server, in a process
 of its own, which only counts. Each case runs in a fresh process, and the cases take turns.
@@ -74,7 +74,7 @@ def record(package_name, payload):
     print(json.dumps([waited / count * 1e6, (time.process_time() - cpu) / count * 1e6]))
 
 
-def measure(case, payload, url):
+def in_new_process(case, payload, url):
     package, ships = CASES[case]
     environment = {k: v for k, v in os.environ.items() if not (k.startswith("TCC_") or "proxy" in k.lower())}
     if ships:  # without TCC_BASE_URL, contextcompany would send to its vendor
@@ -87,22 +87,28 @@ def measure(case, payload, url):
     return figures
 
 
-def main():
+def measure(quick):
+    # Imported here, since the processes that record run this file too, and should hold nothing else.
+    from benchmarks.standalone import goal_row
+
+    lines, waits = [["Record", "Recorder", "The caller waits", "Lead", "CPU in all"]], {}
     with subprocess.Popen([sys.executable, __file__, "serve"], stdout=subprocess.PIPE) as server:
         try:
             url = f"http://127.0.0.1:{int(server.stdout.readline())}"
-            print(f"Microseconds a record, the median of {ROUNDS} rounds' means")
-            print(f"{'record':8}{'recorder':18}{'caller waits':>14}{'times less':>12}{'CPU in all':>12}")
             for payload in PAYLOADS:
-                rounds = [[measure(case, payload, url) for case in CASES] for _ in range(ROUNDS)]
-                medians = [
-                    [statistics.median(column) for column in zip(*figures, strict=True)]
-                    for figures in zip(*rounds, strict=True)
+                rounds = [
+                    {case: in_new_process(case, payload, url) for case in CASES}
+                    for _ in range(1 if quick else ROUNDS)
                 ]
-                for case, (waited, cpu) in zip(CASES, medians, strict=True):
-                    print(f"{payload:8}{case:18}{waited:14.0f}{medians[0][0] / waited:12.1f}{cpu:12.0f}")
+                for case in CASES:
+                    waited, cpu = map(statistics.median, zip(*(each[case] for each in rounds), strict=True))
+                    waits[payload, case] = waited
+                    lead = waits[payload, "contextcompany"] / waited
+                    lines.append([payload, case, f"{waited:,.0f} µs", f"{lead:.1f}x", f"{cpu:,.0f} µs"])
         finally:
             server.terminate()
+    large = {"byref": waits["100 KB", "byref, shipped"], "contextcompany": waits["100 KB", "contextcompany"]}
+    return {"lines": lines, "rows": [goal_row("Recording a 100 KB call", "µs", (3, "contextcompany"), large)]}
 
 
 if __name__ == "__main__":
@@ -111,5 +117,3 @@ if __name__ == "__main__":
             asyncio.run(count_records())
         case ["record", package_name, payload]:
             record(package_name, payload)
-        case _:
-            main()

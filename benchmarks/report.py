@@ -11,7 +11,7 @@ import psutil
 
 from benchmarks import chart
 from benchmarks.environments import ROOT, pins
-from benchmarks.workloads import BYREF, PEERS, SLOW, SUITES, VENDORS
+from benchmarks.workloads import BYREF, CODE_MODE, PEERS, SLOW, STANDALONE, SUITES, VENDORS
 
 VERSION = 1
 RESULTS = ROOT / "benchmarks" / "results.json"
@@ -33,7 +33,7 @@ def setting():
     """The hardware and versions that the figures hold for."""
     details = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.+)", details.read_text()) if details.exists() else None
-    entrants = (BYREF, *PEERS, *VENDORS.values())
+    entrants = (BYREF, *PEERS, CODE_MODE, *VENDORS.values())
     return {
         "processor": named[1] if named else platform.processor() or platform.machine(),
         "cores": os.cpu_count(),
@@ -48,15 +48,15 @@ def load():
     return json.loads(RESULTS.read_text(encoding="utf-8")) if RESULTS.exists() else {}
 
 
-def save(suite, rows):
+def save(suite, figures):
     """Replace one suite's figures. Those of other suites stay only if they were taken in the same setting."""
     results, now = load(), setting()
     suites = results["suites"] if results.get("version") == VERSION and results["setting"] == now else {}
-    suites[suite] = {"date": datetime.date.today().isoformat(), "rows": rows}
+    suites[suite] = {"date": datetime.date.today().isoformat(), **figures}
     results = {
         "version": VERSION,
         "setting": now,
-        "suites": {name: suites[name] for name in SUITES if name in suites},
+        "suites": {name: suites[name] for name in (*SUITES, *STANDALONE) if name in suites},
     }
     text = json.dumps(results, indent=1, ensure_ascii=False)
     compact = re.sub(r"\[[\s\d.,e-]+\]", lambda numbers: json.dumps(json.loads(numbers[0])), text)
@@ -72,10 +72,10 @@ def publish(results):
         name = match[1]
         if name == "setting":
             text = describe(results)
+        elif name == "goals":
+            text = goals(suites)
         else:
-            text = (
-                table(name, suites[name]["rows"]) if name in suites else f"Run `python -m benchmarks {name}`."
-            )
+            text = table(name, suites[name]) if name in suites else f"Run `python -m benchmarks {name}`."
         return f"<!-- bench: {name} -->\n{text}\n<!-- /bench -->"
 
     page = PAGE.read_text(encoding="utf-8")
@@ -110,11 +110,13 @@ def medians(row):
 
 
 def amount(value, unit):
-    digits = 0 if value >= 100 else 1 if value >= 10 else 2
+    digits = 0 if value >= 100 else 1 if value >= 10 else 2 if value >= 0.1 else 3
     return f"{value:,.{digits}f} {unit}"
 
 
-def table(suite, rows):
+def table(suite, figures):
+    if "lines" in figures:
+        return _markdown(figures["lines"])
     layouts = {
         "protocols": _pairs,
         "options": _options,
@@ -123,31 +125,61 @@ def table(suite, rows):
         "references": _savings,
         "commands": _commands,
     }
-    head, *body = layouts.get(suite, _race)(rows)
+    return _markdown(layouts.get(suite, _race)(figures["rows"]))
+
+
+def goals(suites):
+    """One table of the workloads that have a goal. Those of the protocols stay in their own."""
+    lines = [["Workload", "byref", "Against", "Its figure", "Goal"]]
+    for name, suite in suites.items():
+        for row in suite.get("rows", ()):
+            if row["goal"] and name != "protocols":
+                figures, peer = medians(row), _rival(row)
+                ours, theirs = (amount(figures[label], row["unit"]) for label in ("byref", peer))
+                lines.append([row["title"], ours, peer, theirs, _verdict(row)])
+    return _markdown(lines)
+
+
+def _markdown(lines):
+    head, *body = lines
     lines = [head, ["---", *["---:"] * (len(head) - 1)], *body]
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
-def _lead(row):
-    """How many times as fast as the fastest peer byref is, and how it stands to the goal."""
+def _fastest_peer(row):
     peers = medians(row)
-    ours = peers.pop("byref")
-    ratio = min(peers.values()) / ours
-    lead = f"{ratio:.1f}x" if ratio >= 1 else f"{ratio:.2f}x (behind)"
+    del peers["byref"]
+    return min(peers, key=peers.get)
+
+
+def _rival(row):
+    """The peer that a goal is set against."""
+    return row["goal"][1] or _fastest_peer(row)
+
+
+def _times_as_fast(row, peer):
+    return medians(row)[peer] / medians(row)["byref"]
+
+
+def _lead(row):
+    ratio = _times_as_fast(row, _fastest_peer(row))
+    return f"{ratio:.1f}x" if ratio >= 1 else f"{ratio:.2f}x (behind)"
+
+
+def _verdict(row):
     if not row["goal"]:
-        return [lead]
-    factor, peer = row["goal"]
-    reached = peers[peer] / ours if peer else ratio
-    return [
-        lead,
-        f"{factor}x{f' {peer}' if peer else ''}: {'met' if reached >= factor else 'missed'} ({reached:.2f}x)",
-    ]
+        return ""
+    (factor, peer), reached = row["goal"], _times_as_fast(row, _rival(row))
+    return (
+        f"{factor}x{f' {peer}' if peer else ''}: {'met' if reached >= factor else 'missed'} ({reached:.2f}x)"
+    )
 
 
 def _race(rows):
-    yield ["Workload", *rows[0]["figures"], "Lead over the fastest peer", *["Goal"] * bool(rows[0]["goal"])]
+    yield ["Workload", *rows[0]["figures"], "Lead over the fastest peer", "Goal"]
     for row in rows:
-        yield [row["title"], *(amount(value, row["unit"]) for value in medians(row).values()), *_lead(row)]
+        figures = (amount(value, row["unit"]) for value in medians(row).values())
+        yield [row["title"], *figures, _lead(row), _verdict(row)]
 
 
 def _pairs(rows):
@@ -156,9 +188,10 @@ def _pairs(rows):
 
 
 def _options(rows):
-    yield ["Switched on", rows[0]["title"]]
-    for label, value in medians(rows[0]).items():
-        yield ["nothing" if label == "byref" else label, amount(value, rows[0]["unit"])]
+    names = {"byref": "references and recording", "lexilux": "lexilux's bare step"}
+    yield ["Switched on", "CPU per step"]
+    for label, value in sorted(medians(rows[0]).items(), key=lambda entry: entry[0] == "lexilux"):
+        yield [names.get(label, label), amount(value, rows[0]["unit"])]
 
 
 def _commands(rows):

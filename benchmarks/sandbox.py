@@ -1,6 +1,6 @@
 """The sandbox: a warm run beside Monty alone, and the longest that it holds up a task or a thread.
 
-Run: python -m benchmarks.sandbox
+Run: python -m benchmarks sandbox
 """
 
 import asyncio
@@ -14,6 +14,7 @@ from decimal import Decimal
 import psutil
 import pydantic_monty
 
+from benchmarks.report import amount
 from byref.workspace.sandbox import run_code
 
 CODE = {
@@ -71,7 +72,7 @@ def cpu_seconds():
     return time.process_time() + sum(sum(process.cpu_times()[:4]) for process in below)
 
 
-async def measure(pool, code, rows, repeats):
+async def take_turns(pool, code, rows, repeats):
     """The CPU time of a run in byref and in Monty alone, which take turns, and the longest delay."""
     ours, alone = [], []
     for _ in range(3):
@@ -89,20 +90,21 @@ async def measure(pool, code, rows, repeats):
     return statistics.median(ours), statistics.median(alone), await longest_delay(compute(code, rows))
 
 
-async def main():
-    print("CPU ms                               byref   Monty alone   ratio   longest delay, wall ms")
+async def table(sizes):
+    lines = [["Run", "byref", "Monty alone", "Ratio", "Longest delay"]]
     with pydantic_monty.Monty() as pool:
         await compute("1", [])
-        for count, repeats in ((1_000, 30), (100_000, 1)):
+        for count, repeats in sizes:
             for typed in (False, True):
                 rows = make_rows(count, typed)
                 gc.collect()
                 for label, code in CODE.items():
-                    ours, alone, delay = await measure(pool, code, rows, repeats)
+                    figures = await take_turns(pool, code, rows, repeats)
+                    ours, alone, delay = (amount(seconds * 1e3, "ms") for seconds in figures)
                     title = f"{count:,} {'typed' if typed else 'JSON'} rows, {label}"
-                    figures = f"{ours * 1e3:8.1f} {alone * 1e3:13.1f} {ours / alone:7.2f} {delay * 1e3:12.1f}"
-                    print(f"  {title:31} {figures}", flush=True)
+                    lines.append([title, ours, alone, f"{figures[0] / figures[1]:.2f}", delay])
+    return lines
 
 
-if __name__ == "__main__":
-    asyncio.run(main())
+def measure(quick):
+    return {"lines": asyncio.run(table([(1_000, 10)] if quick else [(1_000, 30), (100_000, 1)]))}

@@ -16,6 +16,10 @@ DELTA_SIZE = 4  # characters, about one token
 SLOW_CALLS = (1.6, 1.1, 0.6, 0.1)
 SLOW_CALL_DELTAS = 30
 CHAIN_LENGTH = 5
+JOB_CODE = {  # the two ways in which a code mode's script can make the calls
+    "loop": "done = [await close_ticket(ticket_id=each) for each in ids]",
+    "gather": "import asyncio\ndone = await asyncio.gather(*[close_ticket(ticket_id=each) for each in ids])",
+}
 
 
 class WrongWork(Exception):
@@ -33,7 +37,11 @@ class Turn:
 
 @dataclass(frozen=True)
 class Script:
-    """`count` is steps for "steps" and "long", deltas for "text" and "arguments", characters for "chain"."""
+    """One conversation.
+
+    `count` is steps for "steps" and "long", deltas for "text" and "arguments", characters for "chain", and
+    calls of one tool for "job".
+    """
 
     kind: str
     count: int
@@ -41,7 +49,7 @@ class Script:
     history: int = 0
     latency: float = 0.0  # seconds before each reply
     pace: float = 0.0  # seconds between deltas; 0 sends them in one burst
-    passing: str = "value"  # how a chain hands results on: by "value", "id" or "name"
+    passing: str = "value"  # how results are handed on: by "value", "id" or "name", or in a key of JOB_CODE
 
     @property
     def prompt(self):
@@ -70,9 +78,7 @@ class Script:
     def requests(self):
         if self.kind == "chain":
             return 2 if self.passing == "name" else CHAIN_LENGTH + 1
-        return {"text": 1, "arguments": 2, "slow": 2, "steps": self.count + 1, "long": self.count + 2}[
-            self.kind
-        ]
+        return {"text": 1, "steps": self.count + 1, "long": self.count + 2}.get(self.kind, 2)
 
     @property
     def earliest_end(self):
@@ -135,6 +141,27 @@ class Script:
             return _turn(0, first)
         text = f"$`{results[-1]['tool_call_id']}`" if self.passing == "id" else results[-1]["content"]
         return _turn(len(results), (names[len(results)], {"text": text}))
+
+    def _job(self, body, last):
+        listed = 2 * self.count
+        if last is not None:
+            _expect("fingerprint", last, fingerprint(f"Closed {self.count}. {list(range(0, listed, 2))}"))
+            return self.answer
+        if self.passing == "name":
+            return _turn(
+                0,
+                ("list_tickets", {"count": listed}),
+                ("compute", {"code": "[{'ticket_id': t['id']} for t in r1 if t['assignee'] is None]"}),
+                ("call_each", {"tool": "close_ticket", "arguments": "$`r2`"}),
+                ("compute", {"code": "f\"Closed {len(r3['done'])}.\""}),
+                ("post_message", {"text": "$`r4`"}),
+            )
+        lines = (
+            f"ids = [t['id'] for t in await list_tickets(count={listed}) if t['assignee'] is None]",
+            JOB_CODE[self.passing],
+            "await post_message(text=f'Closed {len(done)}.')",
+        )
+        return _turn(0, ("run_code", {"code": "\n".join(lines)}))
 
 
 def _expect(what, found, expected):

@@ -77,6 +77,39 @@ async def wait(seconds: float, note: str) -> str:
     return mark(round(seconds * 1000))
 
 
+def ticket_tools():
+    """The tools of a job that closes each ticket with no assignee, which is every other one."""
+    closed = []
+
+    async def list_tickets(count: int) -> list[dict]:
+        """List the open tickets.
+
+        Args:
+            count: How many to list.
+        """
+        closed.clear()
+        return [{"id": n, "title": f"Ticket {n}", "assignee": "Ada" if n % 2 else None} for n in range(count)]
+
+    async def close_ticket(ticket_id: int) -> str:
+        """Close one ticket.
+
+        Args:
+            ticket_id: The ticket's id.
+        """
+        closed.append(ticket_id)
+        return "closed"
+
+    async def post_message(text: str) -> str:
+        """Tell the team.
+
+        Args:
+            text: The message.
+        """
+        return mark(fingerprint(f"{text} {sorted(closed)}"))
+
+    return [list_tickets, close_ticket, post_message]
+
+
 def _async_advance():
     async def step_forward(step: int, note: str) -> str:
         return advance(step, note)
@@ -113,6 +146,7 @@ def toolbox(kind, count, awaited=False):
         "slow": [wait],
         "long": [report, store],
         "chain": [fetch, flip, store],
+        "job": ticket_tools(),
     }[kind]
     return used + [_spare(number) for number in range(count - len(used))]
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from benchmarks.script import Script
+from benchmarks.script import JOB_CODE, Script
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,9 @@ PEERS = (
     Entrant("openai-agents", "openai-agents", "openai-agents", "with_openai_agents:OpenAIAgents"),
     Entrant("LangChain", "langchain", "langchain", "with_langchain:LangChain"),
     LISETTE,
+)
+CODE_MODE = Entrant(
+    "code mode", "pydantic-ai-harness", "pydantic-ai-harness", "with_code_mode:PydanticAICodeMode"
 )
 FASTEST = (BYREF, LEXILUX, OPENAI, AGNO)
 VENDORS = {
@@ -58,12 +61,12 @@ class Workload:
     @property
     def unit(self):
         if self.clock == "wall":
-            return "s"
+            return "ms" if self.script.kind == "job" else "s"
         return "µs" if self.script.kind in ("text", "arguments") else "ms"
 
     def figure(self, timing):
         if self.clock == "wall":
-            return timing["wall"]
+            return timing["wall"] * (1e3 if self.unit == "ms" else 1)
         if self.clock == "delay":
             return timing["delay"] * 1e3
         if self.unit == "µs":
@@ -82,6 +85,7 @@ def in_process(**options):
 
 STEPS = Script("steps", 50)
 TEXT = Script("text", 5000, tools=1)
+PACED = replace(TEXT, count=250, pace=0.002)
 ARGUMENTS = Script("arguments", 5000, tools=1)
 CROWD = Script("steps", 3, tools=5, latency=0.05)
 ONE_CALL = Script("steps", 1, tools=1)
@@ -102,7 +106,7 @@ def _protocols():
 
 SUITES = {
     "race": [
-        Workload("CPU per step: 50 steps, 20 tools", STEPS, goal=(2.5, "lexilux")),
+        Workload("CPU per step: 50 steps, 20 tools", STEPS, goal=(3, "lexilux")),
         Workload("CPU per text delta: 5,000 in a burst", TEXT, "stream", goal=(2.5, "lexilux")),
         Workload("CPU per argument delta: 20 KB", ARGUMENTS, "stream", goal=(5, None)),
         Workload(
@@ -113,16 +117,15 @@ SUITES = {
             chats=200,
             goal=(3.5, None),
         ),
-        Workload("Process start to first answer", ONE_CALL, "start", clock="wall", goal=(3, "agno")),
+        Workload("Process start to first answer", ONE_CALL, "start", clock="wall", goal=(4, "agno")),
     ],
     "wide": [
         Workload("CPU per step, async", STEPS, "aask", FASTEST),
         Workload("CPU per step, streamed", STEPS, "stream", FASTEST),
         Workload("CPU per step, async and streamed", STEPS, "astream", FASTEST),
         Workload("CPU per text delta, async", TEXT, "astream", FASTEST),
-        Workload(
-            "CPU per text delta, one every 2 ms", replace(TEXT, count=250, pace=0.002), "stream", FASTEST
-        ),
+        Workload("CPU per text delta, one every 2 ms", PACED, "stream", FASTEST, goal=(1, "lexilux")),
+        Workload("CPU per text delta, one every 2 ms, async", PACED, "astream", FASTEST, goal=(2, "lexilux")),
         Workload("CPU per step, 500 tools", Script("steps", 20, tools=500), "ask", FASTEST),
         Workload("CPU per step, 500 messages", Script("steps", 20, history=500), "ask", FASTEST),
         Workload("CPU per step, 1,000 messages", Script("steps", 20, history=1000), "ask", FASTEST),
@@ -130,14 +133,29 @@ SUITES = {
     "protocols": list(_protocols()),
     "options": [
         Workload(
-            "CPU per step",
+            "CPU per step with references, `compute` offered, and recording",
             STEPS,
             entrants=(
-                BYREF,
-                byref("references", tc_refs=True),
-                byref("recording", record=True),
-                byref("both", tc_refs=True, record=True),
+                byref(tc_refs=True, record=True),
+                LEXILUX,
+                byref("recording alone", record=True),
+                byref("references alone", tc_refs=True),
+                byref("neither"),
             ),
+            goal=(1.5, "lexilux"),
+        )
+    ],
+    "job": [
+        Workload(
+            "A job of 100 calls, end to end",
+            Script("job", 100, tools=3),
+            "aask",
+            (
+                replace(byref(tc_refs=True), passing="name"),
+                *(replace(CODE_MODE, label=f"code mode, {form}", passing=form) for form in JOB_CODE),
+            ),
+            "wall",
+            goal=(2, None),
         )
     ],
     "scale": [
@@ -200,3 +218,6 @@ SUITES = {
         for command in ("--help", "run", "show")
     ],
 }
+
+# These suites need no scripted server. Each is a module of this package; see `benchmarks.standalone`.
+STANDALONE = ("recording", "long_chat", "interfaces", "sandbox", "adapters", "otel_export")

@@ -1,5 +1,6 @@
 """The benchmarks still run, and notice wrong work. Nothing here is timed, and no peer is installed."""
 
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -8,10 +9,10 @@ import pytest
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from benchmarks import environments, report
+from benchmarks import environments, report, standalone
 from benchmarks.script import Script, WrongWork
 from benchmarks.track import Track
-from benchmarks.workloads import SUITES, Workload, byref
+from benchmarks.workloads import STANDALONE, SUITES, Workload, byref
 
 
 @pytest.fixture
@@ -39,4 +40,16 @@ def test_a_contestant_that_hands_a_tool_the_wrong_value_is_caught(track):
 def test_a_table_says_when_a_peer_is_ahead_or_a_goal_is_missed():
     figures = {"byref": {"median": 2.0}, "quick": {"median": 1.0}, "slow": {"median": 5.0}}
     rows = [{"title": "start", "unit": "s", "goal": [3, "slow"], "figures": figures}]
-    assert report.table("race", rows).endswith("| 0.50x (behind) | 3x slow: missed (2.50x) |")
+    assert report.table("race", {"rows": rows}).endswith("| 0.50x (behind) | 3x slow: missed (2.50x) |")
+
+
+def test_the_page_has_a_place_for_each_suite():
+    marks = re.findall(r"<!-- bench: (\w+) -->", report.PAGE.read_text(encoding="utf-8"))
+    assert sorted(marks) == sorted(["setting", "goals", *SUITES, *STANDALONE])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suite", STANDALONE)
+def test_each_standalone_suite_fills_its_table(suite):
+    head, *body = standalone.run(suite, quick=True)["lines"]
+    assert {len(line) for line in body} == {len(head)}

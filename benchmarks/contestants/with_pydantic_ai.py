@@ -17,7 +17,10 @@ UNLIMITED = UsageLimits(request_limit=None)
 class PydanticAI:
     def __init__(self, url, functions, options):
         model = OpenAIChatModel("scripted", provider=OpenAIProvider(base_url=f"{url}/v1", api_key="none"))
-        self.agent = Agent(model, tools=functions)
+        self.agent = Agent(model, tools=functions, capabilities=self.capabilities())
+
+    def capabilities(self):
+        return []
 
     def history(self, messages):
         return [
