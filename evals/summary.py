@@ -1,16 +1,13 @@
 """Figures from the outcomes of a run."""
 
-from math import sqrt
-from statistics import NormalDist, mean
+from statistics import mean
 
-Z = NormalDist().inv_cdf(0.975)
+from byref.chatfile.replay.scores import wilson_interval
 
 
 def interval(right, total):
     """Wilson's 95% interval for a share."""
-    centre = (right + Z**2 / 2) / (total + Z**2)
-    spread = Z * sqrt(right * (total - right) / total + Z**2 / 4) / (total + Z**2)
-    return [round(abs(centre - spread), 3), round(centre + spread, 3)]
+    return [round(end, 3) for end in wilson_interval(right, total)]
 
 
 def summarise(outcomes):
