@@ -17,7 +17,7 @@ from byref.refs.results import NOT_STORED, Entry
 from byref.values.sizes import is_large
 from byref.workspace.round import Round
 from byref.workspace.saving import stored_round
-from byref.workspace.stored_results import NoForm, may_change, storage_form
+from byref.workspace.stored_results import LeftOut, as_stored, may_change
 
 Changed = list[tuple[str, Entry, bool]]  # each name with its value, and whether that has certainly changed
 
@@ -108,13 +108,13 @@ class FileSaver:
             if not (certain or may_change(entry)):
                 continue
             try:
-                form = storage_form(entry, folder.blobs)
-                change.values[name] = None if isinstance(form, NoForm) else folder.put(form)
+                stored = as_stored(entry, folder.blobs)
+                change.values[name] = None if isinstance(stored, LeftOut) else folder.put(stored)
             except UsageError as error:
-                form, change.values[name], failure = NoForm(NOT_STORED), None, failure or error
-            if isinstance(form, NoForm) and form.cause is None:
+                stored, change.values[name], failure = LeftOut(NOT_STORED), None, failure or error
+            if isinstance(stored, LeftOut) and stored.cause is None:
                 continue
-            if isinstance(form, NoForm):
+            if isinstance(stored, LeftOut):
                 change.missing[name] = NOT_STORED
             if name in call_ids:
                 change.names[call_ids[name]] = name

@@ -230,11 +230,11 @@ class Tool(Generic[P, R, Deps], HasQualifiedName):
 
     async def execute(self, call: Callable[[], Any], on_thread: bridge.ThreadRunner) -> Any:
         """Run a call from `bind`: an async one here, a plain one through `on_thread`. Raises `TimedOut`."""
-        place = None if self.is_async else on_thread if self.timeout is None else bridge.in_worker
+        thread = None if self.is_async else on_thread if self.timeout is None else bridge.in_worker
         work = (
-            bridge.in_own_task(lambda: bridge.call(call, place))
+            bridge.in_own_task(lambda: bridge.call(call, thread))
             if self._needs_own_task
-            else bridge.call(call, place)
+            else bridge.call(call, thread)
         )
         return await (work if self.timeout is None else bridge.within(self.timeout, work))
 

@@ -38,7 +38,7 @@ class BaseWorkspace:
         self.references = False
         self.round: Round | None = None  # the latest, until it is closed
         self._uncarried: set[str] = set()  # names that no message carries, so that a state has to
-        self._unreadable: dict[str, Any] = {}  # stored forms that this process cannot read, by name
+        self._unreadable: dict[str, Any] = {}  # stored values that this process cannot read, by name
         self._writer: StateWriter | None = None
         self._offered = config.tools
         self._add_tools(tools_for_deferring(config))
@@ -184,9 +184,9 @@ class BaseWorkspace:
         fields["names"] = (
             escaped({call_ids[name]: name for name in self._uncarried}) if self._uncarried else {}
         )
-        for name, form in unreadable.items():
+        for name, stored in unreadable.items():
             if name not in self.results:
-                fields["results"][name] = form
+                fields["results"][name] = stored
                 fields["missing"].pop(name, None)
         return fields
 

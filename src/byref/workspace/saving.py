@@ -60,7 +60,7 @@ class StateWriter:
         return {
             "version": VERSION,
             "next_number": self._results.next_number,
-            "results": self._stored.forms.copy(),
+            "results": self._stored.values.copy(),
             "same_objects": self._stored.same_objects(),
             "missing": self._stored.missing.copy(),
             "round": round_,

@@ -1,4 +1,4 @@
-"""The storage forms of results. A value is encoded once, and again only if it may have changed."""
+"""Results as they are stored. A value is encoded once, and again only if it may have changed."""
 
 import contextlib
 from collections.abc import MutableMapping
@@ -21,21 +21,21 @@ from byref.workspace.state import ResultsState, escaped
 Blobs = MutableMapping[str, bytes]
 
 
-class NoForm(Struct, frozen=True):
-    """In place of a storage form. `cause` is None if none is needed, since a message shows the value."""
+class LeftOut(Struct, frozen=True):
+    """A value that is not stored. `cause` is None if it need not be, since a message shows it."""
 
     cause: str | None
 
 
-def storage_form(entry: Entry, blobs: Blobs | None) -> Any:
-    """The form in which a value is stored, or a `NoForm`."""
+def as_stored(entry: Entry, blobs: Blobs | None) -> Any:
+    """The JSON that stands for a value in a state, or a `LeftOut`."""
     if entry.shown is not None and _is_still_shown(entry.value, *entry.shown):
-        return NoForm(None)
+        return LeftOut(None)
     try:
         return store(entry.value, blobs)
     except NotStorable as error:
         log.info("A %s is left out of the state: %s", type(entry.value).__name__, error)
-        return NoForm(NOT_STORED)
+        return LeftOut(NOT_STORED)
 
 
 def _is_still_shown(value: Any, content: Content, exact: Exact) -> bool:
@@ -53,7 +53,7 @@ def may_change(entry: Entry) -> bool:
 
 
 class StoredResults:
-    """Follows the results of one workspace. `forms` and `missing` are ready to go into a state."""
+    """Follows the results of one workspace. `values` and `missing` are ready to go into a state."""
 
     def __init__(self, results: Results, blobs: Blobs | None, *, follow: bool) -> None:
         self._results = results
@@ -64,7 +64,7 @@ class StoredResults:
         self._changeable: set[str] = set()
         self._object_of: dict[str, int] = {}
         self._aliased: dict[int, dict[str, None]] = {}  # those of them that have several names
-        self.forms: dict[str, Any] = {}
+        self.values: dict[str, Any] = {}
         self.missing: dict[str, str] = {}
 
     def same_objects(self) -> list[list[str]]:
@@ -97,7 +97,7 @@ class StoredResults:
         for name, certain in self._changes.items():
             entry = self._results.entries.get(name)
             if entry is None:
-                self._set(name, NoForm(self._results.missing.get(name)), None)
+                self._set(name, LeftOut(self._results.missing.get(name)), None)
             elif certain or entry.may_change is not False:
                 work[name] = entry
         self._changes.clear()
@@ -106,37 +106,37 @@ class StoredResults:
     def _encode(self, work: dict[str, Entry]) -> list[tuple[str, Entry, Any]]:
         encoded = []
         for name, entry in work.items():
-            form = storage_form(entry, self._blobs)
+            stored = as_stored(entry, self._blobs)
             may_change(entry)
-            encoded.append((name, entry, form if isinstance(form, NoForm) else escaped(form)))
+            encoded.append((name, entry, stored if isinstance(stored, LeftOut) else escaped(stored)))
         return encoded
 
     def _apply(self, encoded: list[tuple[str, Entry, Any]]) -> None:
-        for name, entry, form in encoded:
-            self._set(name, form, id(entry.value) if entry.may_change else None)
+        for name, entry, stored in encoded:
+            self._set(name, stored, id(entry.value) if entry.may_change else None)
 
-    def _set(self, name: str, form: Any, identity: int | None) -> None:
+    def _set(self, name: str, stored: Any, identity: int | None) -> None:
         (self._changeable.discard if identity is None else self._changeable.add)(name)
         if (former := self._object_of.pop(name, None)) is not None:
             del self._names_by_object[former][name]
         names = {name: None}
-        if identity is not None and not isinstance(form, NoForm):
+        if identity is not None and not isinstance(stored, LeftOut):
             self._object_of[name] = identity
             names = self._names_by_object.setdefault(identity, {})
             names[name] = None
             if len(names) > 1:
                 self._aliased[identity] = names
         for each in names:
-            self.forms.pop(each, None)
+            self.values.pop(each, None)
             self.missing.pop(each, None)
-            if not isinstance(form, NoForm):
-                self.forms[each] = form
-            elif form.cause is not None:
-                self.missing[each] = escaped(form.cause)
+            if not isinstance(stored, LeftOut):
+                self.values[each] = stored
+            elif stored.cause is not None:
+                self.missing[each] = escaped(stored.cause)
 
 
 def restore_results(state: ResultsState, results: Results, blobs: Blobs | None) -> dict[str, Any]:
-    """Fill new results from a state. Returns the forms that this process cannot read, to store them again."""
+    """Fill new results from a state. Returns what this process cannot read, to store that again."""
     for call_id, name in state.names.items():
         results.claim(name, call_id)
     results.next_number = max(results.next_number, state.next_number)
@@ -144,13 +144,13 @@ def restore_results(state: ResultsState, results: Results, blobs: Blobs | None) 
     group_of = {name: position for position, names in enumerate(state.same_objects) for name in names}
     objects: dict[int | str, Any] = {}
     unreadable = {}
-    for name, form in state.results.items():
+    for name, stored in state.results.items():
         if (key := group_of.get(name, name)) not in objects:
             try:
-                objects[key] = restore(form, blobs)
+                objects[key] = restore(stored, blobs)
             except NotStorable as error:
                 results.missing[name] = f"it could not be restored ({error})"
-                unreadable[name] = form
+                unreadable[name] = stored
                 continue
         is_callers_own = results.number_of(name) is None
         results.keep(name, Entry(objects[key]), None if is_callers_own else estimate(objects[key])[0])

@@ -133,7 +133,7 @@ def request_page(store: Store, request: web.Request) -> web.Response:
 
 
 def _stored(store: Store, request: web.Request) -> ContentPart:
-    """The value at a `links.Place`."""
+    """The value at a `links.ValueAddress`."""
     run_id, path = request.query.get("id", ""), request.query.getall("at", [])
     with suppress(LookupError, TypeError, ValueError):
         kind, own_id, *keys = path
