@@ -54,9 +54,13 @@ class Usage(Struct, frozen=True):
     requests: int = 0
     """How many requests these counts sum up."""
     saved_tokens: int = 0
-    """An estimate of what references kept out of the model."""
+    """An estimate, at four characters a token, of what references kept the model from reading and writing.
+
+    Each value counts once, however many requests would have repeated it, and the fixed instructions on
+    references do not count. What `read_result` costs is taken off, so the estimate can be negative.
+    """
     cost: float | None = None
-    """Dollars, with the extra `prices`. None if any of the requests has no known price."""
+    """Dollars, from the provider or else from the extra `prices`. None if any request has no known price."""
 
     @property
     def total_tokens(self) -> int:
@@ -334,7 +338,12 @@ class ToolChoice(Struct, frozen=True):
 
 
 class ToolResponse:
-    """A tool's result made of texts and files. Its value, for references, is the list of blocks."""
+    """A tool's result made of texts and files. Its value, for references, is the list of blocks.
+
+    Args:
+        content: Strings, `File`s, the bytes of an image, a PDF or audio, and Chat Completions `text` or
+            `image_url` parts.
+    """
 
     def __init__(self, content: Iterable[Block | str | bytes | File] | bytes | File) -> None:
         parts = [content] if isinstance(content, str | bytes | File | Mapping) else content

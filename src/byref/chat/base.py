@@ -59,14 +59,17 @@ class BaseChat(Generic[Deps]):
             tools: Functions, `Tool` objects, or lists of those. They are fixed for the chat.
             deps: Your own object, for a tool's `CallContext` and for hooks. It is never sent or saved.
             system: The system text. It is fixed for the chat.
-            tc_refs: Whether results get names that the model can pass on. By default, only if needed.
+            tc_refs: Whether results get names that the model can pass on. By default they do only if a
+                parameter takes an object with no JSON form, the first message has `values`, the history
+                used references, or `compact_at` or `expand_answers` is set.
             expand_answers: Whether the model may put a reference into its answer, for the value's text.
             hist: Messages to start from: dicts, replies, or `(role, text)` pairs.
             state: What `state()` returned, as a dict or as its JSON text.
             record: Whether turns are recorded. By default, inside a `run` or with BYREF_RECORD=1.
             compact_at: A request of more tokens than this shows old results as stubs.
             around_request: `around_request(request, next)` wraps every request.
-            on_event: `on_event(event)` gets every event, with or without a stream.
+            on_event: `on_event(event)` gets every event, with or without a stream. Replies are then
+                streamed, and an error in it ends the turn. A plain function runs on a worker thread.
                 This and `around_request`, `approve` and `around_call` also take a list of functions.
             concurrent: Whether tools that do not say so themselves may run beside each other. Default: False.
             max_concurrency: The most calls that run at once. Default: 16.
@@ -79,7 +82,10 @@ class BaseChat(Generic[Deps]):
             approve: `approve(call)` decides on a call that needs approval, in place of a pause.
             around_call: `around_call(call, next)` wraps every tool, after validation and approval.
             checkpoint: `checkpoint(state)` is called before and after each call that is not read-only.
+                It can be plain or async. If it raises before a call, the call does not start. The states
+                share their unchanged parts, so copy one before you change it.
             blobs: A mapping that takes the large values of states, each once and under its hash.
+                Give it again when you restore.
             executor: Runs tools elsewhere, as `RayExecutor` does.
             **options: Any of the model's `Settings`, such as `temperature`, for every message.
         """
@@ -190,6 +196,9 @@ class BaseChat(Generic[Deps]):
 
     def state(self, *, blobs: Blobs | None = None) -> dict[str, Any]:
         """Versioned JSON from which `Chat(model, tools=..., state=...)` goes on, also in another process.
+
+        It holds the system text, the history, the results, the usage, the recording's session, and the
+        message under way with its options and what it has spent. Nothing in it is masked.
 
         Args:
             blobs: Takes this state's large values, in place of the chat's own `blobs`.

@@ -34,6 +34,8 @@ class Chat(BaseChat[Deps]):
     ) -> Reply[Output]:
         """Send a message, and run tools until the model answers.
 
+        The limits span the whole message, with its pauses, errors and restores.
+
         Args:
             message: A string, or a list of strings, `File`s and content blocks. With none, the chat
                 goes on from its history.
@@ -117,6 +119,8 @@ class AsyncChat(BaseChat[Deps]):
         **options: Unpack[MessageOptions],
     ) -> Reply[Output]:
         """Send a message, and run tools until the model answers.
+
+        The limits span the whole message, with its pauses, errors and restores.
 
         Args:
             message: A string, or a list of strings, `File`s and content blocks. With none, the chat

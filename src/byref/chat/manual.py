@@ -58,6 +58,7 @@ def execute_tool_calls(
     """Run a reply's calls, and return one tool message for each. For references or approval, use `Workspace`.
 
     An unknown name raises `ValueError` before anything runs. Any other failure becomes that call's message.
+    A call that needs approval is denied.
 
     Args:
         reply: A `Reply`, or its `tool_calls`.

@@ -31,11 +31,21 @@ class Settings(TypedDict, total=False):
     stop: str | list[str] | tuple[str, ...] | None
     """The reply ends before any of these texts."""
     reasoning_effort: ReasoningEffort | None
-    """How much the model reasons before it answers."""
+    """How much the model reasons before it answers.
+
+    A model that lacks the value gets the nearest that it takes, so "none" means the lowest effort where
+    reasoning cannot be switched off.
+    """
     text_calls: bool | None
-    """Take `<tool_call>` tags in the reply's text for calls, if they name offered tools."""
+    """Take `<tool_call>` tags in the reply's text for calls, if they name offered tools.
+
+    By default byref logs a warning and runs nothing.
+    """
     extra_body: Mapping[str, Any] | None
-    """The provider's own fields, merged into the request. A value of None removes one of byref's."""
+    """The provider's own fields, merged into the request at every depth.
+
+    A value of None removes one of byref's fields, and `tools` are added to yours.
+    """
 
 
 def _is_number(value: Any) -> bool:

@@ -38,10 +38,13 @@ class CallContext(Generic[Deps_co]):
     def report_progress(self, progress: float, total: float | None = None, message: str = "") -> None:
         """Send the event `call_progress`, from any thread. Outside a chat this does nothing.
 
+        The model does not see it. If a `Chat` runs the tool on the thread that reads its stream, the events
+        arrive only when the tool returns. To avoid that, make the tool async or give it a `timeout`.
+
         Args:
             progress: How much is done, in any unit.
             total: How much there is in all, if that is known.
-            message: What is going on, for a person to read.
+            message: What is going on, for a person to read. It is cut at 1,000 characters.
         """
         if self._listener is not None:
             self._listener(float(progress), None if total is None else float(total), str(message))

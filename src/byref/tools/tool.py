@@ -278,7 +278,9 @@ class FunctionTool(Tool[..., Any, Any]):
     Args:
         name: What the model calls it.
         description: What the model is told that it does.
-        parameters: The JSON Schema of the arguments, which describes one object.
+        parameters: The JSON Schema of the arguments, which describes one object. A slip that can mean only
+            one thing is repaired, such as "float" for "number", and any other raises `UsageError`.
+            A `$ref` can only point into the same schema.
         strict: Have the provider enforce the schema. byref validates either way.
         function: What runs. It takes the arguments as keywords. A `Model` runs nothing, so it needs none.
         output_schema: The JSON Schema of the result. With references on, the model is told its shape.
@@ -373,7 +375,9 @@ def tool(function: str | None = None, /, **options: Unpack[ToolOptions]) -> _Dec
 def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     """Make a tool of a callable: `@tool`, `@tool("name")`, `@tool(read_only=True)` or `tool(function)`.
 
-    The schema comes from the annotations, and the descriptions from the docstring.
+    The schema comes from the annotations. A parameter's description comes from a Google, NumPy or Sphinx
+    docstring, from `Annotated[int, "text"]` or from pydantic's `Field`. The rest of the docstring describes
+    the tool. The model can neither see nor change what a partial has fixed.
 
     Args:
         function: A function, method, partial or callable object, a tool of LangChain, pydantic-ai or
@@ -385,9 +389,11 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
         concurrent: It may run beside other concurrent and read-only calls. None leaves it to the chat.
         timeout: The seconds after which a call is reported with an unknown outcome.
         approve: True makes every call wait for approval. A predicate gets the validated arguments as a
-            dict, and a `CallContext` if it asks for one. It returns True for the calls that have to wait.
+            dict with the defaults filled in, and a `CallContext` if it has a second parameter. It returns
+            True for the calls that have to wait.
         inline_limit: Results of more characters are shown as previews. None leaves it to the chat.
-        defer: Leave it out of a chat's tool list. The model finds it by a search when it needs it.
+        defer: Leave it out of a chat's tool list. The model finds it by a search when it needs it,
+            and `tool_choice` cannot name it.
         strict: Have the provider enforce the schema. byref validates either way.
 
     Raises:

@@ -35,6 +35,9 @@ class RayExecutor:
 
     Python functions become tasks. Tools that take a `CallContext`, and those made from a schema (such as
     MCP and file tools), stay in this process unless `resources` names them.
+
+    The options are `num_cpus`, `num_gpus`, `memory`, `resources`, `accelerator_type`, `label_selector` and
+    `runtime_env`. Ray's usage reporting is switched off, unless you have set RAY_USAGE_STATS_ENABLED.
     """
 
     def __init__(self, resources: Mapping[str, Mapping[str, Any]] | None = None) -> None:

@@ -133,7 +133,8 @@ class Workspace(Generic[Deps]):
         """Go on with the open round, and return its messages, or none if calls are still pending.
 
         Args:
-            decisions: True, False or `Deny(reason)` for the ids of some or all of the `pending` calls.
+            decisions: For the ids of some or all of the `pending` calls: True, False, `Deny(reason)`, or
+                `call.replace(arguments=...)` to allow it with other arguments.
         """
         return bridge.run(self._resume(decisions or {}, bridge.in_caller))
 
