@@ -5,6 +5,7 @@ import pytest
 
 from byref.record import wire
 from byref.record.masking import mask_record
+from byref.values.credential_patterns import find, is_suspect
 from byref.values.credentials import MASK, Masker, mask_text
 
 # Put together here, so that scanners do not take this file for a leak.
@@ -75,6 +76,9 @@ def test_a_secret_is_known_by_its_name(name, frame):
     "template",
     [
         "postgresql://admin:{}@db.example.com:5432/shop",
+        "https://discord.com/api/webhooks/123/{}",
+        "https://example.com/blob?X-Amz-Signature={}",
+        "curl --user admin:{} localhost",
         "redis://:{}@localhost",
         "curl -H 'X-Thing: Bearer {}' localhost",
         "curl -u admin:{} localhost",
@@ -228,6 +232,19 @@ def test_ids_and_tool_definitions_keep_their_meaning():
     definitions = '[{"name": "login", "parameters": {"properties": {"password": {"$ref": "#/a"}}}}]'
     record = call(run_id=TOKENS[0], tool_definitions=definitions, metadata={"api_key": "abc", "env": "prod"})
     assert mask_record(record) == record | {"metadata": {"api_key": MASK, "env": "prod"}}
+
+
+def test_the_quick_look_at_a_record_misses_nothing_that_the_patterns_find():
+    starts = [*NAMES, *TOKENS, "Bearer ", "Basic YW5uOnR1bGlw", "x://", " -u ", "?sig=", "&key=", "mysql -p"]
+    starts += ["identified by '", "-----BEGIN PRIVATE KEY-----", "pwd", "auth"]
+    others = [*"\"'\\:=,;|.`>{}[] \t\n@é", " is ", "\\n", '") ', "ann", BODY]
+    rng, suspects = random.Random(11), 0
+    for _ in range(10_000):
+        text = "".join([rng.choice(others), rng.choice(starts), *rng.choices(others, k=rng.randint(0, 4))])
+        if (found := find(text)).by_shape or found.names:
+            suspects += 1
+            assert is_suspect(text.encode("ascii", "replace")), text
+    assert suspects > 3000
 
 
 def test_no_surrounding_text_hides_a_secret():

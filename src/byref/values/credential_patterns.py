@@ -1,13 +1,14 @@
 """Finds credentials in text, by the name they go under and by their shape. No I/O.
 
 The program waits while each of its records is searched. So each pattern starts with a literal, which `re`
-finds ten times as fast as a choice of words, and checks the characters before it only after a hit.
+finds ten times as fast as a choice of words, and checks the characters before it only after a hit. Before any
+of them runs on a record, one pass looks for the clues that their matches must hold.
 """
 
 import re
 from binascii import a2b_base64
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -52,22 +53,26 @@ def _token_pattern(anchor: str, families: dict[str, str]) -> tuple[re.Pattern[by
 
 
 _TOKEN_PATTERNS = [_token_pattern(*entry) for entry in _TOKENS.items()]
-_PHRASES = [  # on lower-case text; the last group that matched is the secret
-    re.compile(pattern)
-    for pattern in (
+_PHRASES_BY_CLUE = {  # on lower-case text; the last group that matched is the secret
+    r"://(?:(?u:[^/])*@|hooks\.slack|discord\.com|api\.telegram)": (
         rb"://(?:[^\s/:@\"']{0,200}:(?!\d+[/?#\\\"',)])([^\s/\"]{1,200})@[\w\[]"
         rb"|(?=[a-z_-]{0,80}\d)([\w-]{16,200})@\w"  # a token in the user's place
         rb"|(?:hooks\.slack\.com/services/\w+/\w+/|discord\.com/api/webhooks/\d+/|api\.telegram\.org/bot\d+:)"
-        rb"([\w-]{16,}))",
-        rb"bearer (?=[\w.~+/-]{0,80}[\d_]|[\w.~+/-]{20})([\w.~+/-]{6,}=*)",
+        rb"([\w-]{16,}))"
+    ),
+    "bearer ": rb"bearer (?=[\w.~+/-]{0,80}[\d_]|[\w.~+/-]{20})([\w.~+/-]{6,}=*)",
+    "--begin | -u | --user ": (
         rb"-(?:----begin [a-z ]{0,20}private key[a-z ]{0,6}-----((?:[^-\"']|-(?!----))*+)"
-        rb"|(?<= -)(?:u|-user) [\\\"']{0,4}[\w.@-]{1,80}:(?!(?:\d+|root)\s)([^\s\\\"'$][^\s\\\"']*))",
+        rb"|(?<= -)(?:u|-user) [\\\"']{0,4}[\w.@-]{1,80}:(?!(?:\d+|root)\s)([^\s\\\"'$][^\s\\\"']*))"
+    ),
+    "sig=|signature=|key=": (
         rb"=(?:(?<=[?&]sig=)|(?<=[?&-]signature=)|(?<=[?&]key=)(?=[a-z]{0,80}\d)(?=[a-z\d]{16}))"
-        rb"([\w%+/=-]{16,})",
-        rb"mysql(?:dump|admin)?\b[^\n|;&]{0,200}?[ '\"]-p[\\\"']{0,4}([^\s\\\"'$,\]][^\s\\\"']*)",
-        rb"identified (?:with \w+ )?by \\*['\"]([^'\"\\\n%?]+)",
-    )
-]
+        rb"([\w%+/=-]{16,})"
+    ),
+    "mysql": rb"mysql(?:dump|admin)?\b[^\n|;&]{0,200}?[ '\"]-p[\\\"']{0,4}([^\s\\\"'$,\]][^\s\\\"']*)",
+    "identified ": rb"identified (?:with \w+ )?by \\*['\"]([^'\"\\\n%?]+)",
+}
+_PHRASES = list(map(re.compile, _PHRASES_BY_CLUE.values()))
 _BASIC = re.compile(rb"Basic ((?:[A-Za-z\d+/]{4}){2,}+(?:[A-Za-z\d+/]{2}[A-Za-z\d+/=]=)?)")
 _USER_AND_PASSWORD = re.compile(rb"[ -~]*:[^\0-\x1f]*")
 
@@ -103,21 +108,19 @@ _HARMLESS_NAME = re.compile(
 )
 _MAY_BE_A_NUMBER = re.compile(r"(?i)(?:password|passwd|passphrase|pwd|secret|key|token|db_pass)\d?$")
 _AFTER_A_NAME = (
-    rb"(?=\\*[\"']?\]?\s{0,40}[:=>]"  # a separator
-    rb"|\\*[\"']\s{0,40}[,}\]]"  # the end of a string, as in the pair of a header and its value
-    rb"|\\*[\"']?(?:[,;|\t\r\n`\[]|\\[nrt])|\.\w"  # the next cell of a table's head, or step of a path
-    rb'|"\) '  # the label of a row in a series
-    rb"| )"
+    r"\\*[\"']?\]?\s{0,40}[:=>]"  # a separator
+    r"|\\*[\"']\s{0,40}[,}\]]"  # the end of a string, as in the pair of a header and its value
+    r"|\\*[\"']?(?:[,;|\t\r\n`\[]|\\[nrt])|\.\w"  # the next cell of a table's head, or step of a path
+    r'|"\) '  # the label of a row in a series
+    r"| "
 )
-_NAME_ENDS = [
-    re.compile(ending.encode() + _AFTER_A_NAME)
-    for ending in (
-        rf"k(?:ey{_NAME_GOES_ON}|en|ies?)",
-        rf"p(?:ass(?:(?:word|wd|phrase){_NAME_GOES_ON})?|wd)",
-        rf"cre(?:t{_NAME_GOES_ON}|dentials?)",
-        r"auth(?:orization)?",
-    )
-]
+_ENDINGS = (
+    rf"k(?:ey{_NAME_GOES_ON}|en|ies?)",
+    rf"p(?:ass(?:(?:word|wd|phrase){_NAME_GOES_ON})?|wd)",
+    rf"cre(?:t{_NAME_GOES_ON}|dentials?)",
+    r"auth(?:orization)?",
+)
+_NAME_ENDS = [re.compile(f"{ending}(?={_AFTER_A_NAME})".encode()) for ending in _ENDINGS]
 _NAME_BACKWARDS = re.compile(rb"(?:[\w-](?!\\))*")
 _SPOKEN = re.compile(rb" (?:is|was):? ")
 _SEPARATOR = re.compile(
@@ -294,10 +297,32 @@ _CASED = [_BASIC, *(pattern for pattern, _ in _TOKEN_PATTERNS)]
 _search = re.Pattern.search
 
 
+@cache
+def _clue_finder() -> Callable[[str], bool]:
+    """A function that says whether lower-case text holds a clue to any of the patterns above.
+
+    pydantic's patterns run on Rust's `regex`, which looks for all clues in one pass. It has no lookarounds.
+    """
+    from pydantic_core import SchemaValidator, core_schema
+
+    token_starts = [
+        re.escape(prefix + anchor).lower()
+        for anchor, families in _TOKENS.items()
+        for prefix in " ".join(families).split()
+    ]
+    tokens = rf"(?:{'|'.join(token_starts)})[\w-]{{8}}"
+    names = f"(?:{'|'.join(_ENDINGS)})(?:{_AFTER_A_NAME})"
+    ascii_only = "(?-u)"  # as in the patterns of bytes
+    clues = ascii_only + "|".join([tokens, names, "basic ", *_PHRASES_BY_CLUE])
+    return SchemaValidator(core_schema.str_schema(pattern=clues, regex_engine="rust-regex")).isinstance_python
+
+
 def is_suspect(data: bytes) -> bool:
     """False if this JSON surely holds no credential."""
     lower = data.lower()
-    # Most records match nothing, and `search` says so at a lower cost than the generators.
+    if not _clue_finder()(lower.decode("latin-1")):
+        return False
+    # Most clues lead nowhere, and `search` says so at a lower cost than the generators.
     if any(map(_search, _CASED, repeat(data))) or any(map(_search, _PHRASES, repeat(lower))):
         return True
     return any(_secret_names(data, lower))
