@@ -19,7 +19,7 @@ from byref.record.store.spool import INBOX
 from byref.record.values import as_text
 from byref.record.wire import Record
 from byref.tools.tool import Tool
-from byref.values.jsonform import encodable, map_texts, to_json
+from byref.values.jsonform import SCALARS, encodable, map_texts, to_json
 
 LINK_SECONDS = 3600.0  # an older run may have been pruned, so new records do not link to it
 
@@ -167,8 +167,10 @@ def _canonical(message: Message) -> bytes:
 
 def _copy(value: Any) -> Any:
     """A JSON value that later edits to the history do not reach."""
+    if type(value) is str or type(value) in SCALARS:
+        return value
     if isinstance(value, dict):
         return {str(key): _copy(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_copy(item) for item in value]
-    return value if type(value) in (int, float, bool, type(None)) else as_text(value)
+    return as_text(value)

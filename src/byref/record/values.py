@@ -1,20 +1,26 @@
 """Makes any value fit for a record: as text, valid, without credentials and within the size limit. No I/O."""
 
+import gc
+import math
 import re
 import reprlib
 import traceback
+from contextlib import suppress
 from typing import Any
+
+import msgspec
 
 from byref.errors import UsageError
 from byref.record import wire
 from byref.record.masking import encode, mask_record, rewrite
 from byref.record.wire import Record
 from byref.values.credentials import Masker, is_image
-from byref.values.jsonform import map_texts, to_loose_text, to_text
+from byref.values.jsonform import SCALARS, map_texts, to_loose_text, to_text
 
 MAX_RECORD_BYTES = 15_000_000
 EXCERPT_LENGTH = 2000
 
+_PLAIN_TYPES = SCALARS | {str, list, tuple, dict}
 _outline = reprlib.Repr()
 _outline.maxstring = _outline.maxother = 8000
 _outline.maxdict = _outline.maxlist = _outline.maxtuple = _outline.maxset = 20
@@ -25,11 +31,34 @@ def _with_outlines(value: Any) -> str:
     return to_loose_text(value, lambda part: "..." if part is ... else _outline.repr(part))
 
 
+def _is_plain(value: Any) -> bool:
+    """Whether a value with no cycles holds only JSON's own types, and no NaN or infinity."""
+    level = [value]
+    while level:
+        kinds = set(map(type, level))
+        if not kinds <= _PLAIN_TYPES:
+            return False
+        if float in kinds and not all(math.isfinite(item) for item in level if type(item) is float):
+            return False
+        level = gc.get_referents(*level)  # the items of all its lists and dicts, without a loop in Python
+    return True
+
+
+def _quickly_if_plain(value: Any) -> str:
+    """msgspec is four times as fast as `to_text`, but has its own forms for objects, bytes and NaN."""
+    if type(value) in (dict, list):
+        with suppress(Exception):  # such as for a cycle, or a type that it does not know
+            data = msgspec.json.encode(value)
+            if _is_plain(value):
+                return msgspec.json.format(data, indent=0).decode()
+    return to_text(value)
+
+
 def as_text(value: Any) -> str:
     """A string as it is, else JSON, with `repr` for the parts that have no JSON form. Never raises."""
     if type(value) is str:
         return value
-    for attempt in (to_text, _with_outlines, _outline.repr):
+    for attempt in (_quickly_if_plain, _with_outlines, _outline.repr):
         try:
             return attempt(value)
         except Exception:  # a value's own methods can raise anything
