@@ -10,12 +10,15 @@ theme:
     - {media: "(prefers-color-scheme: light)", scheme: default, primary: black}
     - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: black}
 
+extra_css: [site.css]
+
 # The hook adds the README, the changelog and the generated pages, and lists all of docs/reference/.
 hooks: [docs/.site/pages.py]
 
 nav:
   - Start:
       - Overview: index.md
+      - tutorial.md
       - coming-from.md
   - Guides:
       - Call tools:

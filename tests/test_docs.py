@@ -1,11 +1,13 @@
 """The pages' Python examples run and pass strict mypy, and their links lead somewhere."""
 
+import json
 import re
 
 import pytest
 
 from byref.workspace.calls import NEXT_STATUSES
-from support.examples import BLOCK, as_one_module, run_examples
+from support.cli import byref
+from support.examples import BLOCK, as_one_module, run_examples, serving
 from support.mypy import strict_mypy
 from support.needs import ROOT
 
@@ -35,6 +37,25 @@ def test_examples_pass_strict_mypy(with_large_library, tmp_path):
     # As in a notebook, an example may await at the top level.
     errors = [error for error in errors if not re.search("outside (async )?function", error)]
     assert not errors, "\n".join(errors)
+
+
+def test_the_tutorial_gives_what_it_says(tmp_path, monkeypatch, capsys):
+    page = ROOT / "docs/tutorial.md"
+    text = page.read_text("utf-8")
+    run_examples(text, page, tmp_path, monkeypatch)
+    assert capsys.readouterr().out.splitlines() == re.findall(r"^print\(.*\)  # (.*)", text, re.M)
+    assert len(json.loads(byref("runs", "--json").stdout)) == 2
+
+    results, with_model = (block for block in BLOCK.finditer(text) if block[4].startswith("byref test"))
+    assert "2 passed, 1 skipped" in byref(*results[4].split()[1:]).stdout
+    with serving(json.loads(with_model[2]), monkeypatch):
+        assert byref(*with_model[4].split()[1:]).returncode == 0
+
+    tools = tmp_path / "tickets.py"
+    tools.write_text(tools.read_text("utf-8").replace("range(2_000)", "range(1_999)"), "utf-8")
+    failed = byref(*results[4].split()[1:])
+    assert failed.returncode == 1
+    assert '"id": 1999' in failed.stdout
 
 
 def test_the_table_of_a_calls_states_is_true():

@@ -62,4 +62,7 @@ def as_one_module(text):
     for block in BLOCK.finditer(text):
         if block[3] == "python":
             module += "\n" * (text.count("\n", 0, block.start(4)) - module.count("\n")) + block[4]
+    # The page's own files are part of this module, so there is nothing to import from them.
+    for name in re.findall(r"^<!-- file: (\w+)\.py -->", text, re.M):
+        module = re.sub(rf"(?m)^from {name} import .*", "", module)
     return module
