@@ -262,7 +262,12 @@ class BaseChat(Generic[Deps]):
         return SubAgent(self, {"name": name, "description": description}, for_each_task)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a `.chat` file, and a folder beside it, which hold all that `state()` does."""
+        """Write a `.chat` file, and a folder beside it, which hold all that `state()` does.
+
+        This never removes text that a person or a run put into the file. It appends to the file that the
+        chat was loaded from, replaces what an earlier `save` wrote, and otherwise adds the whole chat below
+        a line `comment: ---`.
+        """
         from byref.chatfile import saving
 
         saving.save(self, path)

@@ -31,7 +31,12 @@ def command(
     protocol: options.Protocol = None,
     api_key_env: options.KeyVariable = None,
     system: Annotated[str | None, Option("--system", "-s", metavar="TEXT", help="The system text.")] = None,
-    save: Annotated[Path | None, Option(metavar="FILE.chat", help="Write the chat to this new file.")] = None,
+    save: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE.chat", help="Write the chat to this new file, with mentions of its tools and model."
+        ),
+    ] = None,
     attach: Annotated[
         list[str] | None,
         Option("--attach", "-a", metavar="FILE", help="A PDF, text, image or audio, or its URL. Repeatable."),
@@ -42,7 +47,11 @@ def command(
 ) -> None:
     """Ask one question, or chat. The answer goes to stdout, and each call and result to stderr.
 
-    Piped input is put before the question. If it is slow to start, add - as the last argument.
+    Piped input, up to 20 MB, is put before the question, or is the question. It never answers a request for
+    approval. If it takes over 3 seconds to start, add - as the last argument. An @ is plain text here.
+
+    With any tool, references are on. What tools print and their progress go to stderr. Control characters
+    from models and tools are printed as escapes, so that they cannot steer your terminal.
     """
     from byref.chat import Chat
     from byref.chatfile.document import Document

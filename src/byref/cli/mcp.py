@@ -23,7 +23,11 @@ def command(
     ],
     inline_limit: Annotated[
         int | None,
-        typer.Option(min=1, metavar="SIZE", help="Show a result of more characters than this as a preview."),
+        typer.Option(
+            min=1,
+            metavar="SIZE",
+            help="Show a result of more characters than this as a preview. By default 8,000.",
+        ),
     ] = None,
     reach: Annotated[
         list[str] | None,

@@ -50,7 +50,13 @@ ModelName = Annotated[
     ),
 ]
 BaseUrl = Annotated[
-    str | None, Option("--base-url", metavar="URL", help="A server of your own for the model.")
+    str | None,
+    Option(
+        "--base-url",
+        metavar="URL",
+        help="A server of your own, which gets the model's name as it is. "
+        "The only key that goes there is that of --api-key-env.",
+    ),
 ]
 Protocol = Annotated[
     str | None,

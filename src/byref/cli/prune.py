@@ -15,7 +15,12 @@ def command(
     database: Database = None,
     as_json: AsJson = False,
 ) -> None:
-    """Delete each run in which nothing has happened since the given time, with all its records."""
+    """Delete each run in which nothing has happened since the given time, with all its records.
+
+    This is safe beside a running server. With SQLite it overwrites the text and shrinks the file, for which
+    it needs some free space. A chat's later runs keep their whole conversation, so the text of a deleted
+    turn is gone only once the rest of its chat is.
+    """
     before = parse_moment(older_than, "--older-than")
     with open_store(database) as store:
         counts = store.prune(before, dry_run=dry_run)

@@ -23,7 +23,11 @@ Database = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Since = Annotated[
-    str | None, typer.Option(metavar="WHEN", help="From this age (24h, 7d) or time (2026-03-04, in UTC) on.")
+    str | None,
+    typer.Option(
+        metavar="WHEN",
+        help="From this age (15m, 24h, 7d, 4w) or ISO 8601 time on. A time without a zone is in UTC.",
+    ),
 ]
 Until = Annotated[str | None, typer.Option(metavar="WHEN", help="Up to this age or time.")]
 

@@ -15,11 +15,28 @@ if TYPE_CHECKING:
 def command(
     file: Annotated[Path, Argument(metavar="FILE.chat", help="The chat to continue.")],
     user: Annotated[
-        str | None, Option("--user", "-u", metavar="TEXT", help="Add this message first.")
+        str | None,
+        Option(
+            "--user",
+            "-u",
+            metavar="TEXT",
+            help="Add this message, with its mentions, first. A missing file is made.",
+        ),
     ] = None,
     step: Annotated[bool, Option("--step", help="Make one request, or run the calls at the end.")] = False,
-    no_save: Annotated[bool, Option("--no-save", help="Leave the file and its folder as they are.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Print what the model would get, as JSON.")] = False,
+    no_save: Annotated[
+        bool,
+        Option(
+            "--no-save",
+            help="Leave the file and its folder as they are. Tools still run, and a later run will not know that.",
+        ),
+    ] = False,
+    dry_run: Annotated[
+        bool,
+        Option(
+            "--dry-run", help="Print what the model would get, as JSON. This loads the tools, but calls none."
+        ),
+    ] = False,
     tools: options.Tools = None,
     defer: options.Deferred = None,
     model: options.ModelName = None,
@@ -32,7 +49,11 @@ def command(
     expand_answers: options.ExpandAnswers = False,
     no_record: options.NoRecord = False,
 ) -> None:
-    """Continue a chat file in place. Each finished round is appended, and no text is ever rewritten."""
+    """Continue a chat file in place. Each finished round is appended, and no text is ever rewritten.
+
+    A file that ends with an answer is left as it is. Answers to requests for approval are read from stdin,
+    one line each.
+    """
     from byref.chatfile.script import Script
     from byref.chatfile.session import ChatFileRun, opened
     from byref.cli.turns import PAUSED, exit_status, show_call, take_turn

@@ -26,7 +26,7 @@ CHILDREN_SHOWN = 5
 
 def command(
     run_id: Annotated[str, typer.Argument(help="The run's id, or as much of its start as tells it apart.")],
-    full: Annotated[bool, typer.Option("--full", help="Do not cut long values.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Do not cut long values or lists of items.")] = False,
     database: Database = None,
     as_json: AsJson = False,
 ) -> None:

@@ -19,12 +19,19 @@ def command(
     files: Annotated[list[Path], Argument(metavar="FILE.chat...", help="Chat files, or folders of them.")],
     tools: options.Tools = None,
     allow: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Run this tool though it is not read-only. Repeatable.")
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="Run this tool though it is not read-only or needs approval. Repeatable. Not with --model.",
+        ),
     ] = None,
     ignore: Annotated[
-        list[str] | None, Option(metavar="REGEX", help="Leave out parts of results that vary. Repeatable.")
+        list[str] | None,
+        Option(metavar="REGEX", help="Leave out the parts of results and arguments that match. Repeatable."),
     ] = None,
-    update: Annotated[bool, Option("--update", help="Write the new results into the files.")] = False,
+    update: Annotated[
+        bool, Option("--update", help="Write the new results into the files. Not with --model.")
+    ] = False,
     models: Annotated[
         list[str] | None,
         Option("--model", "-m", metavar="NAME", help="Ask this model each turn again. Repeatable."),
@@ -34,7 +41,12 @@ def command(
         Option("--system", metavar="FILE", help="Give it this system text, not the file's. Repeatable."),
     ] = None,
     repeat: Annotated[int, Option(min=1, metavar="N", help="Ask it each turn this many times.")] = 1,
-    as_json: Annotated[bool, Option("--json", help="Print the outcome as JSON.")] = False,
+    as_json: Annotated[
+        bool,
+        Option(
+            "--json", help="Print one JSON object with files, scores and attempts. All else goes to stderr."
+        ),
+    ] = False,
     max_steps: Annotated[
         int | None,
         Option(min=0, help="The most rounds of calls for one turn. By default 10, or twice the stored ones."),
@@ -52,7 +64,8 @@ def command(
     Only read-only tools and those named by --allow run. A file in which nothing was checked fails.
 
     With --model, that model is also asked each turn again. No effect runs. The turn passes if the model asks
-    for the stored effects and meets the file's expectations.
+    for the stored effects and meets the file's expectations. --base-url, --protocol and --api-key-env hold
+    for every model.
     """
     from byref.chatfile.replay.patterns import TypedPattern
     from byref.chatfile.replay.suite import ChatSuite

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 def command(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="What --tools takes, or a .chat file.")],
-    as_json: Annotated[bool, Option("--json", help="Print the definitions as one JSON list.")] = False,
+    as_json: Annotated[
+        bool,
+        Option("--json", help="Print the definitions as one JSON list, in the shape of Chat Completions."),
+    ] = False,
     model: options.ModelName = None,
     base_url: options.BaseUrl = None,
     protocol: options.Protocol = None,

@@ -40,7 +40,8 @@ class ScriptedModel(Model):
         Args:
             path: The file.
             strict: Raise `UsageError` if a request has another system text, message or result than the
-                file has there, or lacks a tool that the file calls.
+                file has there, or lacks a tool that the file calls. A mention stands for any text,
+                `byref ignore` lines count, and a file without system text allows any.
         """
         from byref.testing.playback import Playback
 

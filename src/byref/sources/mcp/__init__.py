@@ -44,6 +44,7 @@ def mcp_tools(
 
     Args:
         command_or_url: A command, as a list or as a string that is split into words, or an http(s) URL.
+            No shell runs the command. A URL may speak streamable HTTP or the older SSE.
         include: Take only these tools. Names are the server's own, and `*` is a wildcard.
         exclude: Leave these tools out.
         prefix: Goes before each tool's name, to keep two servers' tools apart.
@@ -52,7 +53,7 @@ def mcp_tools(
         concurrent: Let the other tools run side by side too. By default the chat decides.
         defer: Leave the tools out of a chat's tool list. The model finds them by a search.
         use_instructions: Add the server's own instructions to the system text, marked as that server's.
-        headers: HTTP headers, for a URL.
+        headers: HTTP headers, for a URL. They never follow a redirect to another host.
         oauth: Use the stored login, and at a terminal open the browser if the server asks for one. A dict
             gives any of `client_id`, `client_secret`, `issuer`, `scopes`, `callback_port` and `redirect_uri`.
         auth: Your own authentication instead, such as the SDK's `ClientCredentialsAuth`.
