@@ -28,7 +28,7 @@ def command(
         bool,
         Option(
             "--no-save",
-            help="Leave the file and its folder as they are. Tools still run, and a later run will not know that.",
+            help="Leave the file and its folder as they are. Tools still run, and may run again later.",
         ),
     ] = False,
     dry_run: Annotated[
