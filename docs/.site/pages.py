@@ -20,6 +20,8 @@ from byref.events import Event, Source
 ROOT = Path(__file__).parents[2]
 TOP_PAGES = {"README.md": "index.md", "CHANGELOG.md": "changelog.md"}
 COMMANDS_PAGE = "generated/commands.md"
+# `run`, `step` and `tool_call` return these, so users call their methods without importing them.
+RECORDERS = [f"byref.record.api.{name}" for name in ("RecordedRun", "RecordedStep", "RecordedCall")]
 # A code block is matched only so that nothing in it is taken for a link.
 BLOCK_OR_LINK = re.compile(r"^```.*?^```$|\]\((?!\w+:)(?P<path>[^)#\s]+)", re.M | re.S)
 
@@ -27,7 +29,7 @@ BLOCK_OR_LINK = re.compile(r"^```.*?^```$|\]\((?!\w+:)(?P<path>[^)#\s]+)", re.M 
 def public_names() -> dict[str, list[str]]:
     """Each page of the API reference, with the full names that it describes."""
     return {
-        "byref": exports("byref"),
+        "byref": exports("byref") + RECORDERS,
         "byref.events": [f"byref.events.{kind.__name__}" for kind in (*get_args(Event), Source)],
         "byref.testing": exports("byref.testing"),
         "byref.adapters": exports("byref.adapters.pydantic_ai") + exports("byref.adapters.langchain"),
@@ -36,6 +38,12 @@ def public_names() -> dict[str, list[str]]:
 
 def exports(module: str) -> list[str]:
     return [f"{module}.{name}" for name in sorted(import_module(module).__all__, key=str.lower)]
+
+
+def api_page(title: str, names: list[str]) -> str:
+    # An event's own docstring describes some of its fields, and those have to be listed too.
+    options = "\n    options: {show_if_no_docstring: true}" if title == "byref.events" else ""
+    return "\n\n".join([f"# {title}", *(f"::: {name}{options}" for name in names)])
 
 
 def commands_page() -> str:
@@ -100,5 +108,5 @@ def on_files(files: Files, config: MkDocsConfig) -> None:
         if place_in_site(path).startswith("source/") and (ROOT / path).exists():
             add(place_in_site(path), source_page(path), InclusionLevel.NOT_IN_NAV)
     for title, names in public_names().items():
-        add(f"generated/{title}.md", "\n\n".join([f"# {title}", *(f"::: {name}" for name in names)]))
+        add(f"generated/{title}.md", api_page(title, names))
     add(COMMANDS_PAGE, commands_page())

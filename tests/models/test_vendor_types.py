@@ -58,7 +58,7 @@ def test_the_check_can_fail(server, protocol, change):
 
 
 def test_the_models_that_we_advise_are_in_anthropics_list():
-    files = [*ROOT.glob("README.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.py")]
+    files = [*ROOT.glob("README.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*.py")]
     files += ROOT.glob("src/**/*.py")
     advised = {name for file in files for name in re.findall(rb"claude-[a-z]+-\d[\d-]*", file.read_bytes())}
     assert advised and {name.decode() for name in advised} <= set(get_args(get_args(ClaudeModel)[0]))
