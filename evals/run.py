@@ -4,7 +4,7 @@ import contextlib
 import tempfile
 
 from byref import CallError, Chat, ContextOverflowError, Model, ReplyError, Usage
-from byref.tools.tool import as_tools
+from byref.tools.making import as_tools
 from evals.cases import Attempt
 
 MAX_TOKENS = 400  # for the local model, which without a grammar may never stop

@@ -27,6 +27,7 @@ def test_examples(page, tmp_path, monkeypatch):
     run_examples(page.read_text("utf-8"), page, tmp_path, monkeypatch)
 
 
+@pytest.mark.timeout(600)  # with no cache, on a slow machine
 @pytest.mark.parametrize("with_large_library", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_examples_pass_strict_mypy(with_large_library, tmp_path):
     for page in WITH_EXAMPLES:

@@ -35,7 +35,8 @@ _EXPORTS = {
     "chatfile.context": "make_context",
     "sources.mcp": "mcp_tools",
     "tools.signature": "CallContext",
-    "tools.tool": "FunctionTool Tool ToolLike tool",
+    "tools.making": "tool",
+    "tools.tool": "FunctionTool Tool ToolLike",
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 __all__ = list(_MODULE_OF)
@@ -95,13 +96,9 @@ if TYPE_CHECKING:
     )
     from byref.record.otel import OtelExport as OtelExport, instrument_otel as instrument_otel
     from byref.sources.mcp import mcp_tools as mcp_tools
+    from byref.tools.making import tool as tool
     from byref.tools.signature import CallContext as CallContext
-    from byref.tools.tool import (
-        FunctionTool as FunctionTool,
-        Tool as Tool,
-        ToolLike as ToolLike,
-        tool as tool,
-    )
+    from byref.tools.tool import FunctionTool as FunctionTool, Tool as Tool, ToolLike as ToolLike
     from byref.values.codecs import register_type as register_type
     from byref.workspace.hooks import Call as Call, Deny as Deny, Stop as Stop
     from byref.workspace.ray_executor import RayExecutor as RayExecutor

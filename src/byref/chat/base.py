@@ -27,7 +27,8 @@ from byref.messages import EXTRA, Message, Output, Reply, Usage, to_messages
 from byref.models.model import Model
 from byref.models.settings import SETTINGS, check_settings
 from byref.refs.results import Results
-from byref.tools.tool import Tool, ToolLike, sort_tools
+from byref.tools.making import sort_tools
+from byref.tools.tool import Tool, ToolLike
 from byref.workspace.base import BaseWorkspace, need_references
 from byref.workspace.hooks import Call, Deps, call_back
 from byref.workspace.options import OPTION_NAMES, Config, as_functions, check_count, check_names

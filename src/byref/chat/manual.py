@@ -7,7 +7,8 @@ from byref import bridge
 from byref.errors import UsageError
 from byref.messages import EXTRA, Message, Reply, ToolCall, to_messages
 from byref.models.model import Model
-from byref.tools.tool import Tool, as_tools, tool
+from byref.tools.making import as_tools, tool
+from byref.tools.tool import Tool
 from byref.workspace.base import BaseWorkspace
 from byref.workspace.calls import with_own_ids
 from byref.workspace.hooks import Call, Deny

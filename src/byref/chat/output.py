@@ -15,7 +15,8 @@ from byref.messages import parse_json
 from byref.refs.syntax import REFERENCE
 from byref.schemas.slots import Slot, map_values, without_filler_nulls
 from byref.schemas.walking import Schema, types_of, walk
-from byref.tools.tool import Tool, tool
+from byref.tools.making import tool
+from byref.tools.tool import Tool
 from byref.values.jsonform import to_json
 from byref.workspace.base import BaseWorkspace
 

@@ -11,7 +11,8 @@ from byref.chat import state as states
 from byref.chat.conversation import Conversation
 from byref.errors import Abort, CallError
 from byref.messages import EXTRA, Reply
-from byref.tools.tool import ToolOptions, tool
+from byref.tools.making import tool
+from byref.tools.tool import ToolOptions
 from byref.workspace.approval import Arguments
 from byref.workspace.calls import CallRecord
 from byref.workspace.hooks import Call

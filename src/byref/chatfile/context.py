@@ -19,7 +19,8 @@ from byref.models.providers import PROVIDERS
 from byref.reading import TOOL_FILE, shown
 from byref.sources.load import is_tool_source, tools_from
 from byref.sources.schemas import make_tool
-from byref.tools.tool import Tool, as_tools, tool
+from byref.tools.making import as_tools, tool
+from byref.tools.tool import Tool
 from byref.values.jsonform import NoJsonForm, to_text
 
 MEDIA_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".pdf", ".wav", ".mp3", ".ogg", ".flac", ".m4a")

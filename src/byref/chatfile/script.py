@@ -27,7 +27,8 @@ from byref.models.settings import SETTINGS, check_settings, merged
 from byref.reading import read_text
 from byref.sources.host import ToolHost
 from byref.sources.tool_files import tool_for_file
-from byref.tools.tool import Tool, sort_tools
+from byref.tools.making import sort_tools
+from byref.tools.tool import Tool
 from byref.values.jsonform import to_json
 
 MAX_NESTED_CHATS = 5

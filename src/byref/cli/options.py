@@ -94,7 +94,7 @@ def tools_at(
     paths: Iterable[Path] | None, host: "ToolHost", deferred: list[str] | None = None
 ) -> "tuple[Tool, ...]":
     from byref.sources.load import tools_from
-    from byref.tools.tool import as_tools
+    from byref.tools.making import as_tools
 
     tools = as_tools([tools_from(path, host) for path in paths or ()])
     names = names_matching(deferred, tools, "--defer")

@@ -319,7 +319,7 @@ class Model:
 
 
 def _sorted_tools(tools: Iterable[ToolLike]) -> tuple[tuple[Tool, ...], list[Mapping[str, Any]]]:
-    from byref.tools.tool import sort_tools
+    from byref.tools.making import sort_tools
 
     return sort_tools(tools)
 

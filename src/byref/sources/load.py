@@ -6,7 +6,8 @@ from pathlib import Path
 from byref.errors import UsageError
 from byref.reading import TOOL_FILE, read_bytes, shown
 from byref.sources.host import ToolHost
-from byref.tools.tool import Tool, as_tools
+from byref.tools.making import as_tools
+from byref.tools.tool import Tool
 
 
 def is_tool_source(file: Path) -> bool:

@@ -13,7 +13,8 @@ from typing import Any
 
 from byref.errors import UsageError
 from byref.reading import read_bytes, shown
-from byref.tools.tool import Tool, as_tools
+from byref.tools.making import as_tools
+from byref.tools.tool import Tool
 
 
 def load_tools(path: str | os.PathLike[str]) -> tuple[Tool, ...]:

@@ -105,7 +105,7 @@ def _function_with_parameters(fields: Any, main: Any) -> Callable[..., Any]:
 
 
 def _as_tool(function: Any) -> Any:
-    from byref.tools.tool import as_tool
+    from byref.tools.making import as_tool
 
     return as_tool(function)
 

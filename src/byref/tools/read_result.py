@@ -5,7 +5,8 @@ import functools
 from typing import Any
 
 from byref.refs.syntax import REFERENCE, reference_to
-from byref.tools.tool import Tool, tool
+from byref.tools.making import tool
+from byref.tools.tool import Tool
 from byref.values.jsonform import NoJsonForm
 from byref.values.rows import as_rows
 from byref.values.sizes import text_size

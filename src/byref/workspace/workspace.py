@@ -14,7 +14,8 @@ from byref.protocols import ProtocolName, VendorReply
 from byref.refs.expanding import Expander
 from byref.refs.results import Results
 from byref.tools.built_in import BuiltIn, is_built_in
-from byref.tools.tool import Tool, ToolLike, as_tools
+from byref.tools.making import as_tools
+from byref.tools.tool import Tool, ToolLike
 from byref.workspace import outcomes, state as states
 from byref.workspace.base import BaseWorkspace, need_references
 from byref.workspace.calls import CallRecord, with_own_ids

@@ -17,7 +17,8 @@ from byref.record.chats import ChatRecorder
 from byref.record.scope import active_run
 from byref.refs.labels import NOTE_FOR_MCP, labelled_for_mcp
 from byref.tools import read_result
-from byref.tools.tool import Tool, as_tools
+from byref.tools.making import as_tools
+from byref.tools.tool import Tool
 from byref.values.jsonform import to_json
 from byref.workspace.base import BaseWorkspace
 from byref.workspace.hooks import Deny
