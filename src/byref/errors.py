@@ -11,6 +11,7 @@ ByrefError
             RateLimitError
         ReplyError                the model: the reply cannot be used
     Abort                         raised by your tool or hook, to reach the caller
+    OutcomeUnknown                whoever can check: a call has failed, and may have had its effect
 """
 
 from collections.abc import Iterable
@@ -87,6 +88,10 @@ class ReplyError(ModelError):
 
 class Abort(ByrefError):
     """Raise this in a tool or a hook to end the turn with an exception, not with an error result."""
+
+
+class OutcomeUnknown(ByrefError):
+    """A call failed at a point where it may have had its effect, so it is not safe to make it again."""
 
 
 def missing_extra(extra: str, purpose: str) -> UsageError:

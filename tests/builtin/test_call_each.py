@@ -14,11 +14,7 @@ import pytest
 
 from byref import Abort, AsyncChat, Chat, Deny, Stop, UsageError, tool
 from byref.testing import ScriptedModel, call
-from support.chats import assert_valid, echo, play, ref, shown
-
-
-def each(tool, arguments, **more):
-    return call("call_each", tool=tool, arguments=arguments, **more)
+from support.chats import assert_valid, each, echo, play, ref, shown
 
 
 def numbered(count):

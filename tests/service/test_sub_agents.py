@@ -10,24 +10,12 @@ import pytest
 
 from byref import AsyncChat, CallContext, Chat, Deny, ProviderError, Reply, Usage, UsageError, Workspace, tool
 from byref.testing import ScriptedModel, call
-from support.chats import add, assert_valid, play, ref, shown
+from support.chats import add, assert_valid, follows_its_history, play, ref, shown
 
 
 @pytest.fixture
 def paid():
     return []
-
-
-def follows_its_history(*turns):
-    """A model that needs no memory, so that it serves every fork and every restored chat."""
-
-    def answer(request):
-        turn = turns[sum(message["role"] == "assistant" for message in request.messages)]
-        if isinstance(turn, Exception):
-            raise turn
-        return turn
-
-    return ScriptedModel([answer] * 200)
 
 
 @pytest.fixture

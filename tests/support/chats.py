@@ -4,7 +4,7 @@ import json
 
 from byref import Chat, tool
 from byref.refs.labels import unlabelled
-from byref.testing import ScriptedModel
+from byref.testing import ScriptedModel, call
 
 
 def add(a: int, b: int) -> int:
@@ -34,6 +34,22 @@ def taking(annotation):
 
 def ref(target):
     return f"$`{target}`"
+
+
+def each(tool, arguments, **more):
+    return call("call_each", tool=tool, arguments=arguments, **more)
+
+
+def follows_its_history(*turns):
+    """A model that needs no memory, so that it serves every fork and every restored chat."""
+
+    def answer(request):
+        turn = turns[sum(message["role"] == "assistant" for message in request.messages)]
+        if isinstance(turn, Exception):
+            raise turn
+        return turn
+
+    return ScriptedModel([answer] * 200)
 
 
 def shown(chat):

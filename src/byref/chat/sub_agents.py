@@ -1,7 +1,8 @@
 """A chat as another's tool. Each call works on a fork, whose state lies in the call's record."""
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol, Self
 
 from msgspec import structs
@@ -9,7 +10,7 @@ from msgspec import structs
 from byref import bridge, events
 from byref.chat import state as states
 from byref.chat.conversation import Conversation
-from byref.errors import Abort, CallError
+from byref.errors import Abort, CallError, OutcomeUnknown
 from byref.messages import EXTRA, Reply
 from byref.tools.making import tool
 from byref.tools.tool import ToolOptions
@@ -19,7 +20,7 @@ from byref.workspace.hooks import Call
 from byref.workspace.nesting import OuterCall, outer_call
 from byref.workspace.outcomes import INTERRUPTED, describe
 from byref.workspace.pausing import Paused, PausingTool, Surroundings
-from byref.workspace.round import Decisions, Round
+from byref.workspace.round import Decisions, Delegate, Round
 
 EFFECTS_SHOWN = 20
 
@@ -68,8 +69,8 @@ class SubAgent(PausingTool):
         self.chat = chat
         self.message_options = message_options
 
-    def work_for(self, round_: Round, call: CallRecord) -> "Task":
-        return Task(self, round_, call)
+    def work_for(self, round_: Round, call: CallRecord, original: Delegate | None = None) -> "Task":
+        return Task(self, round_, call, original if isinstance(original, Task) else None)
 
     def result_of(self, reply: Reply) -> Any:
         """Raises `CallError` unless the turn has ended with an answer."""
@@ -83,14 +84,18 @@ class SubAgent(PausingTool):
 class Task:
     """One call of a sub-agent. Outside, the fork's calls have the ids `CALL_ID/0`, `CALL_ID/1` and so on."""
 
-    def __init__(self, agent: SubAgent, round_: Round, call: CallRecord) -> None:
+    def __init__(self, agent: SubAgent, round_: Round, call: CallRecord, original: "Task | None") -> None:
         self._agent = agent
         self._round = round_
         self._call = call
         self._indexes: dict[str, int] = {}  # by the fork's own call ids
-        self._is_running = False
-        self._chat: InnerChat | None = None
-        if call.inner_state is not None:
+        self._is_under_way = False
+        self._skipped_with: str | None = None  # the message, if it was to be skipped while it was under way
+        self._ran_before: list[str] = []  # the effects of attempts that have ended
+        self._chat: InnerChat | None = None  # that of the attempt that has begun and not ended
+        if original is not None and original._chat is not None:
+            self._chat = original._chat.fork()
+        elif call.inner_state is not None:
             self._chat = self._adopted(self._adopted(agent.chat.fork())._restored(call.inner_state))
 
     def _adopted(self, chat: InnerChat) -> InnerChat:
@@ -98,6 +103,16 @@ class Task:
         deps = outer.deps if workspace.config.deps is None else workspace.config.deps
         workspace.config.deps, workspace.config.blobs = deps, outer.blobs
         return chat
+
+    @contextlib.contextmanager
+    def under_way(self) -> Iterator[None]:
+        self._is_under_way = True
+        try:
+            yield
+        finally:
+            self._is_under_way = False
+            if self._skipped_with is not None:
+                self.skip_the_rest(self._skipped_with)
 
     async def advance(self, arguments: Arguments, surroundings: Surroundings) -> Any:
         options, prompt = self._agent.message_options, None
@@ -121,24 +136,28 @@ class Task:
         if approver is not None:
             outer_id = approver.outer_id
             approver = structs.replace(approver, outer_id=lambda call_id: outer_id(self.outer_id(call_id)))
-        sender = surroundings.events and _Forwarder(self, self._call, surroundings.events)
-        token, self._is_running = outer_call.set(OuterCall(approver)), True
+        sender = surroundings.events and _Forwarder(self, self._round, self._call, surroundings.events)
+        token = outer_call.set(OuterCall(approver))
         try:
             reply = await chat._turn(prompt, None, options, sender)
             if reply.finish_reason == "paused" and self._round.ending is None:
                 raise Paused
+            self._end_attempt()
             return self._agent.result_of(reply)
         except (Abort, Paused):
             raise
         except Exception as error:
-            message = f"{describe(error)}{self._effects()}"
-            self._chat = None  # A hook that tries again means a new attempt.
-            raise CallError(message) from error
+            self._end_attempt()
+            effects = self._effects()  # If there were any, giving the task again would repeat them.
+            raise (OutcomeUnknown if effects else CallError)(f"{describe(error)}{effects}") from error
         finally:
             outer_call.reset(token)
-            self._is_running = False
             if self.pending_ids():
                 self._store(states.dump(chat.conversation))
+
+    def _end_attempt(self) -> None:
+        """A hook that calls it again gives it a new task."""
+        self._ran_before, self._chat, self._indexes = self._ran(), None, {}
 
     def _store(self, state: dict[str, Any]) -> None:
         if not self._call.finished:
@@ -147,19 +166,23 @@ class Task:
 
     def _effects(self) -> str:
         """What the outer model has to know before it gives the task again."""
-        assert self._chat is not None
+        ran = self._ran()
+        more = f" and {len(ran) - EFFECTS_SHOWN} more" if len(ran) > EFFECTS_SHOWN else ""
+        return f" It had already called: {', '.join(ran[:EFFECTS_SHOWN])}{more}." if ran else ""
+
+    def _ran(self) -> list[str]:
+        if self._chat is None:
+            return self._ran_before
         conversation, known = self._chat.conversation, len(self._agent.chat.conversation.history.messages)
         tools = conversation.workspace.config.tools
         facts = [m.get(EXTRA, {}) for m in conversation.history.messages[known:] if m["role"] == "tool"]
         ended = [(one.get("tool", ""), one.get("failure", "done")) for one in facts]
         ended += [(call.name, call.status) for call in self._inner_calls()]
-        ran = [
+        return self._ran_before + [
             f"{name} ({status})"
             for name, status in ended
             if name in tools and not tools[name].read_only and status in _MAY_HAVE_RUN
         ]
-        more = f" and {len(ran) - EFFECTS_SHOWN} more" if len(ran) > EFFECTS_SHOWN else ""
-        return f" It had already called: {', '.join(ran[:EFFECTS_SHOWN])}{more}." if ran else ""
 
     # The fork's calls, as the outer round knows them
 
@@ -205,12 +228,14 @@ class Task:
 
     def interrupt(self) -> None:
         if not self.pending_ids():
-            self._round.fail(self._call, "unknown", f"{INTERRUPTED}{self._effects() if self._chat else ''}")
+            self._round.fail(self._call, "unknown", f"{INTERRUPTED}{self._effects()}")
 
     def skip_the_rest(self, message: str) -> None:
-        if not self._is_running:  # Otherwise it stops at its next checkpoint.
-            effects = self._effects() if self._chat else ""
-            self._round.fail(self._call, "error" if effects else "skipped", f"{message}{effects}")
+        if self._is_under_way:  # If the turn has ended, it stops at its next checkpoint.
+            self._skipped_with = message
+        elif not self._call.finished:
+            effects = self._effects()
+            self._round.fail(self._call, "unknown" if effects else "skipped", f"{message}{effects}")
 
     def child_records(self) -> Sequence[CallRecord]:
         return ()
@@ -219,8 +244,9 @@ class Task:
 class _Forwarder:
     """Passes a fork's events to the outer stream."""
 
-    def __init__(self, task: Task, call: CallRecord, outer: bridge.StreamSender) -> None:
+    def __init__(self, task: Task, round_: Round, call: CallRecord, outer: bridge.StreamSender) -> None:
         self._task = task
+        self._round = round_
         self._call = call
         self._outer = outer
 
@@ -241,4 +267,8 @@ class _Forwarder:
         self._outer.send_soon(self._translated(item))
 
     async def caught_up(self) -> None:
-        await self._outer.caught_up()
+        try:
+            await self._outer.caught_up()
+        except Exception as error:  # A listener's error is for the outer chat's caller, not for its model.
+            self._round.end(error)
+            raise

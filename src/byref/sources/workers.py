@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from byref import bridge
-from byref.errors import UsageError
+from byref.errors import OutcomeUnknown, UsageError
 
 MAX_IDLE_WORKERS = 32
 MAX_ANSWER_BYTES = 256_000_000
@@ -42,6 +42,10 @@ def interpreter(file: Path) -> list[str]:
     if node := shutil.which("node"):
         return [node, str(here / "node_worker.mjs")]
     raise UsageError(f"{file.name} needs Node.js, and there is no `node` on the PATH.")
+
+
+class _ProcessEnded(ToolFailed, OutcomeUnknown):
+    """The tool may have done its work first."""
 
 
 class _ToolProcess:
@@ -72,7 +76,7 @@ class _ToolProcess:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)
             self.end()
-            raise ToolFailed(f"its process ended with status {self._process.returncode}") from None
+            raise _ProcessEnded(f"its process ended with status {self._process.returncode}") from None
         except BaseException:
             self.end()
             raise

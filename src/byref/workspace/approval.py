@@ -1,15 +1,20 @@
 """Keeps the arguments of a held call, so that what was approved is what runs."""
 
+import hashlib
+import json
 from collections.abc import Callable
 from typing import Any, Self
 
 from byref.errors import CallError
 from byref.tools.tool import Tool
 from byref.values.copies import fingerprint, own_copy, shared_parts
+from byref.values.sizes import estimate
 from byref.values.storage import NotStorable, restore, store
 from byref.workspace.calls import StoredArguments
 
 Arguments = dict[str, Any]
+
+LARGE_ARGUMENT = 2_000  # bytes
 
 NOT_RESTORED = (
     "Not run: its arguments could not be restored exactly as they were held for approval. "
@@ -28,9 +33,15 @@ class HeldArguments:
             name: value for name, value in validated.items() if name in tool.reference_only and name in given
         }
         self._shared = [name for name, value in given.items() if name in self._objects or shared_parts(value)]
+        self._by_digest: list[str] = []  # These parameters are not stored, but found again and compared.
         self._seen: Any = None
         self._is_storable = True
         self.source_values: dict[str, Any] = {}  # the results that its references named
+
+    def leave_large_ones_unstored(self) -> None:
+        """For an item. Otherwise a state would hold an argument that all items share once for each."""
+        plain = ((name, value) for name, value in self.given.items() if name not in self._shared)
+        self._by_digest = [name for name, value in plain if estimate(value)[0] > LARGE_ARGUMENT]
 
     def copy(self) -> Arguments:
         """The arguments for a hook, a person or the tool. Only shared objects can be changed through them."""
@@ -53,6 +64,7 @@ class HeldArguments:
         given = {name: value for name, value in self.given.items() if name in kept} | changes
         other = type(self)(tool, given, tool.validate(own_copy(given)) | kept)
         other.source_values = self.source_values
+        other._by_digest = [name for name in self._by_digest if name in kept]
         # After a restore, a shared object is found again through the reference that the model wrote.
         other._is_storable = self._is_storable and not changes.keys() & other._shared
         if not self.has_changed():  # Otherwise it has to be held again.
@@ -82,13 +94,19 @@ class HeldArguments:
         if not self._is_storable:
             return None
         try:
-            return StoredArguments(self._store(self.given), self._store(self._validated), self._shared)
+            forms = self._store(self.given), self._store(self._validated)
+            return StoredArguments(*forms, self._shared, digests=self._digests())
         except NotStorable:
             return None
 
     def _store(self, arguments: Arguments) -> Any:
-        plain = {name: value for name, value in sorted(arguments.items()) if name not in self._shared}
+        left_out = {*self._shared, *self._by_digest}
+        plain = {name: value for name, value in sorted(arguments.items()) if name not in left_out}
         return store(plain, rebuilds=False)  # `restore` checks the outcome of validation itself.
+
+    def _digests(self) -> dict[str, str]:
+        forms = ((name, store(self._validated.get(name), rebuilds=False)) for name in self._by_digest)
+        return {name: hashlib.sha256(json.dumps(form).encode()).hexdigest() for name, form in forms}
 
     @classmethod
     def restore(cls, tool: Tool, stored: StoredArguments | None, resolve: Callable[[], Arguments]) -> Self:
@@ -101,9 +119,10 @@ class HeldArguments:
             raise CallError(NOT_RESTORED)
         try:
             given, shown = dict(restore(stored.given)), dict(restore(stored.validated))
-            shared = [*stored.shared, *(name for name, value in given.items() if shared_parts(value))]
-            resolved = resolve() if shared else {}
-            objects = {name: resolved[name] for name in shared}
+            unstored = [*stored.shared, *stored.digests]
+            unstored += [name for name, value in given.items() if shared_parts(value)]
+            resolved = resolve() if unstored else {}
+            objects = {name: resolved[name] for name in unstored}
         except (ValueError, TypeError, KeyError):
             raise CallError(NOT_RESTORED) from None
         # Validating the input again would repeat a default such as a fresh id. Validating the output again
@@ -111,7 +130,8 @@ class HeldArguments:
         for plain in (given, shown, shown | given):
             try:
                 held = cls(tool, plain | objects, tool.validate(own_copy(plain) | objects))
-                if held._store(held._validated) == held._store(shown):
+                held._by_digest = list(stored.digests)
+                if held._store(held._validated) == held._store(shown) and held._digests() == stored.digests:
                     break
             except (NotStorable, CallError):
                 continue

@@ -27,6 +27,8 @@ async def hold_if_needed(
     large = is_large(ready.given)
     held = await bridge.in_worker_if(large, partial(HeldArguments, tool, ready.given, ready.validated))
     held.source_values = ready.source_values
+    if round_.parent is not None:
+        held.leave_large_ones_unstored()
     if callable(tool.approve):
         # A default can need approval too.
         arguments = tool.signature.defaults | await bridge.in_worker_if(large, held.copy)

@@ -214,7 +214,7 @@ class BaseWorkspace:
         other._uncarried, other._writer = self._uncarried.copy(), None
         if self.round is not None:
             other.round = other.new_round(self.round.withheld)
-            reopen(other.round, stored_round(self.round), self.round.held)
+            reopen(other.round, stored_round(self.round), self.round)
         return other
 
 

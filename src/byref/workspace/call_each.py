@@ -8,6 +8,7 @@ from typing import Any
 
 from byref.messages import text_of
 from byref.refs.labels import exact_value
+from byref.refs.marking import may_hold_references
 from byref.refs.results import Entry
 from byref.tools.built_in import BuiltIn
 from byref.tools.rendering import cut
@@ -126,13 +127,17 @@ class ItemsRound(ChildRound):
         )
         return Returned(lists, content, size=size, hidden=max(hidden, 0), is_preview=True)
 
-    def _arguments_of(self, child: CallRecord) -> dict[str, Any]:
+    def _arguments_of(self, child: CallRecord) -> dict[str, Any] | str:
         own = self._own_arguments.get(child.id)
-        written: dict[str, Any] = json.loads(child.arguments) if own is None else own
-        return written | json.loads(child.changed_arguments) if child.changed_arguments else written
+        if own is None:  # It was lost in a restore, so there is only its record.
+            if "…" in child.arguments or may_hold_references(child.arguments):
+                return child.arguments  # These are not its values, and as a text they cannot be run again.
+            own = json.loads(child.arguments)
+        changes: dict[str, Any] = json.loads(child.changed_arguments or "{}")
+        return own | changes
 
     def _entry(self, child: CallRecord) -> dict[str, Any]:
-        entry = {"arguments": self._arguments_of(child)}
+        entry: dict[str, Any] = {"arguments": self._arguments_of(child)}
         if child.failure:
             return entry | {"error": outcomes.message_in(child)}
         with contextlib.suppress(LookupError):  # A value that could not be stored is left out.

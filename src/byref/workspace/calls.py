@@ -60,6 +60,8 @@ class StoredArguments(Struct, omit_defaults=True):
     validated: Any
     shared: list[str] = []  # These parameters hold objects, so they are taken from the results again.
     changed: bool = False  # One of those objects has changed since a person was shown it.
+    # An item's large arguments are taken from its `call_each` again too. They have to have these digests.
+    digests: dict[str, str] = {}
 
 
 class CallRecord(Struct, omit_defaults=True):
@@ -151,12 +153,12 @@ def with_own_ids(calls: Iterable[ToolCall], taken: Container[str] = ()) -> list[
     return list(by_id.values())
 
 
-def as_text(arguments: Mapping[str, Any]) -> str:
-    """Arguments that no model wrote as a JSON object, with only the start of a long value."""
+def as_text(arguments: Mapping[str, Any], *, whole: bool = False) -> str:
+    """Arguments that no model wrote as a JSON object. Unless `whole`, a long value has only its start."""
 
     def text(value: Any) -> str:
         try:
-            if text_size(value, VALUE_SHOWN) <= VALUE_SHOWN:
+            if whole or text_size(value, VALUE_SHOWN) <= VALUE_SHOWN:
                 return to_json(value)
         except NoJsonForm:
             pass

@@ -93,13 +93,15 @@ class Computation:
         return refused
 
     async def _call_function(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._round.ending is not None:
+            raise CallError("The turn ended before the code had finished.")
         tool, children = self._functions[name], _OneCall(self._round, self._call)
         fields = _by_name(tool, args, kwargs)
         child = children.add_child(self._count, as_arguments(tool, fields, "arguments"), as_text(fields))
         self._count += 1
         await self._run_round(children)
-        if children.ending is not None:
-            raise children.ending
+        if children.own_ending is not None:
+            raise children.own_ending
         if child.status == "denied":
             raise _Denied(f"Its call to {tool.name}: {outcomes.message_in(child)}")
         if child.failure:
@@ -109,6 +111,11 @@ class Computation:
 
 class _OneCall(ChildRound):
     value: Any = None
+
+    @property
+    def own_ending(self) -> BaseException | None:
+        """What this call has ended the turn with, as opposed to another that runs beside the code."""
+        return self._ending
 
     def report(self, event: Event) -> None:
         if isinstance(event, CallFinished):

@@ -1,5 +1,6 @@
 """What a tool returned or raised, as the model and the log are told it."""
 
+import json
 import logging
 import re
 import traceback
@@ -15,7 +16,7 @@ from byref.tools.rendering import INLINE_LIMIT, cut, show
 from byref.values.copies import snapshot
 from byref.values.excerpts import excerpt
 from byref.values.rows import as_rows
-from byref.workspace.calls import CallRecord
+from byref.workspace.calls import CallRecord, as_text
 
 log = logging.getLogger("byref")
 
@@ -65,7 +66,8 @@ def with_note(result: Returned, note: str) -> Returned:
 
 
 def changed_note(call: CallRecord) -> str:
-    return f"[Its approver changed these arguments first: {masked(call.changed_arguments or '')}]"
+    changes = as_text(json.loads(call.changed_arguments or "{}"))
+    return f"[Its approver changed these arguments first: {masked(changes)}]"
 
 
 def in_rows(result: Returned) -> Returned:

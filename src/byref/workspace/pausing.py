@@ -1,6 +1,7 @@
 """Tools whose work can pause, be saved and go on later, as a sub-agent's can."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -27,11 +28,22 @@ class Surroundings(Struct, frozen=True):
 class Work(Delegate, Protocol):
     """It keeps its call's `inner_state` such that no effect is repeated after a restore."""
 
+    def under_way(self) -> AbstractContextManager[None]:
+        """Surrounds its hooks. Like any call that has started, it is not skipped meanwhile."""
+
     async def advance(self, arguments: Arguments, surroundings: Surroundings) -> Any:
         """Begin, or go on. Returns the call's result, or raises `Paused`."""
 
 
 class PausingTool(Tool[..., Any, Any]):
-    def work_for(self, round_: Round, call: CallRecord) -> Work:
-        """New work, or else that of the call's `inner_state`. Raises `UsageError` if that is damaged."""
+    def work_for(self, round_: Round, call: CallRecord, original: Delegate | None = None) -> Work:
+        """A fork of `original`, or else the work of the call's `inner_state`, or else new work.
+
+        Raises `UsageError` if that state is damaged.
+        """
         raise NotImplementedError
+
+
+def may_pause(tool: Tool | None) -> bool:
+    """Whether a call to this tool may come to wait for approval."""
+    return tool is not None and (bool(tool.approve) or isinstance(tool, PausingTool))

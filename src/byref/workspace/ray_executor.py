@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-from byref.errors import UsageError, missing_extra
+from byref.errors import OutcomeUnknown, UsageError, missing_extra
 from byref.files import File
 from byref.messages import ToolResponse
 from byref.tools.tool import Tool
@@ -92,7 +92,7 @@ class RayExecutor:
                 raise RuntimeError("An input was lost with its Ray node. Call its tool again.") from error
             raise error.cause from error  # the model gets the message, and the log the worker's traceback
         except ray.exceptions.RayError as error:  # its message names hosts and paths, so it goes to the log
-            raise RuntimeError(
+            raise OutcomeUnknown(
                 f"Its Ray worker was lost ({type(error).__name__}), so its outcome is unknown."
             ) from error
 

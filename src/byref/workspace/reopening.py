@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from byref.errors import CallError, UsageError
 from byref.values.remote import local
@@ -15,27 +15,38 @@ from byref.workspace.outcomes import INTERRUPTED, unknown_tool
 from byref.workspace.pausing import PausingTool
 from byref.workspace.preparing import marked_arguments, values_here
 from byref.workspace.resolving import Sources
-from byref.workspace.round import Round
+from byref.workspace.round import Delegate, Round
 from byref.workspace.state import OpenRound
 
-Held = Mapping[str, HeldArguments]
+
+class _Live(NamedTuple):
+    """What a fork takes from the original round and not from its records, by call id."""
+
+    held: Mapping[str, HeldArguments]
+    delegates: Mapping[str, Delegate]
+
+    @classmethod
+    def of(cls, original: Round | None) -> Self:
+        if original is None:
+            return cls({}, {})
+        rounds = [original, *(each for each in original.delegates.values() if isinstance(each, Round))]
+        return cls(original.held, {id_: work for each in rounds for id_, work in each.delegates.items()})
 
 
-def reopen(round_: Round, stored: OpenRound, held: Held | None = None) -> None:
+def reopen(round_: Round, stored: OpenRound, original: Round | None = None) -> None:
     """Fill a new round, so that it can go on without repeating an effect.
 
-    `held` has the arguments of held calls by id, if they are still in this process.
+    For a fork, `original` is the round that the records are of.
     """
-    calls, results = stored.calls, round_.results
+    calls, results, live = stored.calls, round_.results, _Live.of(original)
     if not calls or len({call.id for call in calls}) < len(calls):
         raise UsageError("An open round needs at least one call, and each call needs an id of its own.")
     round_.accept()
     for call in calls:
         if results is not None and call.finished and call.ref:
             adopt(results, call.ref, call.id, call.content, call.exact, call.status != "done")
-        elif (
-            results is not None and call.ref
-        ):  # A name that comes later must not be given to an earlier call.
+        elif results is not None and call.ref:
+            # A name that comes later must not be given to an earlier call.
             results.claim(call.ref, call.id)
             if call.ref in results:  # Its result was deleted from the history, so it runs again.
                 del results[call.ref]
@@ -44,35 +55,34 @@ def reopen(round_: Round, stored: OpenRound, held: Held | None = None) -> None:
         round_.room.shown += len(call.content)
     for call in calls:
         if call.status == "delegated" and (children := stored.children_of(call)):
-            _reopen_items(round_, call, children, held or {})
+            _reopen_items(round_, call, children, live)
         else:
-            _reopen_call(round_, call, held or {})
+            _reopen_call(round_, call, live)
 
 
-def _reopen_call(round_: Round, call: CallRecord, held: Held) -> None:
+def _reopen_call(round_: Round, call: CallRecord, live: _Live) -> None:
     if call.status == "delegated" and call.inner_state is not None:
         if isinstance(tool := round_.tool_of(call), PausingTool):
-            round_.delegates[call.id] = tool.work_for(round_, call)
+            round_.delegates[call.id] = tool.work_for(round_, call, live.delegates.get(call.id))
         else:
             round_.fail(call, "unknown", "Its work had begun, and cannot go on since the tool is gone.")
         return
     if call.status in ("starting", "running", "delegated"):
-        if (
-            not call.read_only and call.status != "delegated"
-        ):  # Work stores its state before its first effect.
+        # Delegated work stores its state before its first effect, so without one it has had none.
+        if not call.read_only and call.status != "delegated":
             round_.fail(call, "unknown", INTERRUPTED)
             return
         call.started_at = None
         round_.change(call, "approved" if call.stored_arguments else "waiting")
         tool = round_.tool_of(call)
         call.read_only = tool is None or tool.read_only
-    if call.id in held:
-        round_.held[call.id] = copy.copy(held[call.id])
+    if call.id in live.held:
+        round_.held[call.id] = copy.copy(live.held[call.id])
     elif call.status in ("held", "approved"):
         _hold_again(round_, call)
 
 
-def _reopen_items(round_: Round, call: CallRecord, children: Sequence[CallRecord], held: Held) -> None:
+def _reopen_items(round_: Round, call: CallRecord, children: Sequence[CallRecord], live: _Live) -> None:
     items = round_.delegates[call.id] = ItemsRound(round_, call)
     for child in children:
         items.add(child)
@@ -82,7 +92,7 @@ def _reopen_items(round_: Round, call: CallRecord, children: Sequence[CallRecord
         if child.status == "delegated" and child.inner_state is None:
             items.change(child, "approved" if child.stored_arguments else "waiting")
         elif child.status == "delegated":
-            _reopen_call(items, child, held)
+            _reopen_call(items, child, live)
     try:
         written = WrittenItems(round_, call)
         values = values_here(round_, call, written.references)
@@ -100,7 +110,7 @@ def _reopen_items(round_: Round, call: CallRecord, children: Sequence[CallRecord
             items.take_note_of(child)
         for child in children:
             if child.status != "delegated":
-                _reopen_call(items, child, held)
+                _reopen_call(items, child, live)
     items.conclude_if_finished()
 
 

@@ -265,7 +265,7 @@ class Round:
         held, changes = self._changed(call, changed)
         if changes:
             self.held[call.id], call.stored_arguments = held, held.store()
-            call.changed_arguments = as_text(json.loads(call.changed_arguments or "{}") | changes)
+            call.changed_arguments = as_text(json.loads(call.changed_arguments or "{}") | changes, whole=True)
 
     def _decide_on(self, call: CallRecord, decision: Any) -> None:
         if isinstance(decision, Call) and call.status == "held":
@@ -328,7 +328,7 @@ class Round:
             message = f"{message}\n{outcomes.changed_note(call)}"
         call.content = outcomes.failure_text(call.name, message)
         ending = Ending(None, time.time())
-        if failure == "error" and error is not None:
+        if failure in ("error", "unknown") and error is not None:
             ending.traceback = outcomes.log_failure(f"Tool {call.name} failed", error)
         elif failure == "invalid" and isinstance(error, BadArguments):
             ending.bad_arguments = error.parameters

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, cast
 from msgspec import structs
 
 from byref import bridge
-from byref.errors import Abort, CallError
-from byref.events import current_call, progress_listener
+from byref.errors import Abort, CallError, OutcomeUnknown
+from byref.events import Failure, current_call, progress_listener
 from byref.tools.built_in import BuiltIn
 from byref.tools.iterators import with_items_read
 from byref.tools.tool import Tool
@@ -20,7 +20,7 @@ from byref.workspace.approval import Arguments
 from byref.workspace.calls import CallRecord
 from byref.workspace.hooks import Call, Deny, Stop, around_all
 from byref.workspace.nesting import Approver, OuterCall, outer_call
-from byref.workspace.pausing import PausingTool, Surroundings, Work
+from byref.workspace.pausing import Surroundings, Work
 from byref.workspace.round import Round
 
 if TYPE_CHECKING:
@@ -45,9 +45,14 @@ class RunningCall:
         self._inside = OuterCall(approver)
         self._run_children = run_children
         self._computation: Computation | None = None
+        self._work = cast(Work | None, round_.delegates.get(call.id))
 
     async def run(self, arguments: Arguments, unwritten: int) -> None:
         """`unwritten` is about the characters of arguments that references spared the model."""
+        with contextlib.nullcontext() if self._work is None else self._work.under_way():
+            await self._run(arguments, unwritten)
+
+    async def _run(self, arguments: Arguments, unwritten: int) -> None:
         round_, call, tool, hooks = self._round, self._call, self._tool, self._round.config.around_call
         task = asyncio.current_task()
         assert task is not None
@@ -56,7 +61,7 @@ class RunningCall:
         progress_token = progress_listener.set(partial(self._report_progress, task.get_loop()))
         try:
             if not hooks:
-                value = await self._invoke(tool, arguments)
+                value = await self._invoke(tool, arguments, round_.config.deps)
             else:
                 shown = round_.for_hooks(call, arguments)
                 value = await around_all(hooks, shown, self._invoke_for_hook, self._thread_for(tool))
@@ -94,13 +99,13 @@ class RunningCall:
             loop.call_soon_threadsafe(self._round.report_progress, self._call, progress, total, message)
 
     def _is_paused(self) -> bool:
-        work = self._round.delegates.get(self._call.id)
-        return work is not None and bool(work.pending_ids())
+        return self._work is not None and bool(self._work.pending_ids())
 
     def _fail(self, error: BaseException, arguments: Arguments) -> None:
         call, message = self._call, outcomes.describe(error)
         if not isinstance(self._tool, BuiltIn):
-            self._round.fail(call, "error", outcomes.with_arguments(message, call.sources, arguments), error)
+            failure: Failure = "unknown" if isinstance(error, OutcomeUnknown) else "error"
+            self._round.fail(call, failure, outcomes.with_arguments(message, call.sources, arguments), error)
         else:  # A mistake in the model's code is nothing for the program's log.
             self._round.fail(call, "error", message, None if isinstance(error, CallError) else error)
 
@@ -131,17 +136,17 @@ class RunningCall:
         )
 
     async def _invoke_for_hook(self, changed: Call) -> Any:
-        return await self._invoke(changed.tool, changed.arguments)
+        return await self._invoke(changed.tool, changed.arguments, changed.deps)
 
-    async def _invoke(self, tool: Tool, arguments: Arguments) -> Any:
+    async def _invoke(self, tool: Tool, arguments: Arguments, deps: Any) -> Any:
         if isinstance(tool, BuiltIn):
             return await self._invoke_built_in(tool, arguments)
         round_, call, executor = self._round, self._call, self._round.config.executor_for(tool)
-        bound = tool.bind(arguments, call.id, round_.config.deps)
+        bound = tool.bind(arguments, call.id, deps)
         try:
-            if isinstance(tool, PausingTool) and (work := round_.delegates.get(call.id)):
+            if self._work is not None and tool.function is self._tool.function:  # A hook may swap the tool.
                 surroundings = structs.replace(self._surroundings, run_plain=self._thread_for(tool))
-                return await bridge.within(tool.timeout, cast(Work, work).advance(arguments, surroundings))
+                return await bridge.within(tool.timeout, self._work.advance(arguments, surroundings))
             if executor is not None:  # Only a result with a name can stay where it was made.
                 limit = None if round_.results is None else round_.inline_limit(tool)
                 return await bridge.within(tool.timeout, executor.run(tool, bound, limit))

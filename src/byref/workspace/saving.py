@@ -9,7 +9,7 @@ from byref import bridge
 from byref.refs.results import Results
 from byref.workspace.calls import CallRecord
 from byref.workspace.round import Round
-from byref.workspace.state import VERSION, OpenRound, escaped
+from byref.workspace.state import VERSION, OpenRound, escaped, escaped_call
 from byref.workspace.stored_results import Blobs, StoredResults
 
 
@@ -27,7 +27,7 @@ class StateWriter:
     def fresh(self, round_: Round | None) -> dict[str, Any]:
         """Fields that share nothing with the workspace, or with any other state."""
         self._stored.update()
-        return dict(msgspec.to_builtins(self._fields(round_ and escaped(stored_round(round_)))))
+        return dict(msgspec.to_builtins(self._fields(round_ and _encoded(stored_round(round_)))))
 
     async def catch_up(self, run_plain: bridge.ThreadRunner) -> None:
         await self._stored.update_off_the_loop(run_plain)
@@ -39,12 +39,12 @@ class StateWriter:
         if round_ is self._round:
             for call in round_.changes[self._changes_seen :]:
                 if call.id in round_.positions:
-                    self._calls[round_.positions[call.id]] = escaped(call)
+                    self._calls[round_.positions[call.id]] = escaped_call(call)
                 else:
-                    self._children |= escaped({call.id: call})
+                    self._children[escaped(call.id)] = escaped_call(call)
         else:
-            self._round, self._calls = round_, escaped(round_.calls)
-            self._children = escaped({child.id: child for child in _children(round_)})
+            whole = _encoded(OpenRound(round_.calls, [], {child.id: child for child in _children(round_)}))
+            self._round, self._calls, self._children = round_, whole["calls"], whole["children"]
         if not round_.delegates:
             self._children = {}
         self._changes_seen = len(round_.changes)
@@ -71,6 +71,11 @@ def stored_round(round_: Round) -> OpenRound:
     """A copy of the round's records, which says if an object has changed since its call was held."""
     children = {child.id: _checked(round_, child) for child in _children(round_)}
     return OpenRound([_checked(round_, call) for call in round_.calls], sorted(round_.withheld), children)
+
+
+def _encoded(stored: OpenRound) -> dict[str, Any]:
+    children = {escaped(id_): escaped_call(child) for id_, child in stored.children.items()}
+    return {"calls": [*map(escaped_call, stored.calls)], "withheld": stored.withheld, "children": children}
 
 
 def _children(round_: Round) -> list[CallRecord]:

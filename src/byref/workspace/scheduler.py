@@ -1,6 +1,7 @@
 """Takes each call of a round along the one way: resolve, validate, approve, checkpoint, hook, run, record."""
 
 import asyncio
+import json
 import math
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -20,13 +21,15 @@ from byref.workspace.calls import CallRecord
 from byref.workspace.hooks import Stop
 from byref.workspace.nesting import Approver, outer_call
 from byref.workspace.order import CallQueue, Ticket
-from byref.workspace.pausing import PausingTool, Surroundings
+from byref.workspace.pausing import PausingTool, Surroundings, may_pause
 from byref.workspace.preparing import ReadyArguments, Waits, prepare, prepare_items
 from byref.workspace.resolving import SourceFailed
 from byref.workspace.round import Decisions, Round
 from byref.workspace.running import RunningCall
 
 T = TypeVar("T")
+
+_NO_SLOT = nullcontext()
 
 
 class Caller(Struct, frozen=True):
@@ -68,9 +71,7 @@ class Scheduler:
         """Take a call of a reply that is still streaming, and start it if that is safe."""
         call = self.round.add(CallRecord(written.id, written.name, written.arguments, written.problem))
         tool = self.round.tool_of(call)
-        self._may_start_early &= tool is None or (
-            tool.read_only and not tool.approve and not isinstance(tool, PausingTool)
-        )
+        self._may_start_early &= tool is None or (tool.read_only and not may_pause(tool))
         if self._may_start_early:
             self._reply_is_complete = self._reply_is_complete or asyncio.Event()
             self._spawn(call, self._queue.join("read_only"))
@@ -141,15 +142,15 @@ class Scheduler:
             ):
                 await self._advance_children(call)
                 return
-            arguments = await self._allowed_arguments(call, tool)
-            if arguments is None or self._is_behind_a_held_call(call):
-                return
-            if ticket.kind == "alone" or isinstance(tool, BuiltIn):  # Code must leave the slots to its calls.
-                await self._execute(call, arguments)
-            else:
-                self._locks.slots = self._locks.slots or asyncio.Semaphore(self._config.max_concurrency)
-                async with self._locks.slots:
-                    await self._execute(call, arguments)
+            # Code must leave the slots to its calls.
+            slot = _NO_SLOT if ticket.kind == "alone" or isinstance(tool, BuiltIn) else self._slots()
+            # An item's arguments are copies. Unless it may have to be shown, they are made in its slot.
+            slot_comes_first = self.round.parent is not None and not may_pause(tool)
+            async with slot if slot_comes_first else _NO_SLOT:
+                arguments = await self._allowed_arguments(call, tool)
+                if arguments is not None and not self._is_behind_a_held_call(call):
+                    async with _NO_SLOT if slot_comes_first else slot:
+                        await self._execute(call, arguments)
         except asyncio.CancelledError:
             raise
         except BaseException as error:  # It comes from a callback, or is meant for the caller.
@@ -158,6 +159,10 @@ class Scheduler:
             elif call.status == "running":
                 self.round.fail(call, "unknown", outcomes.INTERRUPTED)
             self.round.end(error)
+
+    def _slots(self) -> asyncio.Semaphore:
+        self._locks.slots = self._locks.slots or asyncio.Semaphore(self._config.max_concurrency)
+        return self._locks.slots
 
     def _is_behind_a_held_call(self, call: CallRecord) -> bool:
         return self.round.positions[call.id] > self._first_held
@@ -228,10 +233,11 @@ class Scheduler:
         """For the hooks of work that goes on after a pause. The work needs none, so they may be gone."""
         if call.id in self.round.held:
             return self.round.held[call.id].copy()
+        changes: Arguments = json.loads(call.changed_arguments or "{}")
         with suppress(CallError):
-            if not call.changed_arguments and (ready := await self.prepare(call)):
-                return ready.validated
-        return {}
+            if ready := await self.prepare(call):
+                return ready.validated | changes
+        return changes
 
     def _approver(self) -> Approver | None:
         if self._config.approve:

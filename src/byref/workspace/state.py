@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from byref.errors import UsageError
 from byref.values.jsonform import encodable, map_texts
@@ -52,6 +52,13 @@ def escaped(value: Any) -> Any:
     return map_texts(msgspec.to_builtins(value), _escape)
 
 
+def escaped_call(call: CallRecord) -> Any:
+    """Its `inner_state` is escaped already. Going through it again would slow each checkpoint."""
+    if call.inner_state is None:
+        return escaped(call)
+    return escaped(structs.replace(call, inner_state=None)) | {"inner_state": call.inner_state}
+
+
 def _escape(text: str) -> str:
     if "\0" in text or (not text.isascii() and (text.startswith(_ESCAPED) or encodable(text) != text)):
         return _ESCAPED + json.dumps(text)
@@ -77,7 +84,11 @@ def parse(
             return msgspec.convert(from_version_1(map_texts(plain, str)), kind)
         if version != VERSION:
             raise ValueError(f"there is no version {version!r:.20}")
-        return msgspec.convert(map_texts(plain, _unescape), kind)
+        state = msgspec.convert(map_texts(plain, _unescape), kind)
+        if isinstance(state, ResultsState) and state.round is not None:
+            for call in *state.round.calls, *state.round.children.values():
+                call.inner_state = escaped(call.inner_state)  # It is parsed in its turn.
+        return state
     except UsageError:
         raise
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:

@@ -11,7 +11,7 @@ from byref.tools import built_in, read_result
 from byref.tools.built_in import name_for
 from byref.tools.tool import Tool
 from byref.workspace.options import Config
-from byref.workspace.pausing import PausingTool
+from byref.workspace.pausing import may_pause
 
 
 def tools_for_references(config: Config, results: Results) -> list[Tool]:
@@ -41,8 +41,7 @@ def functions_for_code(config: Config, withheld: Collection[str] = ()) -> dict[s
     """The tools that only read, need no approval and take only data, by their names in code."""
     functions: dict[str, Tool] = {}
     for tool in config.tools.values():
-        may_wait = tool.approve or isinstance(tool, PausingTool)
-        if tool.read_only and not may_wait and not tool.reference_only and config.reaches(tool):
+        if tool.read_only and not may_pause(tool) and not tool.reference_only and config.reaches(tool):
             name = name_in_code(tool.name)
             if tool.name not in withheld and (name == tool.name or name not in config.tools):
                 functions.setdefault(name, tool)

@@ -18,7 +18,7 @@ from mcp.client.oauth import AuthorizationRequiredError, OAuthError
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from byref import bridge
-from byref.errors import UsageError
+from byref.errors import OutcomeUnknown, UsageError
 from byref.events import ProgressListener, progress_listener
 from byref.sources.mcp.answers import ListedTool, as_sent, keep_as_sent, listed_tool
 from byref.sources.mcp.config import ServerConfig
@@ -32,6 +32,10 @@ log = logging.getLogger("byref.mcp")
 MAX_PAGES = 1_000
 LAST_ANSWERS_SECONDS = 1
 EXIT_SECONDS = 8  # a server is asked to end, then told to, then killed
+
+
+class _AnswerLost(OutcomeUnknown, ConnectionError):
+    """The server may have run the call."""
 
 
 class ServerSession:
@@ -111,9 +115,9 @@ class ServerSession:
             return "it refused the connection"
         return repr(str(error)[:500].rstrip(".") or type(error).__name__)[1:-1]
 
-    async def error(self, what: str) -> ConnectionError:
+    async def error(self, what: str, kind: type[ConnectionError] = ConnectionError) -> ConnectionError:
         """The server's own output goes into a note: that reaches logs and records, but never a model."""
-        error = ConnectionError(f"The MCP server {self._server.name} {what}")
+        error = kind(f"The MCP server {self._server.name} {what}")
         if details := await self.transport.failure_details():
             error.add_note(details)
         return error
@@ -228,13 +232,16 @@ class ServerConnection:
             if isinstance(error.__cause__, httpx2.ConnectError):
                 raise await session.error("cannot be reached, so the call did not run.") from error
             if isinstance(error.__cause__, httpx2.SSEError):
-                raise await session.error(f"ran the call, but {error.__cause__}.") from None
+                raise await session.error(f"ran the call, but {error.__cause__}.", _AnswerLost) from None
             if not session.transport.shares_connection:
-                raise await session.error("dropped the call, so its outcome is unknown.") from error
+                raise await session.error(
+                    "dropped the call, so its outcome is unknown.", _AnswerLost
+                ) from error
             session.end()
             fault = session.transport.fault
             what = f"was cut off, since {fault}. The call's" if fault else "ended during the call, so its"
-            raise await session.error(f"{what} outcome is unknown. The next call starts it afresh.") from None
+            what += " outcome is unknown. The next call starts it afresh."
+            raise await session.error(what, _AnswerLost) from None
 
     async def close(self) -> None:
         self._closed = True
