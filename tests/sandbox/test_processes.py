@@ -89,6 +89,14 @@ async def test_a_crash_fails_that_call(victim):
     assert await value_of("1") == 1
 
 
+async def test_a_helper_that_dies_while_it_is_idle_fails_no_run():
+    for _ in range(3):
+        assert await value_of("1") == 1
+        for process in helpers():
+            process.kill()  # It may still be ending when the next run begins.
+    assert await value_of("1") == 1
+
+
 async def test_a_busy_run_holds_up_no_other_and_ends_when_cancelled(monkeypatch):
     monkeypatch.setattr(limits, "MAX_SECONDS", 1000)
     started = asyncio.Event()

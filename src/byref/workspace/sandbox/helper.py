@@ -5,6 +5,7 @@ user's process. This file runs as a script and imports nothing of byref, to star
 
 Requests and replies are pickled tuples on standard input and output:
 
+    ping()                                                   "ready"
     start(settings, prelude, source), then the variables     the code runs up to its next reply
     resume(outcome of the function)                          likewise
     park()                                                   parked(snapshot), and the helper is free
@@ -130,6 +131,9 @@ def _send(classes: Any, reply: Any) -> None:
 def _serve(pool: monty.Monty) -> None:
     while True:
         classes, (kind, *details) = _receive()
+        if kind == "ping":
+            _send(classes, "ready")
+            continue
         if kind in ("start", "restore"):
             run = MontyRun(pool, details.pop(0))
         if kind == "start":

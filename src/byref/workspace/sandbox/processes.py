@@ -26,6 +26,8 @@ from byref.workspace.sandbox.messages import Pickled, receive
 IDLE_SECONDS = 60.0
 PARK_AFTER_SECONDS = 0.05  # most functions return sooner, and parking copies all of a run's data
 
+_PING = Pickled(("ping",))
+
 
 class Crashed(Exception):
     """The run's helper is gone."""
@@ -47,6 +49,7 @@ class _Helper:
         pipes = self._process.stdin, self._process.stdout, self._process.stderr
         self._pipes = self._requests, self._replies, self._errors = cast(tuple[IO[bytes], ...], pipes)
         self._owner = os.getpid()
+        self.was_idle = False  # since it last answered
         self.free_since = time.monotonic()  # when it last stopped running code
 
     def send(self, *messages: Pickled) -> None:
@@ -65,6 +68,14 @@ class _Helper:
 
     def is_alive(self) -> bool:
         return self._process.poll() is None
+
+    def answers(self) -> bool:
+        """A process that has just been killed can still look alive, so only an answer shows that it is."""
+        self.send(_PING)
+        try:
+            return bool(self.receive(math.inf))
+        except Crashed:
+            return False
 
     def kill(self) -> None:
         if sys.platform == "win32":
@@ -107,7 +118,7 @@ class _Pool:
 
     def give_back(self, helper: _Helper) -> None:
         with self.changed:
-            helper.free_since = time.monotonic()
+            helper.free_since, helper.was_idle = time.monotonic(), True
             self.idle.append(helper)
             self.changed.notify_all()
 
@@ -143,7 +154,7 @@ class Sandbox:
     def exchange(self, *request: Pickled) -> tuple[str, tuple[Any, ...]]:
         """Run the code up to its next reply, and give what it printed too. Raises `Crashed` or `TooLarge`."""
         pool = self._pool
-        helper = self._take_helper()
+        helper = self._take_live_helper()
         try:
             if self._snapshot is not None:
                 helper.send(Pickled(("restore", self.settings, self._snapshot)))
@@ -179,6 +190,15 @@ class Sandbox:
                 self._helper.kill()  # `exchange` wakes up, and discards it
             self._state, self._snapshot = "closed", None
             pool.changed.notify_all()
+
+    def _take_live_helper(self) -> _Helper:
+        """A helper that died while it was idle must not fail the run that comes next."""
+        while (helper := self._take_helper()).was_idle and not helper.answers():
+            with self._pool.changed:
+                self._helper = None
+            self._pool.discard(helper)
+        helper.was_idle = False
+        return helper
 
     def _take_helper(self) -> _Helper:
         pool = self._pool
