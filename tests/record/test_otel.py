@@ -245,6 +245,15 @@ def test_content_is_in_the_conventions_shape_and_masked(with_content):
     assert second["tool.definitions"][0]["parameters"]["properties"]["password"]["type"] == "string"
 
 
+def test_a_secret_that_code_takes_from_its_field_is_masked(with_content):
+    users = tool(lambda: [{"password": f"tulip-{n}-Zq9"} for n in range(900)], name="users")
+    code = "[{'note': user['password']} for user in r1[700:702]]"
+    turn = [call("users"), call("compute", code=code), call("call_each", tool="use", arguments=ref("r2"))]
+    Chat(ScriptedModel([turn, "ok"]), [users, tool(lambda note: None, name="use")], tc_refs=True)("Go.")
+    assert len(with_content.named("execute_tool use")) == 2
+    assert "Zq9" not in with_content.text()
+
+
 def test_switching_it_off_and_an_sdk_that_samples_nothing(traces):
     for export in instrument_otel(True, tracer_provider=TracerProvider(ALWAYS_OFF)), instrument_otel(True):
         with export:

@@ -13,3 +13,4 @@ class Bookmark(Struct, frozen=True):
     digest: str  # of those messages
     tools_step: tuple[str, str] | None = None  # the step that holds the tool definitions
     tools_digest: str = ""
+    left_out: tuple[str, ...] = ()  # the results that may hold secrets without their names

@@ -165,10 +165,14 @@ class TurnRecorder:
             record = self._calls[event.id] = RecordedCall(
                 location.run_id, own_id, event.name, self.run.outbox, self.run.writer
             )
-            record.args(event.call.arguments).fields |= {
+            arguments = self._chat.pages.arguments(
+                event.id, event.parent_id, event.name, event.call.arguments
+            )
+            record.args(arguments).fields |= {
                 "step_id": location.step_id,
                 "parent_call_id": event.parent_id and location.tool_call_id,
                 "ref": event.ref,
+                "args_masked": arguments != event.call.arguments or None,
                 "model_call_id": None if event.id == own_id else event.id,
             }
         if event.sources:
@@ -209,10 +213,11 @@ class TurnRecorder:
         record.announce()
 
     def _finish_call(self, event: events.CallFinished) -> None:
-        pages = self._chat.pages
-        pages.note_call(event.id, event.name, event.call.arguments)
-        text = pages.result(event.id, event.ref, event.text, event.is_error)
-        record = self._call(event).result(text)
+        record = self._call(event)
+        text = self._chat.pages.result(event.id, event.ref, event.text, event.is_error)
+        if text != event.text and isinstance(event.value, str):  # A tool or the model may repeat it.
+            self.run.writer.learn_from_value({"secret": event.value})
+        record.result(text)
         if "inputs" not in record.fields:  # Otherwise the tool has had them, and may have changed one.
             self._note_inputs(event)
         self._finished_last = self._calls.pop(event.id)
@@ -227,7 +232,7 @@ class TurnRecorder:
             "images": _images(event.content),
         }
         if event.failure:
-            record.status(wire.ERROR, excerpt(event.text))
+            record.status(wire.ERROR, excerpt(text))
         record.finish(max(event.at, self._began))
 
     def _source(self, source: events.Source) -> Record:

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any
 
 from byref.events import Source
-from byref.record.secret_pages import SecretPages
+from byref.record.secret_pages import SecretPages, keys_in, names_its_value
 from byref.record.wire import Record
 from byref.record.writer import RecordWriter
 from byref.tools.rendering import show
@@ -29,15 +29,13 @@ def describe_input(source: Source, value: Any, pages: SecretPages, writer: Recor
     The writer learns a secret, since the tool's error or result may repeat it.
     """
     path = source.reference.removeprefix(source.name)
-    keys = names_in_path(path.replace("'", '"'))
-    for name in source.name, *keys, *names_in_path(f".{source.argument}"):
+    for name in source.name, *keys_in(path), *names_in_path(f".{source.argument}"):
         if is_secret(name, value) if isinstance(value, str | int | float | None) else is_secret_name(name):
             if isinstance(value, str | int):
                 writer.learn_from_value({name: value})
             return {"reference": source.reference, "text": MASK}
-    # As in {"name": "API_KEY", "value": ...}, the key "value" does not say what it holds.
-    is_named = not path or (keys and keys[-1].lower() != "value" and path.rstrip("\"' ]").endswith(keys[-1]))
-    if not (is_named or _names_its_fields(value)) and pages.may_hold_secret_fields(source.name):
+    is_named = names_its_value(path) or _names_its_fields(value)
+    if pages.was_left_out(source.name) or (not is_named and pages.may_hold_secret_fields(source.name)):
         return {"reference": source.reference, "text": MASK}
     is_plain_result = source.call_id and not path and type(value) in (str, list, dict)
     if is_plain_result and text_size(value, WHOLE_UP_TO) > WHOLE_UP_TO:

@@ -44,7 +44,7 @@ class ChatMemory:
     def __init__(self, outbox: Outbox, restored: Bookmark | None) -> None:
         self.outbox = outbox
         self._restored = restored
-        self.pages = pages = SecretPages()
+        self.pages = pages = SecretPages(restored.left_out if restored else None)
         self.sent = SentMessages(lambda message: _copy(pages.message(with_files_described(message))))
         self.calls: dict[str, CallLocation] = {}
         self.held: set[str] = set()  # the ids of calls that have waited for approval
@@ -70,7 +70,8 @@ class ChatMemory:
         if self._step is None:
             return None
         conversation = self._step, len(self.messages), self._hash.hexdigest()[:32]
-        return Bookmark(self._destination, self._since, *conversation, self._tools_step, self._tools_digest)
+        tools, left_out = (self._tools_step, self._tools_digest), tuple(sorted(self.pages.left_out))
+        return Bookmark(self._destination, self._since, *conversation, *tools, left_out)
 
     def resume(self, system: list[Message], hist: list[Message]) -> None:
         """Go on from what another object has recorded, if the conversation still starts with that."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from byref.events import ApprovalNeeded, CallFinished, CallStarted
 from byref.files import without_files
 from byref.messages import Message, Reply, text_of
 from byref.record.masking import encode, mask_record
@@ -33,6 +34,9 @@ class SpanContent:
 
     def text(self, text: str) -> str:
         return encodable(self._masked("value", text))
+
+    def arguments(self, event: ApprovalNeeded | CallStarted | CallFinished) -> str:
+        return self.text(self.pages.arguments(event.id, event.parent_id, event.name, event.call.arguments))
 
     def system(self, text: str) -> str:
         return msgspec.json.encode([{"type": "text", "content": self.text(text)}]).decode()

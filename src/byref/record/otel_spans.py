@@ -290,7 +290,7 @@ class TurnSpans:
             ids = self._record_ids(event)
             call.state, call.record_id = "running", ids.get("byref.tool_call_id") or _hex_id(call.span)
             if self._content:
-                ids["gen_ai.tool.call.arguments"] = self._content.text(event.call.arguments)
+                ids["gen_ai.tool.call.arguments"] = self._content.arguments(event)
             call.span.set_attributes(ids)
             if record := self._recorder and self._recorder.record_of(event.id):
                 record.fields |= _span_ids(call.span)
@@ -305,7 +305,6 @@ class TurnSpans:
         if event.saved_tokens:
             span.set_attribute("byref.saved_tokens", event.saved_tokens)
         if content := self._content:
-            content.pages.note_call(event.id, event.name, event.call.arguments)
             text = content.text(content.pages.result(event.id, event.ref, event.text, event.is_error))
             span.set_attributes({"gen_ai.tool.call.result": text} | self._links(event, call))
             if event.traceback:
@@ -333,7 +332,7 @@ class TurnSpans:
             call = self._open_call(event.id, event.name, event.parent_id)
             call.state = "running"
             if self._content:
-                ids["gen_ai.tool.call.arguments"] = self._content.text(event.call.arguments)
+                ids["gen_ai.tool.call.arguments"] = self._content.arguments(event)
             call.span.set_attributes(ids)
         for call_id in reversed(list(self._calls)):
             self._end_open_call(call_id)

@@ -1,46 +1,87 @@
-"""Keeps pages of secrets out of records. No I/O.
+"""Keeps secrets that have lost their names out of records. No I/O.
 
 `read_result` can show values without the name of their field: a page from the middle of a CSV text, or of
 `r1[*].password`. Masking by name cannot find those. So a page is left out if it names no fields, and either
 its reference names a secret or the result's preview showed a secret field in that part.
+
+Code can do the same, as in `r1[3]["password"]`. Its result is then left out too, and so is all that the
+built-in tools make from a result that was left out.
 """
 
 import json
 import re
+from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
 from byref.messages import EXTRA, Message, text_of
+from byref.record.secret_code import names_a_secret, reads_only_harmless_fields
 from byref.refs.labels import read_value_notes, unlabelled
-from byref.refs.syntax import splits
+from byref.refs.marking import may_hold_references
+from byref.refs.results import number_of
+from byref.refs.syntax import REFERENCE, splits
 from byref.tools import read_result
 from byref.values.credential_patterns import find, is_secret_name, is_suspect
 from byref.values.credential_tables import names_in_path, secrets_in_tables
 from byref.values.credentials import MASK
+from byref.values.jsonform import map_texts, to_json
 
 _QUOTED_NAME = re.compile(r'"([\w-]+)"')
 # Where columns are named: of a table, also one inside an outline, or in the first of several lists.
 _HEADS = re.compile(r"(?:columns: |\[\*\]\[\*\]: |^\[0\]: \[).*", re.MULTILINE)
 # A line of a page that says which field its values belong to: a path with a key in it, or a whole object.
 _NAMES_ITS_FIELDS = re.compile(r'(?:\[\d+\])*(?:\.\w|\["|: \{)(?!.*first match in row)')
+_FOOTER = re.compile(r"\n\[[A-Z].*\]\Z")  # It says which page this is, unless there is only one.
+_NO_TEXT = re.compile(r"[-\d.]+|true|false|None")
+_SHOWS_ARGUMENTS = "\nIt got "  # in an error
 
 
 class SecretPages:
-    """Follows one chat's results and calls, in order."""
+    """Follows one chat's results and calls, in order.
 
-    def __init__(self) -> None:
+    `left_out` names the results that an earlier process left out. If that is not known, any may have been.
+    """
+
+    def __init__(self, left_out: Iterable[str] | None = None) -> None:
+        self.left_out = set(left_out or ())
+        self._knows_all_left_out = left_out is not None
         self._previews: dict[str, str] = {}  # by name and call id; empty if it surely holds no secret
-        self._arguments: dict[str, str] = {}  # of each call of `read_result`, by its id
+        self._calls: dict[str, tuple[str, str]] = {}  # by id: the tool's name and the arguments
+        self._passes_secrets: dict[str, bool] = {}  # by id, for the calls that have child calls
 
     def note_call(self, call_id: str, tool: str, arguments: str) -> None:
-        if tool == read_result.NAME:
-            self._arguments[call_id] = arguments
+        tool = tool.removeprefix("byref_")
+        if tool in ("compute", read_result.NAME) or may_hold_references(arguments):
+            self._calls[call_id] = tool, arguments
+
+    def arguments(self, call_id: str, parent_id: str | None, tool: str, arguments: str) -> str:
+        """What to record of a call's arguments. Those of a child call are values, not references."""
+        if parent_id is None:
+            self.note_call(call_id, tool, arguments)
+            return arguments
+        if parent_id not in self._passes_secrets:
+            self._passes_secrets[parent_id] = self._works_on_secrets(parent_id)
+        if not self._passes_secrets[parent_id]:
+            return arguments
+        return to_json(dict.fromkeys(_as_object(arguments), MASK))
 
     def result(self, call_id: str, name: str | None, text: str, failed: bool) -> str:
         """What to record of a call's result."""
-        if name is None or failed:
+        if name is None:
             return text
-        if call_id in self._arguments and self._is_secret_page(self._arguments[call_id], text):
-            text = f"{MASK}\n{text.rpartition(chr(10))[2]}"  # the last line says which page it was
+        tool, arguments = self._calls.get(call_id, ("", ""))
+        if tool in ("compute", "call_each") and self._works_on_secrets(call_id, text):
+            text = MASK
+            self.left_out |= {name, call_id}
+        elif failed:
+            if _SHOWS_ARGUMENTS in text and any(
+                map(self._may_give_a_secret, _targets(_as_object(arguments)))
+            ):
+                text = f"{text.partition(_SHOWS_ARGUMENTS)[0]}{_SHOWS_ARGUMENTS}{MASK}"
+        elif tool == read_result.NAME and self._is_secret_page(arguments, text):
+            footer = _FOOTER.search(text)
+            text = MASK + (footer[0] if footer else "")
+            self.left_out |= {name, call_id}
         if name not in self._previews:
             self._previews[name] = self._previews[call_id] = _if_suspect(text)
         return text
@@ -68,13 +109,48 @@ class SecretPages:
             return True
         return bool(find(preview).names) or any(map(is_secret_name, _QUOTED_NAME.findall(preview)))
 
-    def _is_secret_page(self, arguments: str, page: str) -> bool:
-        target = ""
-        with suppress(ValueError, LookupError, TypeError):
-            target = str(json.loads(arguments)["reference"]).strip("$` ")
+    def was_left_out(self, name: str) -> bool:
+        if name in self.left_out:
+            return True
+        return not self._knows_all_left_out and name not in self._previews and number_of(name) is not None
+
+    def _name_and_path(self, target: str) -> tuple[str, str]:
         ways = splits(target)
-        name, path = next((way for way in ways if way[0] in self._previews), ways[0])
-        keys = names_in_path(path.replace("'", '"'))
+        return next((way for way in ways if way[0] in self._previews), ways[0])
+
+    def _may_give_a_secret(self, target: str) -> bool:
+        name, path = self._name_and_path(target)
+        if self.was_left_out(name) or any(map(is_secret_name, [name, *keys_in(path)])):
+            return True
+        return not names_its_value(path) and self.may_hold_secret_fields(name)
+
+    def _works_on_secrets(self, call_id: str, result: str | None = None) -> bool:
+        """Whether a built-in tool may have secrets without their names in its result or its child calls."""
+        tool, arguments = self._calls.get(call_id, ("", ""))
+        if tool == "compute":
+            return self._code_takes_secrets(str(_as_object(arguments).get("code")), result)
+        if tool not in ("call_each", "call_tool"):
+            return False
+        items = _as_object(arguments).get("arguments")
+        if isinstance(items, str):  # It gives objects, and those keep the names of their fields.
+            return any(self.was_left_out(self._name_and_path(target)[0]) for target in _targets(items))
+        return any(map(self._may_give_a_secret, _targets(items)))
+
+    def _code_takes_secrets(self, code: str, result: str | None) -> bool:
+        words = set(re.findall(r"\w+", code))
+        names = [word for word in words if word in self._previews or number_of(word) is not None]
+        if names_a_secret(code) or any(self.was_left_out(name) or is_secret_name(name) for name in names):
+            return True
+        if reads_only_harmless_fields(code) or not any(map(self.may_hold_secret_fields, names)):
+            return False
+        # A result that still names its secret fields is masked as any other is.
+        return result is None or not (_NO_TEXT.fullmatch(result) or find(result).names)
+
+    def _is_secret_page(self, arguments: str, page: str) -> bool:
+        name, path = self._name_and_path(str(_as_object(arguments).get("reference", "")).strip("$` "))
+        keys = keys_in(path)
+        if name in self.left_out:
+            return True
         if any(map(is_secret_name, [name, *keys])):
             return "\n" in page
         lines, preview = page.split("\n")[:-1], self._previews.get(name, "")
@@ -84,6 +160,35 @@ class SecretPages:
         if keys:
             preview = "\n".join(line for line in preview.split("\n") if keys[-1] in line.partition(": ")[0])
         return preview.startswith(MASK) or _shows_secret_fields(preview) or _has_secret_head(page)
+
+
+def keys_in(path: str) -> list[str]:
+    return names_in_path(path.replace("'", '"'))
+
+
+def names_its_value(path: str) -> bool:
+    """Whether a path says what it gives. The key "value" does not, as in {"name": "API_KEY", "value": 1}."""
+    keys = keys_in(path)
+    return not path or bool(keys and keys[-1].lower() != "value" and path.rstrip("\"' ]").endswith(keys[-1]))
+
+
+def _as_object(arguments: str) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(parsed := json.loads(arguments), dict):
+            return parsed
+    return {}
+
+
+def _targets(value: Any) -> list[str]:
+    """What each reference in a JSON value points to."""
+    targets: list[str] = []
+
+    def note(text: str) -> str:
+        targets.extend(found[2] for found in REFERENCE.finditer(text))
+        return text
+
+    map_texts(value, note)
+    return targets
 
 
 def _if_suspect(text: str) -> str:

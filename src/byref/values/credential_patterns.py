@@ -111,6 +111,7 @@ _AFTER_A_NAME = (
     r"\\*[\"']?\]?\s{0,40}[:=>]"  # a separator
     r"|\\*[\"']\s{0,40}[,}\]]"  # the end of a string, as in the pair of a header and its value
     r"|\\*[\"']?(?:[,;|\t\r\n`\[]|\\[nrt])|\.\w"  # the next cell of a table's head, or step of a path
+    r'|\\*" \(\d'  # a value in a preview, and its count
     r'|"\) '  # the label of a row in a series
     r"| "
 )

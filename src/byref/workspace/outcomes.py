@@ -88,8 +88,18 @@ def within(result: Returned, room: int) -> Returned:
 
 def with_arguments(message: str, sources: Sequence[Source], arguments: Mapping[str, Any]) -> str:
     """An error's message, with the start of each argument that the model knows only by a reference."""
-    fed = {re.split(r"[.[]", source.argument)[0] for source in sources}
-    got = [f"{name}={excerpt(value, 100)}" for name, value in arguments.items() if name in fed]
+    from byref.values.credential_patterns import is_secret_name  # Its patterns are slow to compile.
+
+    def shown(name: str, value: Any) -> str:
+        # Under the parameter's name, nothing else could tell that the value is a secret.
+        secrets = (one for one in references[name] if any(map(is_secret_name, re.findall(r"\w+", one))))
+        secret = next(secrets, None)
+        return f"{name}={excerpt(value, 100)}" if secret is None else f"{name}=[REDACTED] ({secret})"
+
+    references: dict[str, list[str]] = {}  # by parameter
+    for source in sources:
+        references.setdefault(re.split(r"[.[]", source.argument)[0], []).append(source.reference)
+    got = [shown(name, value) for name, value in arguments.items() if name in references]
     return f"{message}\nIt got {masked(', '.join(got[:ARGUMENTS_SHOWN]))}" if got else message
 
 
