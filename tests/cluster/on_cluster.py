@@ -12,7 +12,7 @@ import pytest
 
 from byref import CallContext, Chat, RayExecutor, Stop, UsageError, tool
 from byref.testing import ScriptedModel, call
-from support.chats import play, ref, shown
+from support.chats import each, play, ref, shown
 
 FAR = {"resources": {"far": 1}}
 NEAR = {"resources": {"near": 1}}
@@ -139,6 +139,37 @@ def test_a_tool_whose_worker_dies_is_not_run_again(tmp_path):
     )
     assert "worker was lost" in shown(chat)[0]
     assert ((tmp_path / "ran").read_text(), list(chat.results)) == ("x", ["r2"])
+
+
+def test_code_items_and_deferred_tools():
+    @tool(read_only=True)
+    def rows(count: int) -> list[dict]:
+        return [{"n": n} for n in range(count)]
+
+    def pick(array: np.ndarray, n: int) -> list:
+        return [os.getpid(), float(array[n]) + n]
+
+    calls = [
+        call("rows", count=50_000),
+        call("call_tool", tool="ones", arguments={"count": 50_000}),
+        call("compute", code="r1[-2:] + rows(50_000)[:1]"),
+        each("pick", ref("r3"), shared={"array": ref("r2")}),
+        call("ones", count=50_000),
+        each("double", [{"array": ref("r5")}]),
+        call("total", arrays=ref("r6.done[*].result")),
+        each("pick", ref("r1[:2]"), shared={"array": ref("r5")}),
+    ]
+    chat = play([rows, pick, double, total, tool(ones, defer=True)], calls, executor=RayExecutor())
+    picked = [entry["result"] for name in ("r4", "r8") for entry in chat.results[name]["done"]]
+    assert [value for _, value in picked] == [49_999, 50_000, 1, 1, 2], shown(chat)
+    assert os.getpid() not in [pid for pid, _ in picked]
+    assert chat.results["r7"] == 100_000
+
+
+def test_an_item_whose_worker_dies_has_an_unknown_outcome():
+    crash = tool(lambda: os._exit(1), name="crash")
+    result = play([crash], each("crash", [{}, {}]), executor=RayExecutor()).results["r1"]
+    assert [name for name, entries in result.items() if entries] == ["not_run", "unknown"]
 
 
 def test_killing_a_node_fails_only_its_calls(cluster, tmp_path):

@@ -3,37 +3,30 @@
 import asyncio
 import json
 import os
-import re
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import jsonschema_rs
 import psutil
 import pytest
-from mcp import Client, MCPError, StdioServerParameters
+from mcp import MCPError
 from mcp_types import ElicitResult
 
 from support.endpoint import stored_runs
-from support.mcp_servers import SAMPLE, byref_mcp, entry, eventually, has_ended, write_config
+from support.mcp_servers import (
+    ALLOW,
+    SAMPLE,
+    TOOLS,
+    byref_mcp,
+    connect,
+    entry,
+    eventually,
+    has_ended,
+    use,
+    write_config,
+)
 from support.server import ModelServer
-
-TOOLS = Path(__file__).with_name("served_tools.py")
-ALLOW = ElicitResult(action="accept", content={"allow": True})
-
-
-def connect(*arguments, **options):
-    command, *args = byref_mcp(*arguments)
-    env = {"BYREF_HOME": os.environ["BYREF_HOME"]}
-    return Client(StdioServerParameters(command=command, args=args, env=env), **options)
-
-
-async def use(client, name, /, **arguments):
-    """The result's reference, or None if the call failed, and its text."""
-    result = await client.call_tool(name, arguments)
-    text = result.content[0].text
-    return (None, text) if result.is_error else re.fullmatch(r"(?s)(?:\[(\$`\w+`)\]\n)?(.*)", text).groups()
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])

@@ -3,18 +3,24 @@
 import contextlib
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
 import time
 
 import psutil
+from mcp import Client, StdioServerParameters
+from mcp_types import ElicitResult
 
 from support.needs import ROOT, lacking, program
 
 SAMPLE = [sys.executable, str(ROOT / "tests" / "mcp" / "sample_server.py")]
 RAW = [sys.executable, str(ROOT / "tests" / "mcp" / "raw_server.py")]
 INSTALLED = ROOT / ".envs" / "mcp-servers"
+
+TOOLS = ROOT / "tests" / "mcp" / "served_tools.py"
+ALLOW = ElicitResult(action="accept", content={"allow": True})
 
 
 def _installed(path):
@@ -71,3 +77,16 @@ def has_ended(process):
 
 def byref_mcp(*arguments):
     return [sys.executable, "-m", "byref", "mcp", *map(str, arguments)]
+
+
+def connect(*arguments, **options):
+    command, *args = byref_mcp(*arguments)
+    env = {"BYREF_HOME": os.environ["BYREF_HOME"]}
+    return Client(StdioServerParameters(command=command, args=args, env=env), **options)
+
+
+async def use(client, name, /, **arguments):
+    """The result's reference, or None if the call failed, and its text."""
+    result = await client.call_tool(name, arguments)
+    text = result.content[0].text
+    return (None, text) if result.is_error else re.fullmatch(r"(?s)(?:\[(\$`\w+`)\]\n)?(.*)", text).groups()

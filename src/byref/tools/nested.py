@@ -7,6 +7,7 @@ from typing import Any
 
 from byref.values.json_text import PreciseNumber
 from byref.values.jsonform import SCALARS, public_fields
+from byref.values.remote import StandIn
 
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
 
@@ -21,7 +22,7 @@ def find_all(value: Any, wanted: type | tuple[type, ...]) -> list[Any]:
         for kind in set(map(type, level)):
             if issubclass(kind, wanted):
                 found += [item for item in level if type(item) is kind]
-            elif kind is not str and kind not in SCALARS:
+            elif kind is not str and kind not in SCALARS and kind is not StandIn:
                 holders = [item for item in level if type(item) is kind and id(item) not in opened]
                 opened.update(map(id, holders))
                 below += _contents(holders) if holders else ()

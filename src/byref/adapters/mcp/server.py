@@ -97,6 +97,9 @@ async def _ask_by_request(context: ServerRequestContext[Any], round_: Round) -> 
 
 def _question(round_: Round) -> str:
     pending = round_.pending
+    if len({call.name for call in pending}) > 1:  # as in a sub-agent
+        named = (f"{call.name}:\n{_arguments_text(call)}" for call in pending)
+        return f"Allow these {len(pending)} calls?\n" + "\n\n".join(named)
     calls = "this call" if len(pending) == 1 else f"these {len(pending)} calls"
     return f"Allow {calls} to {pending[0].name}?\n" + "\n\n".join(map(_arguments_text, pending))
 
