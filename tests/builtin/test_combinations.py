@@ -1,15 +1,20 @@
 """Where built-in tools, sub-agents, hooks, pauses and endings meet."""
 
 import asyncio
+import contextlib
+import itertools
 import json
-from typing import Annotated
+import threading
+from typing import Annotated, get_args
 
 import pytest
 from pydantic import AfterValidator
 
-from byref import AsyncChat, CallContext, Chat, ProviderError, Stop, tool
+from byref import AsyncChat, CallContext, Chat, ProviderError, Stop, UsageError, tool
 from byref.testing import ScriptedModel, call
-from support.chats import each, follows_its_history, play, ref, shown
+from byref.values.remote import RemoteValue
+from byref.workspace.calls import Status
+from support.chats import each, echo, follows_its_history, play, ref, shown
 
 
 @pytest.fixture
@@ -236,3 +241,55 @@ def test_items_that_wait_for_their_turn_hold_no_copy_of_their_arguments():
 
     play([read], each("read", [{}] * 40, shared={"text": "Hello."}), max_concurrency=2)
     assert max(most) < 10
+
+
+def test_a_list_that_stays_with_an_executor_is_validated_without_being_read():
+    class Elsewhere(RemoteValue):
+        def get(self):
+            raise AssertionError("It was fetched.")
+
+    class Executor:
+        def takes(self, tool):
+            return True
+
+        async def run(self, tool, call, inline_limit):
+            return Elsewhere(list, "many rows", 10**6)
+
+    def lock(door: threading.Event): ...
+
+    turn = [call("echo", value=1), call("lock", door=ref("r1"))]
+    assert "instance of Event" in shown(play([echo, lock], turn, executor=Executor()))[1]
+
+
+DAMAGE = [
+    *({"status": status} for status in get_args(Status)),
+    *({"name": name} for name in ("pay", "agent", "call_each", "call_tool", "compute", "gone")),
+    *({field: text} for field in ("id", "arguments", "changed_arguments", "ref") for text in ("x", "[]")),
+    *({field: value} for field in ("stored_arguments", "inner_state") for value in (None, {})),
+]
+
+
+@pytest.mark.parametrize(
+    "turn",
+    [
+        each("pay", [{"n": 0}, {"n": 1}]),
+        call("call_tool", tool="pay", arguments={"n": 1}),
+        call("agent", task="Pay."),
+        each("agent", [{"task": "Pay."}]),
+    ],
+    ids=lambda turn: turn.name,
+)
+def test_a_damaged_call_in_a_state_is_refused_or_comes_to_an_end(turn, pay):
+    pay = pay.with_options(approve=lambda arguments: arguments["n"] > 0)
+    tools = [pay.with_options(defer=True), agent_of([pay], call("pay", n=1), "Paid.")]
+    chat = Chat(follows_its_history(turn, "ok"), tools, tc_refs=True)
+    chat("go")
+    for damage, position in itertools.product(DAMAGE, (0, 1, -1)):
+        state = chat.state()
+        calls = [*state["round"]["calls"], *state["round"]["children"].values()]
+        calls[position % len(calls)] |= damage
+        with contextlib.suppress(UsageError):
+            later = Chat(chat.model, tools, state=state)
+            while allow_all(later).finish_reason == "paused":
+                assert later.pending, damage
+            assert "bug in byref" not in str(later.hist), damage

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from byref import bridge
 from byref.tools.non_finite import has_nan
 from byref.tools.signature import CallContext
 
@@ -14,6 +15,7 @@ class ApprovalPredicate:
 
     def __init__(self, function: Callable[..., Any], defaults: Mapping[str, Any]) -> None:
         self._function = function
+        self.is_async = bridge.is_async(function)
         self._defaults = defaults
         self._context_position = _context_position(function)
 

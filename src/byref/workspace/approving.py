@@ -6,13 +6,14 @@ from typing import Any
 
 from byref import bridge
 from byref.errors import Abort
+from byref.tools.predicates import ApprovalPredicate
 from byref.tools.signature import CallContext
 from byref.tools.tool import Tool
 from byref.values.sizes import is_large
 from byref.workspace import outcomes
 from byref.workspace.approval import HeldArguments
 from byref.workspace.calls import CallRecord
-from byref.workspace.hooks import Call, call_back
+from byref.workspace.hooks import Call
 from byref.workspace.nesting import Approver
 from byref.workspace.preparing import ReadyArguments
 from byref.workspace.round import Round
@@ -29,13 +30,12 @@ async def hold_if_needed(
     held.source_values = ready.source_values
     if round_.parent is not None:
         held.leave_large_ones_unstored()
-    if callable(tool.approve):
+    if isinstance(tool.approve, ApprovalPredicate):
         # A default can need approval too.
         arguments = tool.signature.defaults | await bridge.in_worker_if(large, held.copy)
+        predicate = partial(tool.approve, arguments, CallContext(call.id, round_.config.deps))
         try:
-            if not await call_back(
-                tool.approve, run_plain, arguments, CallContext(call.id, round_.config.deps)
-            ):
+            if not await bridge.call(predicate, None if tool.approve.is_async else run_plain):
                 return False
         except Abort:
             raise

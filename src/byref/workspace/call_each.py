@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from byref.errors import UsageError
 from byref.messages import text_of
 from byref.refs.labels import exact_value
 from byref.refs.marking import may_hold_references
@@ -98,6 +99,8 @@ class ItemsRound(ChildRound):
             outer.succeed(parent, self._all_outcomes())
         elif (child := self.calls[0]).failure:
             outer.fail(parent, child.failure, outcomes.message_in(child))
+        elif child.id not in self._returned:  # The two finish together, so no state has only one finished.
+            raise UsageError(f"The state is damaged: the result of {parent.id} is missing.")
         else:
             parent.changed_arguments = child.changed_arguments
             outer.succeed(parent, self._returned[child.id])
@@ -127,17 +130,16 @@ class ItemsRound(ChildRound):
         )
         return Returned(lists, content, size=size, hidden=max(hidden, 0), is_preview=True)
 
-    def _arguments_of(self, child: CallRecord) -> dict[str, Any] | str:
+    def _arguments_of(self, child: CallRecord) -> dict[str, Any]:
         own = self._own_arguments.get(child.id)
-        if own is None:  # It was lost in a restore, so there is only its record.
-            if "…" in child.arguments or may_hold_references(child.arguments):
-                return child.arguments  # These are not its values, and as a text they cannot be run again.
-            own = json.loads(child.arguments)
-        changes: dict[str, Any] = json.loads(child.changed_arguments or "{}")
-        return own | changes
+        written: dict[str, Any] = json.loads(child.arguments) if own is None else own
+        return written | json.loads(child.changed_arguments) if child.changed_arguments else written
 
     def _entry(self, child: CallRecord) -> dict[str, Any]:
         entry: dict[str, Any] = {"arguments": self._arguments_of(child)}
+        was_lost = child.id not in self._own_arguments  # in a restore, so that there is only its record
+        if was_lost and ("…" in child.arguments or may_hold_references(child.arguments)):
+            entry["arguments"] = child.arguments  # These are not its values. A text cannot be run again.
         if child.failure:
             return entry | {"error": outcomes.message_in(child)}
         with contextlib.suppress(LookupError):  # A value that could not be stored is left out.

@@ -38,7 +38,8 @@ class WrittenItems:
 
     def __init__(self, round_: Round, call: CallRecord) -> None:
         built_in = tool_for(round_, call)
-        assert isinstance(built_in, BuiltIn)
+        if not isinstance(built_in, BuiltIn):  # A restored chat can have other tools.
+            raise CallError(f"{call.name} is no longer a built-in tool.")
         self._round, self._written, self._texts = round_, call.arguments, JsonTexts()
         self._is_single = built_in.job == "call_tool"
         typed = built_in.decode(call.as_written().get_arguments())

@@ -1,6 +1,7 @@
 """The one way to make a round of stored records, whether they come from a state, a history or a file."""
 
 import copy
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -39,8 +40,7 @@ def reopen(round_: Round, stored: OpenRound, original: Round | None = None) -> N
     For a fork, `original` is the round that the records are of.
     """
     calls, results, live = stored.calls, round_.results, _Live.of(original)
-    if not calls or len({call.id for call in calls}) < len(calls):
-        raise UsageError("An open round needs at least one call, and each call needs an id of its own.")
+    _check(stored)
     round_.accept()
     for call in calls:
         if results is not None and call.finished and call.ref:
@@ -58,6 +58,23 @@ def reopen(round_: Round, stored: OpenRound, original: Round | None = None) -> N
             _reopen_items(round_, call, children, live)
         else:
             _reopen_call(round_, call, live)
+
+
+def _check(stored: OpenRound) -> None:
+    calls, children = stored.calls, stored.children
+    if not calls or len({call.id for call in calls}) < len(calls):
+        raise UsageError("An open round needs at least one call, and each call needs an id of its own.")
+    texts = [call.changed_arguments for call in (*calls, *children.values()) if call.changed_arguments]
+    texts += [child.arguments for child in children.values()]
+    if any(child.id != id_ for id_, child in children.items()) or not all(map(_is_json_object, texts)):
+        raise UsageError("The state is damaged: a call of its open round cannot be read.")
+
+
+def _is_json_object(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict)
+    except (ValueError, RecursionError):
+        return False
 
 
 def _reopen_call(round_: Round, call: CallRecord, live: _Live) -> None:
