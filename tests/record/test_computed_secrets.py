@@ -97,6 +97,7 @@ def test_a_restored_chat_knows_which_results_hold_secrets(secret):
     [
         (USERS, "r1[701]['name']", "user701"),
         (USERS, "len(r1)", "900"),
+        ([1, 2], "[r9 * 7 for r9 in r1]", "14"),
         (USERS, "r1[701]", "user701"),
         ([["name"], ["Ann"]], "r1[1][0]", "Ann"),
         ("to be", "[token for token in r1.split()]", "be"),

@@ -9,6 +9,7 @@ built-in tools make from a result that was left out.
 """
 
 import json
+import math
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -44,7 +45,8 @@ class SecretPages:
 
     def __init__(self, left_out: Iterable[str] | None = None) -> None:
         self.left_out = set(left_out or ())
-        self._knows_all_left_out = left_out is not None
+        # Nothing is known of the results that are numbered below this.
+        self._first_known = math.inf if left_out is None else 0
         self._previews: dict[str, str] = {}  # by name and call id; empty if it surely holds no secret
         self._calls: dict[str, tuple[str, str]] = {}  # by id: the tool's name and the arguments
         self._passes_secrets: dict[str, bool] = {}  # by id, for the calls that have child calls
@@ -83,6 +85,7 @@ class SecretPages:
             text = MASK + (footer[0] if footer else "")
             self.left_out |= {name, call_id}
         if name not in self._previews:
+            self._first_known = min(self._first_known, number_of(name) or math.inf)
             self._previews[name] = self._previews[call_id] = _if_suspect(text)
         return text
 
@@ -98,7 +101,8 @@ class SecretPages:
             text = text_of(unlabelled(message))
             recorded = self.result(message["tool_call_id"], extra["ref"], text, bool(extra.get("error")))
             if recorded != text:
-                extra = {key: value for key, value in extra.items() if key != "form"} | {"masked": True}
+                extra = {key: value for key, value in extra.items() if key not in ("form", "digest")}
+                extra["masked"] = True
                 return message | {"content": content.removesuffix(text) + recorded, EXTRA: extra}
         return message
 
@@ -112,7 +116,7 @@ class SecretPages:
     def was_left_out(self, name: str) -> bool:
         if name in self.left_out:
             return True
-        return not self._knows_all_left_out and name not in self._previews and number_of(name) is not None
+        return (number_of(name) or math.inf) < self._first_known
 
     def _name_and_path(self, target: str) -> tuple[str, str]:
         ways = splits(target)
