@@ -165,9 +165,7 @@ class TurnRecorder:
             record = self._calls[event.id] = RecordedCall(
                 location.run_id, own_id, event.name, self.run.outbox, self.run.writer
             )
-            arguments = self._chat.pages.arguments(
-                event.id, event.parent_id, event.name, event.call.arguments
-            )
+            arguments = self._chat.pages.arguments(event)
             record.args(arguments).fields |= {
                 "step_id": location.step_id,
                 "parent_call_id": event.parent_id and location.tool_call_id,

@@ -36,7 +36,7 @@ class SpanContent:
         return encodable(self._masked("value", text))
 
     def arguments(self, event: ApprovalNeeded | CallStarted | CallFinished) -> str:
-        return self.text(self.pages.arguments(event.id, event.parent_id, event.name, event.call.arguments))
+        return self.text(self.pages.arguments(event))
 
     def system(self, text: str) -> str:
         return msgspec.json.encode([{"type": "text", "content": self.text(text)}]).decode()

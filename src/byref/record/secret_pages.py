@@ -15,6 +15,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from byref.events import ApprovalNeeded, CallFinished, CallStarted
 from byref.messages import EXTRA, Message, text_of
 from byref.record.secret_code import names_a_secret, reads_only_harmless_fields
 from byref.refs.labels import read_value_notes, unlabelled
@@ -47,6 +48,7 @@ class SecretPages:
         self.left_out = set(left_out or ())
         # Nothing is known of the results that are numbered below this.
         self._first_known = math.inf if left_out is None else 0
+        self._highest_number = 0
         self._previews: dict[str, str] = {}  # by name and call id; empty if it surely holds no secret
         self._calls: dict[str, tuple[str, str]] = {}  # by id: the tool's name and the arguments
         self._passes_secrets: dict[str, bool] = {}  # by id, for the calls that have child calls
@@ -56,10 +58,12 @@ class SecretPages:
         if tool in ("compute", read_result.NAME) or may_hold_references(arguments):
             self._calls[call_id] = tool, arguments
 
-    def arguments(self, call_id: str, parent_id: str | None, tool: str, arguments: str) -> str:
+    def arguments(self, event: ApprovalNeeded | CallStarted | CallFinished) -> str:
         """What to record of a call's arguments. Those of a child call are values, not references."""
+        parent_id, arguments = event.parent_id, event.call.arguments
         if parent_id is None:
-            self.note_call(call_id, tool, arguments)
+            self.note_call(event.id, event.name, arguments)
+            self._note_name(event.ref)
             return arguments
         if parent_id not in self._passes_secrets:
             self._passes_secrets[parent_id] = self._works_on_secrets(parent_id)
@@ -67,10 +71,14 @@ class SecretPages:
             return arguments
         return to_json(dict.fromkeys(_as_object(arguments), MASK))
 
+    def _note_name(self, name: str | None) -> None:
+        self._highest_number = max(self._highest_number, number_of(name or "") or 0)
+
     def result(self, call_id: str, name: str | None, text: str, failed: bool) -> str:
         """What to record of a call's result."""
         if name is None:
             return text
+        self._note_name(name)
         tool, arguments = self._calls.get(call_id, ("", ""))
         if tool in ("compute", "call_each") and self._works_on_secrets(call_id, text):
             text = MASK
@@ -142,7 +150,8 @@ class SecretPages:
 
     def _code_takes_secrets(self, code: str, result: str | None) -> bool:
         words = set(re.findall(r"\w+", code))
-        names = [word for word in words if word in self._previews or number_of(word) is not None]
+        given_out = range(1, self._highest_number)  # A higher name is a variable of the code's own.
+        names = [word for word in words if word in self._previews or (number_of(word) or 0) in given_out]
         if names_a_secret(code) or any(self.was_left_out(name) or is_secret_name(name) for name in names):
             return True
         if reads_only_harmless_fields(code) or not any(map(self.may_hold_secret_fields, names)):
