@@ -29,6 +29,7 @@ from byref.models.settings import SETTINGS, check_settings
 from byref.refs.results import Results
 from byref.tools.making import sort_tools
 from byref.tools.tool import Tool, ToolLike
+from byref.workspace import deciding
 from byref.workspace.base import BaseWorkspace, need_references
 from byref.workspace.hooks import Call, Deps, call_back
 from byref.workspace.options import OPTION_NAMES, Config, as_functions, check_count, check_names
@@ -347,7 +348,7 @@ class BaseChat(Generic[Deps]):
         if prompt is not None:
             return
         if round_ is not None:
-            round_.check_decisions(decisions or {})
+            deciding.check_decisions(round_, decisions or {})
         elif decisions:
             raise UsageError(f"No call with the id {next(iter(decisions))!r} is pending: nothing is.")
         elif not hist or (

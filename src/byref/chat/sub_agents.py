@@ -14,6 +14,7 @@ from byref.errors import Abort, CallError, OutcomeUnknown
 from byref.messages import EXTRA, Reply
 from byref.tools.making import tool
 from byref.tools.tool import ToolOptions
+from byref.workspace import deciding
 from byref.workspace.approval import Arguments
 from byref.workspace.calls import CallRecord
 from byref.workspace.hooks import Call
@@ -219,11 +220,11 @@ class Task:
 
     def check_decisions(self, decisions: Decisions) -> None:
         if self._inner_round is not None:
-            self._inner_round.check_decisions(self._for_the_fork(decisions))
+            deciding.check_decisions(self._inner_round, self._for_the_fork(decisions))
 
     def decide(self, decisions: Mapping[str, Any]) -> None:
         if self._chat is not None and self._inner_round is not None:
-            self._inner_round.decide(self._for_the_fork(decisions))
+            deciding.decide(self._inner_round, self._for_the_fork(decisions))
             self._store(states.dump(self._chat.conversation))
 
     def interrupt(self) -> None:

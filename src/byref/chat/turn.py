@@ -23,6 +23,7 @@ from byref.refs.labels import next_name_note, stated_next_name
 from byref.refs.results import UsableResults
 from byref.tools.built_in import is_built_in
 from byref.tools.rendering import show
+from byref.workspace import deciding
 from byref.workspace.hooks import Deny, Stop
 from byref.workspace.round import Decisions, Round
 from byref.workspace.scheduler import Caller, Scheduler
@@ -129,8 +130,8 @@ class Turn:
         if (round_ := self._workspace.round) is not None:
             round_.listen(self._emit)
             if said:
-                round_.decide(
-                    dict.fromkeys(round_.pending_ids(), Deny("The user sent a new message instead."))
+                deciding.decide(
+                    round_, dict.fromkeys(round_.pending_ids(), Deny("The user sent a new message instead."))
                 )
                 round_.abandon("Not run: the user sent a new message first.")
             if ending := await self._run_round(Scheduler(round_, self._caller), decisions):

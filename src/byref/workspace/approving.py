@@ -10,7 +10,7 @@ from byref.tools.predicates import ApprovalPredicate
 from byref.tools.signature import CallContext
 from byref.tools.tool import Tool
 from byref.values.sizes import is_large
-from byref.workspace import outcomes
+from byref.workspace import deciding, outcomes
 from byref.workspace.approval import HeldArguments
 from byref.workspace.calls import CallRecord
 from byref.workspace.hooks import Call
@@ -56,11 +56,11 @@ async def ask(round_: Round, call: CallRecord, approver: Approver, run_plain: br
             shown = round_.for_hooks(call, round_.held[call.id].copy())
             decision = await approver.ask(function, shown, run_plain)
             if isinstance(decision, Call) and not call.finished:
-                round_.change_arguments(call, decision)
+                deciding.change_arguments(round_, call, decision)
                 decision = True
             if decision is not True or call.finished:
                 break
-        round_.decide({call.id: decision})
+        deciding.decide(round_, {call.id: decision})
         if call.status == "approved":
             await hold_again_if_changed(round_, [call])
         if call.status != "held":

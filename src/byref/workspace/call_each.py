@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from byref.errors import UsageError
@@ -18,13 +18,13 @@ from byref.values.excerpts import excerpt
 from byref.values.previews import preview
 from byref.values.sizes import estimate
 from byref.values.steps import clip
-from byref.workspace import outcomes
+from byref.workspace import deciding, outcomes
 from byref.workspace.calls import CallRecord
 from byref.workspace.children import ChildRound
 from byref.workspace.items import Item
 from byref.workspace.outcomes import Returned
 from byref.workspace.room import ALWAYS_SHOWN
-from byref.workspace.round import Ending, Round
+from byref.workspace.round import Decisions, Ending, Round
 
 MAX_ERRORS_IN_A_ROW = 5
 FAILURES_SHOWN = 5  # of each list
@@ -60,6 +60,12 @@ class ItemsRound(ChildRound):
     def watch_objects_in(self, values: dict[str, Any]) -> None:
         """An item's effect may change an object among these results, and a checkpoint has to notice."""
         self._sources_with_objects = [name for name, value in values.items() if shared_parts(value)]
+
+    def check_decisions(self, decisions: Decisions) -> None:
+        deciding.check_decisions(self, decisions)
+
+    def decide(self, decisions: Mapping[str, Any]) -> None:
+        deciding.decide(self, decisions)
 
     def child_records(self) -> Sequence[CallRecord]:
         return self.calls

@@ -1,25 +1,24 @@
 """The calls of one reply, and what becomes of each. A round runs nothing: the scheduler does that."""
 
 import contextlib
-import json
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from msgspec import Struct
 
-from byref.errors import CallError, UsageError
+from byref.errors import CallError
 from byref.events import ApprovalNeeded, CallFinished, CallProgress, CallStarted, Event, Failure
 from byref.messages import Message, ToolCall
 from byref.refs.results import FAILED, Entry, Results
 from byref.tools.built_in import BuiltIn
-from byref.tools.rendering import CHARACTERS_PER_TOKEN, cut
+from byref.tools.rendering import CHARACTERS_PER_TOKEN
 from byref.tools.signature import BadArguments
 from byref.tools.tool import Tool
 from byref.workspace import outcomes
 from byref.workspace.approval import HeldArguments
-from byref.workspace.calls import NOT_BEGUN, CallRecord, Status, as_text, move
-from byref.workspace.hooks import Call, Decision, Deny, Stop
+from byref.workspace.calls import NOT_BEGUN, CallRecord, Status, move
+from byref.workspace.hooks import Call, Decision, Stop
 from byref.workspace.options import Config
 from byref.workspace.outcomes import Returned
 from byref.workspace.room import Room
@@ -218,64 +217,9 @@ class Round:
             ApprovalNeeded(call.as_written(), call.ref, self.parent_id, arguments, call.sources, inputs)
         )
 
-    def check_decisions(self, decisions: Decisions) -> None:
-        """Raise `UsageError` unless each decision is on a pending call."""
-        if not isinstance(decisions, Mapping):
-            raise UsageError("resume takes a dict by call id, such as {chat.pending[0].id: True}.")
-        pending = self.pending_ids()
-        # A call can fail while its state is restored. Whoever decides on it has not heard of that yet.
-        known = {*pending, *(event.id for event in self._unsent if isinstance(event, CallFinished))}
-        for call_id, decision in decisions.items():
-            if call_id not in known:
-                listed = cut(", ".join(pending), 500) or "none"
-                raise UsageError(f"No call with the id {call_id!r} is pending. Pending are: {listed}.")
-            if not isinstance(decision, bool | Deny | Call):
-                kinds = "True, False, Deny(reason) or call.replace(arguments=...)"
-                raise UsageError(f"The decision on {call_id} must be {kinds}.")
-            if isinstance(decision, Call) and call_id in self.positions and call_id in self.held:
-                self._changed(self.calls[self.positions[call_id]], decision)
-        for delegate, own in self._by_delegate(decisions):
-            waiting = set(delegate.pending_ids())
-            delegate.check_decisions({call_id: own[call_id] for call_id in own.keys() & waiting})
-
-    def decide(self, decisions: Mapping[str, Any]) -> None:
-        for call_id, decision in decisions.items():
-            if call_id in self.positions and not (call := self.calls[self.positions[call_id]]).finished:
-                self._decide_on(call, decision)
-        for delegate, own in self._by_delegate(decisions):
-            delegate.decide(own)
-
-    def _by_delegate(self, decisions: Mapping[str, Any]) -> list[tuple[Delegate, dict[str, Any]]]:
-        groups = (
-            (delegate, {key: value for key, value in decisions.items() if key.startswith(f"{parent_id}/")})
-            for parent_id, delegate in self.delegates.items()
-        )
-        return [(delegate, own) for delegate, own in groups if own]
-
-    def _changed(self, call: CallRecord, changed: Call) -> tuple[HeldArguments, dict[str, Any]]:
-        if changed.name != call.name:
-            raise UsageError(f"An approver can change the arguments of {call.name}, but not the tool.")
-        try:
-            return self.held[call.id].changed_to(self.config.tools[call.name], changed.arguments)
-        except CallError as error:
-            raise UsageError(f"The changed call to {call.name} cannot run. {error}") from None
-
-    def change_arguments(self, call: CallRecord, changed: Call) -> None:
-        """Give a held call the arguments of `changed`. Raises `UsageError` if they are not valid."""
-        held, changes = self._changed(call, changed)
-        if changes:
-            self.held[call.id], call.stored_arguments = held, held.store()
-            call.changed_arguments = as_text(json.loads(call.changed_arguments or "{}") | changes, whole=True)
-
-    def _decide_on(self, call: CallRecord, decision: Any) -> None:
-        if isinstance(decision, Call) and call.status == "held":
-            self.change_arguments(call, decision)
-            decision = True
-        if decision is True:  # Nothing else allows a call, since the answer "no" is true as well.
-            self.change(call, "approved")
-        else:
-            reason = f" Reason: {decision.reason}" if isinstance(decision, Deny) and decision.reason else ""
-            self.fail(call, "denied", f"The call was denied, and did not run.{reason}")
+    def unreported_endings(self) -> list[str]:
+        """The ids of calls that have finished without anybody hearing of it, as in a restore."""
+        return [event.id for event in self._unsent if isinstance(event, CallFinished)]
 
     # From the start to the result
 

@@ -15,7 +15,7 @@ from byref.tools.built_in import BuiltIn
 from byref.tools.iterators import with_items_read
 from byref.tools.tool import Tool
 from byref.values.sizes import is_large
-from byref.workspace import outcomes
+from byref.workspace import deciding, outcomes
 from byref.workspace.approval import Arguments
 from byref.workspace.calls import CallRecord
 from byref.workspace.hooks import Call, Deny, Stop, around_all
@@ -112,7 +112,7 @@ class RunningCall:
     async def _record(self, value: Any, unwritten: int) -> None:
         round_, call = self._round, self._call
         if isinstance(value, Deny):
-            round_.decide({call.id: value})
+            deciding.decide(round_, {call.id: value})
             return
         stop = value if isinstance(value, Stop) else None
         value = value if stop is None else stop.value

@@ -15,7 +15,7 @@ from byref.messages import ToolCall
 from byref.tools.built_in import BuiltIn
 from byref.tools.tool import Tool
 from byref.values.sizes import is_large
-from byref.workspace import approving, outcomes
+from byref.workspace import approving, deciding, outcomes
 from byref.workspace.approval import Arguments
 from byref.workspace.calls import CallRecord
 from byref.workspace.hooks import Stop
@@ -89,7 +89,7 @@ class Scheduler:
             self._reply_is_complete.set()
         try:
             if decisions:
-                round_.decide(decisions)
+                deciding.decide(round_, decisions)
             if round_.held:
                 await approving.hold_again_if_changed(
                     round_, (c for c in round_.calls if c.status == "approved")

@@ -16,7 +16,7 @@ from byref.refs.results import Results
 from byref.tools.built_in import BuiltIn, is_built_in
 from byref.tools.making import as_tools
 from byref.tools.tool import Tool, ToolLike
-from byref.workspace import outcomes, state as states
+from byref.workspace import deciding, outcomes, state as states
 from byref.workspace.base import BaseWorkspace, need_references
 from byref.workspace.calls import CallRecord, with_own_ids
 from byref.workspace.hooks import Call, Deny, Deps, Stop, call_back
@@ -199,7 +199,7 @@ class Workspace(Generic[Deps]):
         with self._working():
             if self._base.round is None:
                 raise UsageError("There is nothing to resume: no call is pending.")
-            self._base.round.check_decisions(decisions)
+            deciding.check_decisions(self._base.round, decisions)
             return await self._advance(self._base.round, decisions, run_plain)
 
     def _read(self, response: Any, history: Iterable[Any] | None) -> tuple[VendorReply, str]:
@@ -326,7 +326,9 @@ class Workspace(Generic[Deps]):
         try:
             await self._scheduler(round_, run_plain).run_one(call)
             while held := round_.pending_ids():
-                round_.decide(dict.fromkeys(held, Deny("It needs approval, and nobody can be asked.")))
+                deciding.decide(
+                    round_, dict.fromkeys(held, Deny("It needs approval, and nobody can be asked."))
+                )
                 if not call.finished:
                     await self._scheduler(round_, run_plain).run_one(call)
             round_.skip([call], "Not run: a call that it needs has not run.")
