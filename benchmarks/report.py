@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import math
 import os
 import platform
 import re
@@ -169,10 +170,10 @@ def _lead(row):
 def _verdict(row):
     if not row["goal"]:
         return ""
-    (factor, peer), reached = row["goal"], _times_as_fast(row, _rival(row))
-    return (
-        f"{factor}x{f' {peer}' if peer else ''}: {'met' if reached >= factor else 'missed'} ({reached:.2f}x)"
-    )
+    factor, peer = row["goal"]
+    reached = math.floor(_times_as_fast(row, _rival(row)) * 100) / 100  # A miss must not round up.
+    outcome = "met" if reached >= factor else "missed"
+    return f"{factor}x{f' {peer}' if peer else ''}: {outcome} ({reached:.2f}x)"
 
 
 def _race(rows):
