@@ -113,7 +113,7 @@ def test_read_result_is_mentioned_after_a_preview():
     first, second, third = prompts(NO_TOOLS, [call("load", path="a"), call("fetch", size=1000)])
     assert '"name": "read_result"' not in second and '"name": "read_result"' in third
     assert third.startswith(second)
-    assert "open_album" in first and "open_album" not in second
+    assert "get_recipe" in first and "get_recipe" not in second
 
 
 def test_references_leave_an_ordinary_first_call_alone():

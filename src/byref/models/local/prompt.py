@@ -53,10 +53,10 @@ CHAINED_FORMAT: Calls = [
 ]
 # Shown as turns of the chat. Their names are not r1, r2, ..., since a name stands for one value only.
 EXAMPLES: dict[str, Calls] = {
-    "Open the album Coast, keep the photos where year is 2019, and count them.": [
-        ("x1", "open_album", {"title": "Coast"}),
-        ("x2", "keep_photos", {"album": reference_to("x1"), "field": "year", "value": 2019}),
-        ("x3", "count_photos", {"album": reference_to("x2")}),
+    "Print 2 copies of the recipe Paella in French.": [
+        ("x1", "get_recipe", {"title": "Paella"}),
+        ("x2", "translate", {"recipe": reference_to("x1"), "language": "French"}),
+        ("x3", "print_out", {"recipe": reference_to("x2"), "copies": 2}),
     ],
     "When does the train of ticket AB12 leave?": [
         ("x4", "find_ticket", {"code": "AB12"}),
