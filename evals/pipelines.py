@@ -79,7 +79,39 @@ def count_rows(table: pd.DataFrame) -> int:
     return len(table)
 
 
+def list_guests(party: str) -> list[str]:
+    """The names of a party's guests."""
+    return [f"{'ABKM'[n % 4]}{'aeiou'[n % 5]}lin {n % 170}" for n in range(60 * len(party))]
+
+
+def starting_with(names: list[str], letter: str) -> list[str]:
+    """Keep the names that start with a letter."""
+    return [name for name in names if name.startswith(letter)]
+
+
+def count_names(names: list[str]) -> int:
+    """Count names."""
+    return len(names)
+
+
+def get_lap_times(driver: str) -> list[int]:
+    """A driver's lap times, in seconds."""
+    return [n * len(driver) % 43 + 71 for n in range(900)]
+
+
+def first_laps(times: list[int], laps: int) -> list[int]:
+    """Keep the first lap times."""
+    return times[:laps]
+
+
+def add_up(times: list[int]) -> int:
+    """The sum of lap times."""
+    return sum(times)
+
+
 def _tune():
+    guests = [list_guests, starting_with, count_names]
+    laps = [get_lap_times, first_laps, add_up]
     arithmetic = [calculator.add, calculator.subtract, calculator.multiply, calculator.divide]
     tables = [*sales.TOOLS, count_rows]
     return [
@@ -99,6 +131,11 @@ def _tune():
             answers(4201),
         ),
         ("How many orders has ada@example.com made?", [find_user, count_orders], answers(43)),
+        ("How many guests of the party Gala have a name that starts with K?", guests, answers(60)),
+        ("How many guests does the party Midsummer have?", guests, answers(540)),
+        ("What is the sum of Moreno's lap times?", laps, answers(sum(get_lap_times("Moreno")))),
+        ("How long did Ito take for the first 40 laps?", laps, answers(sum(get_lap_times("Ito")[:40]))),
+        ("Add up the lap times 81, 79 and 94.", laps, answers(254)),
     ]
 
 
@@ -279,7 +316,7 @@ def _report():
     return [(question, tools, answers(right)) for question, tools, right in tasks]
 
 
-def _write_orders():
+def write_orders():
     sales.write_orders("sales.csv", 20_000)
 
 
@@ -287,7 +324,7 @@ def cases(data, split):
     tasks = _tune() if split == "tune" else _report()
     return [
         Case(
-            f"{split}_{number}", *task, rounds=ROUNDS, files=_write_orders if "sales.csv" in task[0] else None
+            f"{split}_{number}", *task, rounds=ROUNDS, files=write_orders if "sales.csv" in task[0] else None
         )
         for number, task in enumerate(tasks)
     ]
