@@ -2,7 +2,7 @@
 
 from byref import tool
 from evals.cases import Case
-from evals.pipelines import ROUNDS, plots, write_orders
+from evals.pipelines import plots, write_orders
 from examples import sales
 
 QUESTIONS = [
@@ -25,11 +25,12 @@ QUESTIONS = [
 
 
 def cases(data, split):
+    """Each has one round of calls, since the README promises one chain."""
     if split == "tune":
         return []
     score = plots("region", "North", "revenue", "product", "chart.png")
     tools = [tool(function, description="") for function in sales.TOOLS]  # the README's have no docstrings
     return [
-        Case(f"wording_{number}", question, tools, score, rounds=ROUNDS, files=write_orders)
+        Case(f"wording_{number}", question, tools, score, rounds=1, files=write_orders)
         for number, question in enumerate(QUESTIONS)
     ]

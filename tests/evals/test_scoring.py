@@ -3,7 +3,7 @@ import json
 import pytest
 
 from byref.testing import ScriptedModel, call, use_model
-from evals import bfcl, nestful, pipelines
+from evals import bfcl, nestful, pipelines, wordings
 from evals.__main__ import main
 from evals.cases import Attempt
 from evals.run import run_case
@@ -76,6 +76,18 @@ def test_a_pipeline_needs_both_the_tools_and_the_answer():
     assert outcome(price, euros, "73.5 euros") == (1, False, 3)
     assert outcome([price, euros], "173.5 euros") == (0, True, 2)
     assert outcome("73.5 euros") == (0, False, 1)
+
+
+@pytest.mark.parametrize(("table", "in_first_reply", "score"), [("r2", 4, 1), ("r1", 4, 0), ("r2", 3, 0)])
+def test_a_wording_needs_the_filtered_chart_from_the_first_reply(table, in_first_reply, score):
+    calls = [
+        call("load_csv", path="sales.csv"),
+        call("filter_rows", table="$`r1`", column="region", equals="North"),
+        call("sum_by", table=f"$`{table}`", group_by="product", sum_column="revenue"),
+        call("plot", totals="$`r3`", path="chart.png"),
+    ]
+    model = ScriptedModel([calls[:in_first_reply], calls[in_first_reply:] or "Done.", "Done."])
+    assert run_case(model, wordings.cases(None, "report")[0], "refs")["score"] == score
 
 
 def test_wilson_interval():
