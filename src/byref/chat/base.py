@@ -342,16 +342,15 @@ class BaseChat(Generic[Deps]):
             self._busy.release()
 
     def _check_that_it_can_go_on(self, prompt: Any, decisions: Decisions | None) -> None:
-        round_, hist = self.conversation.workspace.round, self.hist
         if not isinstance(decisions, Mapping | None):
             raise UsageError("resume takes a dict by call id, such as {chat.pending[0].id: True}.")
         if prompt is not None:
             return
-        if round_ is not None:
+        if (round_ := self.conversation.workspace.round) is not None:
             deciding.check_decisions(round_, decisions or {})
         elif decisions:
             raise UsageError(f"No call with the id {next(iter(decisions))!r} is pending: nothing is.")
-        elif not hist or (
+        elif not (hist := self.hist) or (
             decisions is not None and hist[-1]["role"] == "assistant" and not hist[-1].get("tool_calls")
         ):
             raise UsageError("There is nothing to go on from. Send a message.")
