@@ -28,7 +28,7 @@ def test_every_export_exists_and_is_declared_for_type_checkers():
     [
         ("import byref", "asyncio msgspec"),
         ("from byref import *", "aiohttp pydantic jinja2 mcp ray rich typer mistralrs pandas"),
-        ("from byref import Chat; Chat('m')", "aiohttp pydantic sqlite3"),
+        ("from byref import Chat; Chat('m')", "pydantic sqlite3"),
     ],
 )
 def test_only_what_is_used_is_loaded(statement, unused, without_coverage):

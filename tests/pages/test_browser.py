@@ -42,9 +42,10 @@ def test_from_the_printed_link_to_a_traceback_and_a_file_that_byref_run_continue
     expect(page.locator(".call:target > summary")).to_contain_text("sum_by")
     expect(page.locator(".call:target .result")).to_be_visible()
     page.locator(".node", has_text="load_customers").click()
-    expect(page.get_by_text("52 more")).to_be_visible()
+    more = page.locator(".call:target").get_by_text("52 more")
+    expect(more).to_be_visible()
     expect(page.locator(".call:target .rest li").first).to_be_hidden()
-    page.get_by_text("52 more").click()
+    more.click()
     expect(page.locator(".call:target .rest li").first).to_have_text('{customer: 8, region: "EMEA"}')
 
     page.get_by_role("button", name="Thumbs down").click()

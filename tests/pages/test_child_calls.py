@@ -105,7 +105,8 @@ async def test_a_download_has_no_child_calls_and_replays(site, tmp_path):
     path, hist = await downloaded()
     assert [message["byref"]["tool"] for message in hist[2:]] == ["list_people", "compute", "call_each"]
     assert "Others may have run" in hist[-1]["content"]
-    assert byref("test", path, "--tools", payroll.__file__).returncode == 0
+    # A paused run has not recorded what its results were in full, so there is nothing to compare with.
+    assert "3 skipped, nothing was checked" in byref("test", path, "--tools", payroll.__file__).stdout
 
     finished = payroll.resumed(job)
     path, hist = await downloaded()

@@ -36,6 +36,9 @@ def run_examples(text, filename, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "Agg")
+    # An example may register a class, such as DataFrame, that other tests use.
+    monkeypatch.setattr("byref.values.codecs._registered", {})
+    monkeypatch.setattr("byref.values.previews._registered", {})
     module = types.ModuleType("example")
     monkeypatch.setitem(sys.modules, "example", module)
     for block in BLOCK.finditer(text):
