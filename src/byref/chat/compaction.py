@@ -27,15 +27,21 @@ class Compaction:
         self.stubbed = stubbed
         self.scale = 1.0  # the provider's count of tokens over our estimate
         self.floor = 0  # the estimate just after the last compaction
+        self._fold = _Fold()
         self._old: list[Message] = []
 
     def refresh(self, hist: Sequence[Message]) -> None:
         """Build the old part of the view again, since the history may have been edited."""
         if self.stubbed > len(hist):
             self.folded = self.stubbed = 0
+        self._fold = _Fold()
+        self._rebuild(hist)
+
+    def _rebuild(self, hist: Sequence[Message]) -> None:
         while 0 < self.folded < self.stubbed and hist[self.folded]["role"] == "tool":
             self.folded += 1
-        self._old = _folded(hist[: self.folded]) + list(map(as_stub, hist[self.folded : self.stubbed]))
+        self._fold.extend_to(self.folded, hist)
+        self._old = self._fold.shown() + list(map(as_stub, hist[self.folded : self.stubbed]))
 
     def view(self, hist: list[Message]) -> list[Message]:
         return self._old + hist[self.stubbed :] if self.stubbed else hist
@@ -54,7 +60,7 @@ class Compaction:
         ):
             boundary -= 1
         self.stubbed = boundary
-        self.refresh(hist)
+        self._rebuild(hist)
         size = tokens_in(self.view(hist))
         if size <= budget * FOLD_ABOVE:
             return
@@ -65,7 +71,7 @@ class Compaction:
                     break
             if _in_round(hist[position]):
                 size -= tokens_in([as_stub(hist[position])])
-        self.refresh(hist)
+        self._rebuild(hist)
 
 
 class Compactor:
@@ -106,16 +112,32 @@ def _in_round(message: Message) -> bool:
     return message["role"] == "tool" or bool(message.get("tool_calls"))
 
 
-def _folded(messages: Sequence[Message]) -> list[Message]:
-    """What people and the model said, and one note for all the calls between."""
-    kept = [message for message in messages if not _in_round(message)]
-    results = [message.get(EXTRA, {}) for message in messages if message["role"] == "tool"]
-    if not results:
-        return kept
-    note = f"[{len(results)} earlier tool calls are left out to save space."
-    ending = "]"
-    if refs := [extra["ref"] for extra in results if "ref" in extra]:
-        note += f" Their results, {reference_to(refs[0])} to {reference_to(refs[-1])}, can still be used."
-        if next_name := stated_next_name(messages):
-            ending += f" {next_name_note(next_name)}"
-    return [*kept, {"role": "user", "content": note + ending}]
+class _Fold:
+    """The start of a history, shown as what people and the model said and one note for the calls between."""
+
+    def __init__(self) -> None:
+        self._messages: list[Message] = []
+        self._kept: list[Message] = []
+        self._calls = 0
+        self._refs: list[str] = []
+
+    def extend_to(self, end: int, hist: Sequence[Message]) -> None:
+        for message in hist[len(self._messages) : end]:
+            self._messages.append(message)
+            if not _in_round(message):
+                self._kept.append(message)
+            elif message["role"] == "tool":
+                self._calls += 1
+                if ref := message.get(EXTRA, {}).get("ref"):
+                    self._refs.append(ref)
+
+    def shown(self) -> list[Message]:
+        if not self._calls:
+            return self._kept
+        note = f"[{self._calls} earlier tool calls are left out to save space."
+        ending = "]"
+        if refs := self._refs:
+            note += f" Their results, {reference_to(refs[0])} to {reference_to(refs[-1])}, can still be used."
+            if next_name := stated_next_name(self._messages):
+                ending += f" {next_name_note(next_name)}"
+        return [*self._kept, {"role": "user", "content": note + ending}]

@@ -1,8 +1,8 @@
-"""Searches nested arguments. A reference can bring a million rows, so it works on a whole level at a time."""
+"""Searches nested arguments. A reference can bring a million rows, so it works on many items at a time."""
 
 from collections import deque
-from collections.abc import Iterable
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from typing import Any
 
 from byref.values.json_text import PreciseNumber
@@ -10,23 +10,26 @@ from byref.values.jsonform import SCALARS, public_fields
 from byref.values.remote import StandIn
 
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
+_LEAVES = SCALARS | {str, StandIn}
+_AT_ONCE = 10_000  # Other threads get their turns between batches.
 
 
 def find_all(value: Any, wanted: type | tuple[type, ...]) -> list[Any]:
     """Every instance of `wanted` in a value, at any depth of its collections, dicts and records."""
     found: list[Any] = []
     opened: set[int] = set()  # so that a value which contains itself ends
-    level = [value]
-    while level:
-        below: list[Any] = []
-        for kind in set(map(type, level)):
-            if issubclass(kind, wanted):
-                found += [item for item in level if type(item) is kind]
-            elif kind is not str and kind not in SCALARS and kind is not StandIn:
-                holders = [item for item in level if type(item) is kind and id(item) not in opened]
-                opened.update(map(id, holders))
-                below += _contents(holders) if holders else ()
-        level = below
+    pending: list[tuple[list[Any], Iterator[Any]]] = [([], iter([value]))]  # holders, and what they hold
+    while pending:
+        holders, contents = pending.pop()
+        while batch := list(islice(contents, _AT_ONCE)):
+            for kind in set(map(type, batch)):
+                if issubclass(kind, wanted):
+                    found += [item for item in batch if type(item) is kind]
+                elif kind not in _LEAVES:
+                    opened.update(map(id, holders))  # Flat rows are in no cycle, and are never noted.
+                    holders = []
+                    if inner := [item for item in batch if type(item) is kind and id(item) not in opened]:
+                        pending.append((inner, iter(_contents(inner))))
     return found
 
 

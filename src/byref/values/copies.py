@@ -40,7 +40,9 @@ def snapshot(value: Any) -> Any:
 def shared_parts(value: Any) -> list[Any]:
     """The objects in a value that are not plain data, each once. The value itself may be one."""
     shared: list[Any] = []
-    _Copier(shared).run(value)
+    twin = _Copier(shared).run(value)
+    while type(twin) is list and twin:  # Freeing a million rows at once would hold up other threads.
+        del twin[-SLICE:]
     return list({id(part): part for part in shared}.values())
 
 
