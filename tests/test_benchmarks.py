@@ -22,6 +22,7 @@ def track(monkeypatch):
         yield track
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suite", SUITES)
 def test_byref_completes_each_workload_at_a_small_size(track, suite):
     for workload in SUITES[suite]:

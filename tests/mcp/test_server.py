@@ -184,7 +184,7 @@ def test_a_file_that_starts_byref_mcp_on_itself_is_refused(tmp_path):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends signals")
-@pytest.mark.parametrize("ending", ["kill", "interrupt", "close"])
+@pytest.mark.parametrize("ending", ["kill", "interrupt", pytest.param("close", marks=pytest.mark.slow)])
 def test_nothing_is_left_when_it_ends_during_a_hung_tool(ending, tmp_path):
     config = write_config(tmp_path / "mcp.json", sample=entry(SAMPLE))
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
