@@ -79,7 +79,7 @@ print(exit_code(start_child(lambda: None)))
         ("import_directly", "msgspec"),
     ],
 )
-def test_a_child_works_though_another_thread_was_importing(server, first_use, module):
+def test_a_child_works_though_another_thread_was_importing(server, first_use, module, without_coverage):
     script = f"""
 def define_tool():
     def double(n: int):
