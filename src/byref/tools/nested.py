@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
+from byref.values.adapter import SLICE
 from byref.values.json_text import PreciseNumber
 from byref.values.jsonform import SCALARS, public_fields
 from byref.values.remote import StandIn
 
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
 _LEAVES = SCALARS | {str, StandIn}
-_AT_ONCE = 10_000  # Other threads get their turns between batches.
 
 
 def find_all(value: Any, wanted: type | tuple[type, ...]) -> list[Any]:
@@ -21,7 +21,7 @@ def find_all(value: Any, wanted: type | tuple[type, ...]) -> list[Any]:
     pending: list[tuple[list[Any], Iterator[Any]]] = [([], iter([value]))]  # holders, and what they hold
     while pending:
         holders, contents = pending.pop()
-        while batch := list(islice(contents, _AT_ONCE)):
+        while batch := list(islice(contents, SLICE)):  # Other threads get their turns between batches.
             for kind in set(map(type, batch)):
                 if issubclass(kind, wanted):
                     found += [item for item in batch if type(item) is kind]
