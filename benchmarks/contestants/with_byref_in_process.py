@@ -51,10 +51,11 @@ class InProcess:
             import pandas
 
             rows = pandas.DataFrame(rows)
-        tools = [
-            byref.tool(lambda: rows, name="load"),
-            byref.tool(lambda rows: mark(len(rows)), name="count"),
-        ]
+
+        def count(rows: type(rows) if self.data_frame else list[dict]):
+            return mark(len(rows))
+
+        tools = [byref.tool(lambda: rows, name="load"), count]
         calls = [("load", {}), ("count", {"rows": "$`r1`"})]
         holder = asyncio.create_task(play(tools, calls, mark(script.count)))
         longest, last_reply_at = 0, time.perf_counter()

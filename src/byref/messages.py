@@ -12,10 +12,8 @@ A message is a dict in the Chat Completions shape. What that shape has no place 
                 form     "text" or "json" if the content, less its label, is the whole value
 """
 
-import json
-import math
 from collections.abc import Iterable, Mapping
-from typing import Any, Generic, Literal, NoReturn, Self, TypedDict, Unpack
+from typing import Any, Generic, Literal, Self, TypedDict, Unpack
 
 from msgspec import Struct, ValidationError, convert, field, structs
 from typing_extensions import TypeVar
@@ -23,8 +21,8 @@ from typing_extensions import TypeVar
 from byref.errors import CallError, UsageError
 from byref.files import File, file_in, media_type_in
 from byref.foreign_messages import converted, is_foreign
-from byref.values.json_text import read_float
 from byref.values.jsonform import NoJsonForm, to_json, to_text
+from byref.values.written_json import parse_json
 
 Message = dict[str, Any]
 Block = dict[str, Any]  # {"type": "text", "text": ...}, or an `image_url` or `file` as in `files.py`
@@ -34,8 +32,6 @@ Exact = Literal["text", "json"]  # how a value can be read back from content tha
 Output = TypeVar("Output", default=Any)
 
 EXTRA = "byref"
-MAX_ARGUMENTS_SIZE = 16_000_000
-MAX_ARGUMENTS_DEPTH = 100
 
 
 class Usage(Struct, frozen=True):
@@ -136,41 +132,6 @@ class ToolCall(Struct, frozen=True, repr_omit_defaults=True):
         if not isinstance(entry["id"], str) or not isinstance(function["name"], str):
             raise TypeError("a call's id and name must be strings")
         return cls(entry["id"], function["name"], to_text(function.get("arguments") or "{}"))
-
-
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a JSON number")
-
-
-def _read_float(text: str) -> float:
-    if math.isinf(number := read_float(text)):
-        raise ValueError(f"{text[:40]} is too large a number")
-    return number
-
-
-# Models write line breaks into strings unescaped, and there is only one way to read that.
-_decode = json.JSONDecoder(strict=False, parse_float=_read_float, parse_constant=_refuse_constant).decode
-
-
-def parse_json(text: str) -> Any:
-    """Parse JSON that a model wrote, within the limits on size and depth. Raises `ValueError`.
-
-    A number that a float would round becomes a `PreciseNumber`.
-    """
-    if len(text) > MAX_ARGUMENTS_SIZE:
-        raise ValueError(f"it is longer than the limit of {MAX_ARGUMENTS_SIZE:,} characters")
-    try:
-        value = _decode(text)
-        if len(text) <= MAX_ARGUMENTS_DEPTH or text.count("[") + text.count("{") <= MAX_ARGUMENTS_DEPTH:
-            return value
-        level = [value]
-        for _ in range(MAX_ARGUMENTS_DEPTH + 1):
-            if not (level := [item for item in level if isinstance(item, dict | list)]):
-                return value
-            level = [part for item in level for part in (item.values() if isinstance(item, dict) else item)]
-    except RecursionError:
-        pass
-    raise ValueError(f"it nests deeper than the limit of {MAX_ARGUMENTS_DEPTH} levels")
 
 
 class Citation(Struct, frozen=True):

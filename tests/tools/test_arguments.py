@@ -178,3 +178,47 @@ def test_one_key_never_fills_two_fields():
     for sent in ({"id": 5}, {"external": 5}):
         (user,) = taking(User).invoke({"value": sent})
         assert (user.id, user.external) == (0, 5)
+
+
+def test_simple_types_are_shown_and_checked_as_they_are_with_all_of_pydantic():
+    chance = random.Random(0)
+    values = [0, 7, 1.0, 2.5, True, None, "", "7", "x", "nan", "yes", "[1]", 10**30, {}]
+    values += [[], *([value] for value in values), [[1, "2"]], [None, 3], (1, 2)]
+
+    def some_type(depth=0):
+        inner = chance.choice([str, int, float, bool]) if depth > 1 or chance.random() < 0.6 else None
+        return inner or chance.choice([lambda one: list[one], lambda one: one | None])(some_type(depth + 1))
+
+    def tool_of(first, second, default):
+        def take(a: first, b: second = default):
+            return a, b
+
+        return tool(take)
+
+    def outcome(made, arguments):
+        try:
+            return repr(made.invoke(arguments))
+        except CallError as error:
+            return str(error)
+
+    for _ in range(60):
+        first, second, default = some_type(), some_type(), chance.choice([None, 1])
+        simple = tool_of(first, second, default)
+        annotated = tool_of(Annotated[first, object()], second, default)  # Only pydantic can read this.
+        assert json.dumps(simple.parameters) == json.dumps(annotated.parameters)
+        for _ in range(30):
+            given = {name: chance.choice(values) for name in chance.choice(["a", "a", "ab", "b", "ac"])}
+            for arguments in (given, written(given)):
+                assert outcome(simple, arguments) == outcome(annotated, arguments)
+
+
+def test_a_very_long_list_is_converted_whole_and_its_bad_item_is_named():
+    def take(name: str, numbers: list[int], few: Annotated[list[int], Field(max_length=20_000)] = ()):
+        return numbers
+
+    texts = [str(number) for number in range(25_000)]
+    assert tool(take).invoke({"name": "a", "numbers": texts}) == list(range(25_000))
+    with pytest.raises(CallError, match=r"numbers\[25000\]: Input should be a valid integer"):
+        tool(take).invoke({"name": "a", "numbers": [*texts, "x"]})
+    with pytest.raises(CallError, match="few: List should have at most 20000 items"):
+        tool(take).invoke({"name": "a", "numbers": [], "few": texts})

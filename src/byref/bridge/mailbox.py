@@ -16,7 +16,8 @@ from byref.errors import UsageError
 
 Result = TypeVar("Result")
 
-# A plain wait would sleep through Ctrl-C on Windows, and through `_thread.interrupt_main` anywhere.
+# A wait sleeps through Ctrl-C on Windows, and through `_thread.interrupt_main` anywhere. So the loop wakes
+# the thread this often, which costs less than a timeout on each wait.
 INTERRUPT_CHECK_SECONDS = 0.1
 
 
@@ -54,6 +55,7 @@ class Mailbox:
         self.task: asyncio.Task[Any] | None = None
         self.finished = False
         self._unsent: list[Any] = []
+        self._alarm: asyncio.TimerHandle | None = None
 
     def send(self, items: list[Any]) -> None:
         self._flush()
@@ -83,13 +85,7 @@ class Mailbox:
         """Start the task, then yield its items and make its calls on this thread until it ends."""
         try:
             self.loop.call_soon_threadsafe(self._start, producer, context=copy_context())
-            while True:
-                try:
-                    mail = self.queue.get(timeout=INTERRUPT_CHECK_SECONDS)
-                except Empty:
-                    continue
-                if mail is None:
-                    break
+            while (mail := self.queue.get()) is not None:
                 if isinstance(mail, list):
                     yield from mail
                 else:
@@ -108,8 +104,16 @@ class Mailbox:
         send_to_caller.set(self._send_call)
         self.task = self.loop.create_task(producer(self))
         self.task.add_done_callback(self._finish)
+        self._alarm = self.loop.call_later(INTERRUPT_CHECK_SECONDS, self._wake_thread)
+
+    def _wake_thread(self) -> None:
+        if self.queue.empty():
+            self.queue.put([])
+        self._alarm = self.loop.call_later(INTERRUPT_CHECK_SECONDS, self._wake_thread)
 
     def _finish(self, task: asyncio.Task[Any] | None) -> None:
+        if self._alarm is not None:
+            self._alarm.cancel()
         if task is not None and not task.cancelled():
             task.exception()  # If the caller has left, asyncio would log that nobody looked at it.
         self._flush()

@@ -103,7 +103,7 @@ async def call(function: Callable[[], Any], runner: ThreadRunner | None) -> Any:
         value = await _run_in_worker(function, is_user_code=True)
     else:
         value = await runner(function)
-    return await value if isinstance(value, CoroutineType | asyncio.Future) else value
+    return await value if isinstance(value, (CoroutineType, asyncio.Future)) else value
 
 
 def is_async(function: Any) -> bool:

@@ -11,13 +11,13 @@ from typing import Any
 from byref import bridge
 from byref.chat.envelope import Unwrapper, envelope_key
 from byref.errors import CallError, UsageError
-from byref.messages import parse_json
 from byref.refs.syntax import REFERENCE
 from byref.schemas.slots import Slot, map_values, without_filler_nulls
 from byref.schemas.walking import Schema, types_of, walk
 from byref.tools.making import tool
 from byref.tools.tool import Tool
 from byref.values.jsonform import to_json
+from byref.values.written_json import parse_json
 from byref.workspace.base import BaseWorkspace
 
 _FENCED = re.compile(r"```(?:json)?[ \t]*\r?\n(.*?)```[ \t\r]*$", re.DOTALL | re.IGNORECASE | re.MULTILINE)

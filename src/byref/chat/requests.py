@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Set
+from collections.abc import Awaitable, Callable, Set
 from contextlib import AbstractContextManager
 from contextvars import copy_context
 
@@ -33,7 +33,7 @@ class Requester:
         caller: Caller,
         emit: Callable[[Event], None],
         sender: bridge.StreamSender | None,
-        inside_request: Callable[[], AbstractContextManager[None]],
+        inside_request: Callable[[], AbstractContextManager[None]] | None,
     ) -> None:
         self._conversation = conversation
         self._spending = spending
@@ -59,7 +59,7 @@ class Requester:
     async def take(self, request: Request, *, may_start_early: bool) -> tuple[Reply, Scheduler | None]:
         """The reply, and if it has calls a scheduler for them, which may have started some."""
         self._may_start_early, self._replies = may_start_early, []
-        self._withheld = set()
+        self._withheld = frozenset()
         try:
             reply = await (
                 self._send_through_hooks(request) if self._plan.around_request else self._send(request)
@@ -92,9 +92,10 @@ class Requester:
     def _still_counts(self, early: Round, reply: Reply) -> bool:
         return early.is_start_of(reply.tool_calls) and early.withheld == self._withheld
 
-    async def _send(self, request: Request, withheld: Set[str] = frozenset()) -> Reply:
-        if not self._spending.is_limited:
-            return await self._make(request, withheld)
+    def _send(self, request: Request, withheld: Set[str] = frozenset()) -> Awaitable[Reply]:
+        return (self._make_within_budget if self._spending.is_limited else self._make)(request, withheld)
+
+    async def _make_within_budget(self, request: Request, withheld: Set[str]) -> Reply:
         progress = self._spending.progress
         estimate = self._size.of(request.messages, request.tools, references=request.references is not None)
         tokens = max(estimate + progress.miscount, 1)
@@ -112,8 +113,11 @@ class Requester:
         self._begin(request)
         self._withheld = withheld
         listener = self if self._sender is not None or self._may_start_early else None
-        with self._inside_request():
+        if self._inside_request is None:
             reply = await request.model.complete(request, listener)
+        else:
+            with self._inside_request():
+                reply = await request.model.complete(request, listener)
         self._replies.append((reply, withheld))
         self._spending.add(reply.usage)
         await self._finish(reply, self._first_token_at)

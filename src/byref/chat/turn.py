@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from byref import bridge
@@ -57,7 +56,7 @@ class Turn:
         self._tools = tuple(self._workspace.tools.values())
         before_effect = None if sender is None else sender.caught_up
         inside_call = None if spans is None else spans.inside_call
-        inside_request = nullcontext if spans is None else spans.inside_request
+        inside_request = None if spans is None else spans.inside_request
         self._caller = Caller(plan.run_plain, before_effect, plan.checkpoint, sender, inside_call)
         self._spending = spending
         self._requester = Requester(
@@ -75,7 +74,8 @@ class Turn:
 
     def _emit(self, event: Event) -> None:
         """Every observer gets the event, even if one of them fails. The first error is then raised."""
-        event = self._savings.count(event)
+        if self._workspace.references:
+            event = self._savings.count(event)
         failure = None
         for observe in self._observers:
             try:
@@ -183,7 +183,8 @@ class Turn:
             progress.rounds += 1
             progress.cut_replies = progress.cut_replies + 1 if reply.finish_reason == "length" else 0
             conversation.reply = reply.to_message()
-            conversation.history.used_ids.update(call.id for call in reply.tool_calls)
+            for call in reply.tool_calls:
+                conversation.history.used_ids.add(call.id)
             scheduler.round.listen(self._emit)
             self._workspace.open(scheduler.round, reply.tool_calls, cut_off=progress.cut_replies > 0)
             if ending := await self._run_round(scheduler):

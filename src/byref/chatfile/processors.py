@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from byref.chatfile.items import Item, ModelChoice, Processor, Resolver, Text, Tools
 from byref.errors import UsageError, suggestion
-from byref.messages import parse_json
 from byref.sources.lenient_json import parse_lenient_json
 from byref.values.jsonform import to_text
+from byref.values.written_json import parse_json
 
 DEFAULT_LINES = 20
 

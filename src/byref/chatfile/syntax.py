@@ -7,9 +7,10 @@ from typing import Any
 from msgspec import Struct
 
 from byref.errors import UsageError
-from byref.messages import Content, parse_json
+from byref.messages import Content
 from byref.sources.lenient_json import parse_lenient_json
 from byref.values.jsonform import encodable
+from byref.values.written_json import parse_json
 
 SHORT = {
     "system": "s",

@@ -15,8 +15,9 @@ from byref.chatfile.syntax import (
     parse_call,
 )
 from byref.errors import UsageError
-from byref.messages import EXTRA, Message, ToolCall, parse_json, text_of
+from byref.messages import EXTRA, Message, ToolCall, text_of
 from byref.values.jsonform import encodable
+from byref.values.written_json import parse_json
 
 StoreJson = Callable[[dict[str, Any]], str]
 """Stores JSON beside the chat file and returns the name that it has there."""

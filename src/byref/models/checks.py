@@ -6,10 +6,11 @@ from collections.abc import Container
 
 from msgspec import structs
 
-from byref.messages import Chunk, Reply, ToolCall, parse_json
+from byref.messages import Chunk, Reply, ToolCall
 from byref.models.request import Listener, Request
 from byref.protocols.endings import CUT_OFF
 from byref.values.jsonform import to_text
+from byref.values.written_json import parse_json
 
 CHANGED = "This call did not run: it went on after it was complete. Write it again."
 

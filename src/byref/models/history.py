@@ -5,23 +5,16 @@ Nothing here changes the messages that it is given.
 
 from collections.abc import Iterator
 from itertools import pairwise
+from types import NoneType
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from byref.errors import CallError, UsageError
-from byref.messages import (
-    EXTRA,
-    MAX_ARGUMENTS_DEPTH,
-    Message,
-    ToolCall,
-    added_as,
-    text_of,
-    to_block,
-    to_message,
-)
+from byref.messages import EXTRA, Message, ToolCall, added_as, text_of, to_block, to_message
 from byref.values.jsonform import to_json
+from byref.values.written_json import MAX_ARGUMENTS_DEPTH
 
 NO_RESULT = "This call has no result. Its outcome is unknown."
 
@@ -49,7 +42,7 @@ def to_exchange(messages: list[Message]) -> Exchange:
     """Read one span, pairing its calls and results."""
     assistant = messages[0] if messages[0].get("role") == "assistant" else None
     rest = messages[1:] if assistant else messages
-    if assistant and not isinstance(assistant.get("content"), str | None):
+    if assistant and not isinstance(assistant.get("content"), (str, NoneType)):
         assistant = to_message(assistant)
     calls = [_to_call(entry) for entry in assistant.get("tool_calls") or ()] if assistant else []
     if assistant and not calls and not text_of(assistant.get("content")).strip():

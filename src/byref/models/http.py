@@ -6,11 +6,10 @@ import contextlib
 import os
 import ssl
 import sys
-import time
 from collections import deque
 from collections.abc import AsyncGenerator
 from functools import cache, lru_cache
-from typing import Any, Self
+from typing import Any
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 from weakref import WeakSet
 
@@ -18,15 +17,15 @@ import aiohttp
 from yarl import URL
 
 from byref.errors import UsageError
+from byref.models.watchdog import Watchdog
 
-ATTEMPT_TIMEOUTS = 10  # One attempt may take this many times `timeout`, even if data keeps coming.
 NEW_TASKS_PER_PASS = 8
 # Here the system keeps its certificates where OpenSSL does not look. Elsewhere truststore only adds a cost
 # to each handshake.
 HAS_OWN_TRUST_STORE = sys.platform in ("darwin", "win32")
 
 
-class _ConnectionPool:
+class ConnectionPool:
     """The HTTP session of one event loop, and the tasks that are waiting to make their first request on it.
 
     Only `NEW_TASKS_PER_PASS` tasks begin in one pass of the loop, so those under way get their replies and
@@ -43,8 +42,10 @@ class _ConnectionPool:
         self.session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=_most_connections()),
             cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"user-agent": "byref"},
             read_bufsize=2**18,
         )
+        self.watchdog = Watchdog(loop)
         self.lifetime = self._close_with_loop()
 
     async def _close_with_loop(self) -> AsyncGenerator[None, None]:
@@ -77,18 +78,18 @@ class _ConnectionPool:
             self._loop.call_soon(self._start_next_pass)
 
 
-_pools: dict[asyncio.AbstractEventLoop, _ConnectionPool] = {}
+_pools: dict[asyncio.AbstractEventLoop, ConnectionPool] = {}
 
 
-async def session() -> aiohttp.ClientSession:
-    """The running loop's session, as soon as the current task may use it."""
+async def connections() -> ConnectionPool:
+    """The running loop's pool, as soon as the current task may use it."""
     loop = asyncio.get_running_loop()
     if (pool := _pools.get(loop)) is None:
         _drop_pools_of_closed_loops()
-        pool = _pools[loop] = _ConnectionPool(loop)
+        pool = _pools[loop] = ConnectionPool(loop)
         await anext(pool.lifetime)
     await pool.wait_to_start()
-    return pool.session
+    return pool
 
 
 def _most_connections() -> int:
@@ -175,48 +176,6 @@ def _load_bundle(path: str) -> ssl.SSLContext:
         raise UsageError(
             f"The environment names the CA bundle {path}, which cannot be read: {error}"
         ) from None
-
-
-class AttemptTimedOut(TimeoutError):
-    """The server was silent for `timeout` seconds, or the whole attempt took too long."""
-
-    def __init__(self, timeout: float, silent: bool) -> None:
-        limit = timeout * ATTEMPT_TIMEOUTS
-        whole = f"the reply did not end within {limit:g} s ({ATTEMPT_TIMEOUTS} times timeout)"
-        super().__init__(f"nothing came for {timeout:g} s (timeout)" if silent else whole)
-        self.silent = silent
-
-
-class Watchdog:
-    """Raises `AttemptTimedOut` in its block. It sets one timer, where aiohttp sets one for every packet."""
-
-    __slots__ = ("_cancelling", "_end", "_expired", "_task", "_timeout", "_timer", "last_data_at")
-
-    def __init__(self, timeout: float) -> None:
-        self.last_data_at = time.monotonic()  # Whoever reads the response keeps this up to date.
-        self._timeout = timeout
-        self._end = self.last_data_at + timeout * ATTEMPT_TIMEOUTS
-        self._expired: AttemptTimedOut | None = None
-
-    def __enter__(self) -> Self:
-        task = asyncio.current_task()
-        assert task is not None
-        self._task, self._cancelling = task, task.cancelling()
-        self._timer = task.get_loop().call_later(self._timeout, self._check)
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._timer.cancel()
-        if self._expired and self._task.uncancel() <= self._cancelling and kind is asyncio.CancelledError:
-            raise self._expired
-
-    def _check(self) -> None:
-        silence_ends = self.last_data_at + self._timeout
-        if (left := min(silence_ends, self._end) - time.monotonic()) > 0:
-            self._timer = self._task.get_loop().call_later(left, self._check)
-        else:
-            self._expired = AttemptTimedOut(self._timeout, silence_ends < self._end)
-            self._task.cancel()
 
 
 class JsonBody(aiohttp.BytesPayload):

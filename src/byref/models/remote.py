@@ -25,6 +25,7 @@ from byref.models.clouds.connecting import connect
 from byref.models.clouds.login import Authorization, Login
 from byref.models.providers import SECRET_NAME, Bedrock, Provider, Vertex, locate
 from byref.models.request import Listener, Request
+from byref.models.watchdog import AttemptTimedOut, WatchedAttempt
 from byref.models.wire.reader import ReplyReader
 from byref.models.wire.writer import PreparedRequest, RequestWriter
 from byref.protocols.names import ProtocolName
@@ -132,7 +133,7 @@ class HttpBackEnd:
             try:
                 if login:
                     proof = await self._sign(login, url, prepared.body)
-                headers = {"user-agent": "byref", **prepared.headers, **proof.headers, **self._headers}
+                headers = {**prepared.headers, **proof.headers, **self._headers}
                 return await self._attempt(url, headers, prepared, reader, listener), reader
             except ModelError as error:
                 refused = self._writer.recover(request, error)
@@ -202,19 +203,19 @@ class HttpBackEnd:
         reader: ReplyReader,
         listener: Listener | None,
     ) -> Reply:
-        client = await http.session()
+        pool = await http.connections()
         body = http.JsonBody(prepared.body)
         if is_logged := _log.isEnabledFor(logging.DEBUG):
             _log.debug("POST %s for %s, %d bytes", _without_credentials(url), self._writer.model, body.size)
         try:
-            with http.Watchdog(self._timeout) as watchdog:
-                async with client.post(url, data=body, headers=headers, **self._options) as response:
+            with WatchedAttempt(pool.watchdog, self._timeout) as attempt:
+                async with pool.session.post(url, data=body, headers=headers, **self._options) as response:
                     if is_logged:
-                        self._log_response(response, time.monotonic() - watchdog.last_data_at)
+                        self._log_response(response, time.monotonic() - attempt.last_data_at)
                     if response.status >= 300:
                         await _read_refusal(response, reader)
                     else:
-                        await _read_reply(response.content, reader, listener, watchdog)
+                        await _read_reply(response.content, reader, listener, attempt)
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             if not reader.ending:  # after the ending, only the stream's closing events are lost
                 raise self._network_error(error) from None  # aiohttp's errors hold the request's headers
@@ -238,7 +239,7 @@ class HttpBackEnd:
         if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
             cause = getattr(error, "strerror", None) or "timed out"
             return ProviderError(f"cannot connect ({cause}). Is the server running?", code="connection")
-        if isinstance(error, http.AttemptTimedOut):
+        if isinstance(error, AttemptTimedOut):
             return ProviderError(f"timed out: {error}", code="timeout", retryable=error.silent)
         cause = getattr(error, "message", error)
         return ProviderError(
@@ -308,10 +309,10 @@ def _endpoint(base: URL, writer: RequestWriter, stream: bool) -> URL:
 
 
 async def _read_reply(
-    content: aiohttp.StreamReader, reader: ReplyReader, listener: Listener | None, watchdog: http.Watchdog
+    content: aiohttp.StreamReader, reader: ReplyReader, listener: Listener | None, attempt: WatchedAttempt
 ) -> None:
     while data := await content.readany():
-        watchdog.last_data_at = time.monotonic()
+        attempt.last_data_at = time.monotonic()
         chunks = reader.feed(data)
         if listener is not None and (chunks or reader.size):
             listener.add(chunks)

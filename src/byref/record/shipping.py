@@ -169,7 +169,7 @@ class Endpoint:
     async def _request(self, body: bytes) -> _EndpointAnswer:
         url = URL(self._url, encoded=True)
         try:
-            async with (await http.session()).post(
+            async with (await http.connections()).session.post(
                 url,
                 data=io.BytesIO(body),
                 headers=self._headers,

@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 
 from byref.errors import CallError, UsageError
 from byref.messages import Content, Exact
+from byref.values.freeing import MANY_BYTES, FreedInSlices
 from byref.values.jsonform import SCALARS
 from byref.values.remote import local
 
@@ -40,6 +41,7 @@ class Entry(Struct):
     value: Any
     shown: tuple[Content, Exact] | None = None  # The content of a message that shows the whole value.
     may_change: bool | None = None  # Whether code of the user's can reach into it. None until someone asks.
+    freeing: FreedInSlices | None = None
 
 
 class Results(MutableMapping[str, Any]):
@@ -122,6 +124,8 @@ class Results(MutableMapping[str, Any]):
         if size is not None:
             self._total += size - self._sizes.pop(name, 0)
             self._sizes[name] = size
+            if size > MANY_BYTES:
+                entry.freeing = FreedInSlices(entry.value)
         self.report_change(name)
 
     def forget(self, name: str, cause: str) -> None:

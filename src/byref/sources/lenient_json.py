@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from byref.messages import parse_json
+from byref.values.written_json import parse_json
 
 MAX_LENIENT_SIZE = 50_000  # the lenient JSON parser is slow; strict JSON has no such limit
 

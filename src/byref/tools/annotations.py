@@ -15,11 +15,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from byref.schemas.slots import Slot
 from byref.schemas.walking import Schema
 from byref.schemas.widening import REFERENCE_PATTERN
+from byref.tools.compiled import DECIMAL_MARK, SPELLINGS_MARK, CompiledFields
 from byref.tools.signature import CallContext
-
-# Keywords of our own in `CompiledFields.slot`. No model sees them.
-DECIMAL_MARK = "x-decimal"
-SPELLINGS_MARK = "x-spellings"  # maps each other spelling of a key to the one that the schema shows
 
 _TypedDict: Any = typing_extensions.TypedDict  # made at run time here, which type checkers cannot follow
 
@@ -111,13 +108,10 @@ def _aliases(field: Any) -> list[str]:
     return [path[0] for path in alias if isinstance(path, list) and len(path) == 1]
 
 
-class CompiledFields:
-    """The validator and the schema of a dict with these fields.
+class AnnotatedFields(CompiledFields):
+    """Fields of any type that pydantic knows."""
 
-    `rest` is the type under any other key. With None there may be no other key.
-    """
-
-    def __init__(self, fields: dict[str, Any], rest: Any = None) -> None:
+    def __init__(self, fields: dict[str, Any], rest: Any) -> None:
         converted: dict[Any, Any] = {}
         fields = {name: _portable(annotation, converted) for name, annotation in fields.items()}
         typed_rest = {} if rest in (None, Any) else {"extra_items": _portable(rest, converted)}
@@ -127,15 +121,14 @@ class CompiledFields:
         )
         self._adapter = TypeAdapter(arguments)
         generator = _ForModels()
-        self.schema: Schema = {"type": "object"} | generator.generate(self._adapter.core_schema)
+        super().__init__(
+            self._adapter.validator, {"type": "object"} | generator.generate(self._adapter.core_schema)
+        )
         for named in (self.schema, *self.schema.get("$defs", {}).values()):
             named.pop("title", None)
         if rest is None:
             del self.schema["additionalProperties"]
-        self.classes = generator.classes  # those that have no JSON form, and so need references
-        self.is_strict = generator.is_strict  # some part of it is
-        self.needs_respelling = False  # keys have to be changed to the schema's spelling before validation
-        self._by_name = True
+        self.classes, self.is_strict = generator.classes, generator.is_strict
         if generator.has_aliases:
             marker = _ForValidation()
             self.slot = Slot.of(marker.generate(self._adapter.core_schema))
@@ -144,14 +137,7 @@ class CompiledFields:
 
     @cached_property
     def slot(self) -> Slot:
-        """The place of the whole dict in a schema that has our marks. Few calls need it."""
         return Slot.of(_ForValidation().generate(self._adapter.core_schema))
-
-    def validate(self, given: dict[str, Any] | bytes) -> dict[str, Any]:
-        """Validate Python values, or JSON text. Raises pydantic's `ValidationError`."""
-        validator = self._adapter.validator
-        run = validator.validate_json if isinstance(given, bytes) else validator.validate_python
-        return run(given, by_alias=True, by_name=self._by_name)  # type: ignore[arg-type, no-any-return]
 
 
 def _portable(annotation: Any, converted: dict[Any, Any]) -> Any:

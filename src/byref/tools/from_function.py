@@ -10,12 +10,11 @@ from inspect import Parameter
 from typing import Annotated, Any, NotRequired, Required
 
 import typing_extensions
-from pydantic.fields import FieldInfo
 
 from byref.errors import UsageError
 from byref.schemas.slots import Slot
 from byref.schemas.walking import Schema
-from byref.tools.annotations import CompiledFields
+from byref.tools.compiling import compile_fields
 from byref.tools.docstrings import split_docstring
 from byref.tools.signature import CallContext, layers
 from byref.tools.validation import ArgumentValidator
@@ -91,7 +90,7 @@ class FunctionSignature:
 
 def _classes_of(tool_name: str, parameter: str, field: Any) -> tuple[type, ...]:
     try:
-        return tuple(CompiledFields({parameter: field}).classes)
+        return tuple(compile_fields({parameter: field}).classes)
     except Exception as error:
         # pydantic says first where it was, then the cause, then where to read on.
         cause = str(error).strip().split("\n\n")[0].splitlines()[-1].strip()
@@ -210,13 +209,18 @@ def _field(parameter: Parameter, note: str | None) -> tuple[Any, Schema]:
     inner = [item for part in optional for item in getattr(part, "__metadata__", ())]  # Annotated[...] | None
     note = _joined(*(text for text in [*metadata, *inner, note] if isinstance(text, str)))
     extras = {"description": note} if note else {}
-    if isinstance(default, FieldInfo):
+    if _is_pydantic_field(default):
         metadata.append(default)
         default = Parameter.empty
     field = Annotated[annotation, *metadata] if metadata else annotation
     if default is Parameter.empty:
         return field, extras
     return NotRequired[field], extras | _shown_default(default)  # the function fills in its own default
+
+
+def _is_pydantic_field(value: Any) -> bool:
+    """A program that has not imported pydantic has none, and is spared the import."""
+    return isinstance(value, getattr(sys.modules.get("pydantic.fields"), "FieldInfo", ()))
 
 
 def _shown_default(default: Any) -> dict[str, Any]:

@@ -5,13 +5,13 @@ from functools import partial
 from typing import Any
 
 from byref.errors import UsageError
-from byref.messages import parse_json
 from byref.schemas.slots import Slot
 from byref.schemas.walking import Schema, map_children
 from byref.tools.nested import find_all
 from byref.tools.signature import BadArguments
 from byref.values.json_text import PreciseNumber
 from byref.values.jsonform import NoJsonForm, to_plain
+from byref.values.written_json import parse_json
 
 # Type names of Python that are common in schemas from the wild, and can mean only one thing.
 _TYPE_NAMES = {

@@ -14,7 +14,7 @@ from typing_extensions import TypeVar
 
 from byref import bridge
 from byref.errors import UsageError
-from byref.messages import ToolCall, parse_json
+from byref.messages import ToolCall
 from byref.schemas.slots import Slot, map_values, without_filler_nulls
 from byref.schemas.walking import Schema
 from byref.tools.from_schema import SchemaSignature
@@ -30,6 +30,7 @@ from byref.tools.type_hints import (
     ToolOfAFramework,
 )
 from byref.values.jsonform import SCALARS
+from byref.values.written_json import parse_json
 
 if TYPE_CHECKING:
     from byref.tools.type_hints import HasQualifiedName
@@ -176,13 +177,17 @@ class Tool(Generic[P, R, Deps], HasQualifiedName):
 
         Call it before references are filled in, or a quote in a result could change the structure.
         """
-        quoted = {
-            name: map_values(value, self.signature.slot.child(name), _unquoted)
-            for name, value in arguments.items()
-            if type(value) not in SCALARS
-            and any(map(_OPENING.match, [value] if type(value) is str else find_all(value, str)))
-        }
-        return arguments | quoted
+        decoded = dict(arguments)
+        for name, value in arguments.items():
+            if type(value) in SCALARS:
+                continue
+            if (
+                _OPENING.match(value)
+                if type(value) is str
+                else any(map(_OPENING.match, find_all(value, str)))
+            ):
+                decoded[name] = map_values(value, self.signature.slot.child(name), _unquoted)
+        return decoded
 
     def validate(self, arguments: dict[str, Any], *, from_json: bool = False) -> dict[str, Any]:
         """The arguments as the function takes them. Raises `CallError`, which names each bad one.

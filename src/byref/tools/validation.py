@@ -3,16 +3,18 @@
 import json
 from decimal import Decimal
 from functools import cached_property
-from typing import Any
+from typing import Any, NotRequired, get_args, get_origin
 
 import msgspec
-from pydantic import ValidationError
+from pydantic_core import ValidationError
 
 from byref.schemas.slots import Slot, map_values
-from byref.tools.annotations import DECIMAL_MARK, SPELLINGS_MARK, CompiledFields
+from byref.tools.compiled import DECIMAL_MARK, SPELLINGS_MARK, CompiledFields
+from byref.tools.compiling import compile_fields
 from byref.tools.nested import find_all, is_json
 from byref.tools.non_finite import has_non_finite, read_as_non_finite
 from byref.tools.signature import BadArguments
+from byref.values.adapter import SLICE, slices
 from byref.values.json_text import PreciseNumber
 from byref.values.jsonform import SCALARS
 
@@ -26,7 +28,7 @@ class ArgumentValidator:
 
     def __init__(self, fields: dict[str, Any], rest: Any) -> None:
         self._fields, self._rest = fields, rest
-        self.compiled = CompiledFields(fields, rest)
+        self.compiled = compile_fields(fields, rest)
         self._without: dict[tuple[str, ...], CompiledFields] = {(): self.compiled}
 
     def validate(self, arguments: Arguments, *, from_json: bool) -> Arguments:
@@ -42,7 +44,7 @@ class ArgumentValidator:
             except UnicodeEncodeError:
                 raise BadArguments([((), "a string holds half of a surrogate pair")]) from None
         else:
-            validated = self._run(self._split(arguments, given))
+            validated = self._run_in_slices(arguments, given)
         if not _is_simple(validated) and has_non_finite(validated):
             faults = [
                 ([name], f"{text!r:.60} is not a finite number")
@@ -62,6 +64,38 @@ class ArgumentValidator:
             for name, value in arguments.items()
         }
 
+    def _run_in_slices(self, arguments: Arguments, fitted: Arguments) -> Arguments:
+        """pydantic lets no other thread run while it validates, so it gets a long list a slice at a time."""
+        long = [
+            name
+            for name, value in fitted.items()
+            if type(value) is list and len(value) > SLICE and name in self._sliceable_lists
+        ]
+        validated = self._run(self._split(arguments, fitted | {name: [] for name in long}))
+        for name in long:
+            for part in slices(len(fitted[name])):
+                try:
+                    validated[name] += self._run([(self._sliceable_lists[name], {name: fitted[name][part]})])[
+                        name
+                    ]
+                except BadArguments as refusal:
+                    faults = [
+                        ((name, part.start + at, *rest), text) for (_, at, *rest), text in refusal.faults
+                    ]
+                    raise BadArguments(faults) from None
+        return validated
+
+    @cached_property
+    def _sliceable_lists(self) -> dict[str, CompiledFields]:
+        """The list parameters with no rule that has to see the whole list, or the other arguments."""
+        return {
+            name: compile_fields({name: field})
+            for name, field in self._fields.items()
+            if get_origin(get_args(field)[0] if get_origin(field) is NotRequired else field) is list
+            and "Validator(" not in repr(field)
+            and not self.compiled.is_strict
+        }
+
     def _split(
         self, arguments: Arguments, fitted: Arguments
     ) -> list[tuple[CompiledFields, Arguments | bytes]]:
@@ -79,14 +113,14 @@ class ArgumentValidator:
                 apart.append(name)
         if (remaining := self._without.get(tuple(apart))) is None:
             fields = {name: field for name, field in self._fields.items() if name not in apart}
-            remaining = self._without[tuple(apart)] = CompiledFields(fields, self._rest)
+            remaining = self._without[tuple(apart)] = compile_fields(fields, self._rest)
         return [*parts, (remaining, others)]
 
     @cached_property
     def _strict_fields(self) -> dict[str, CompiledFields]:
         if not self.compiled.is_strict:
             return {}
-        each = {name: CompiledFields({name: field}) for name, field in self._fields.items()}
+        each = {name: compile_fields({name: field}) for name, field in self._fields.items()}
         return {name: compiled for name, compiled in each.items() if compiled.is_strict}
 
     def _run(self, parts: list[tuple[CompiledFields, Arguments | bytes]]) -> Arguments:

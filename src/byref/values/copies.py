@@ -40,9 +40,7 @@ def snapshot(value: Any) -> Any:
 def shared_parts(value: Any) -> list[Any]:
     """The objects in a value that are not plain data, each once. The value itself may be one."""
     shared: list[Any] = []
-    twin = _Copier(shared).run(value)
-    while type(twin) is list and twin:  # Freeing a million rows at once would hold up other threads.
-        del twin[-SLICE:]
+    _Finder(shared).run(value)
     return list({id(part): part for part in shared}.values())
 
 
@@ -124,6 +122,15 @@ class _Copier:
         if self._shared is not None:
             self._shared.append(value)
         return value
+
+
+class _Finder(_Copier):
+    """Goes wherever a copy would, so that it meets the same objects, but fills no list or dict."""
+
+    def _fill(self, value: Any, twin: Any) -> None:
+        for item in value if type(value) is list else list(value.values()):
+            if type(item) not in _IMMUTABLE:
+                self._copy(item)
 
 
 class _JsonCopier(_Copier):

@@ -35,10 +35,10 @@ class OuterCall(Struct):
 
     def left_paused(self) -> str | None:
         """What the model has to know if such a call is still held, since the tool's result may not say."""
-        names = dict.fromkeys(call.name for call in self.held_inside if call.status in ("held", "delegated"))
+        names = [call.name for call in self.held_inside if call.status in ("held", "delegated")]
         if not names:
             return None
-        listed = ", ".join(names)
+        listed = ", ".join(dict.fromkeys(names))
         return f"[This work is unfinished. These calls in it wait for approval, and have not run: {listed}]"
 
 

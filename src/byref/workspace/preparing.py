@@ -13,6 +13,7 @@ from byref.tools.arguments import fetched
 from byref.tools.built_in import BuiltIn
 from byref.tools.tool import Tool
 from byref.values.copies import own_copy
+from byref.values.freeing import MANY_BYTES, FreedInSlices
 from byref.values.remote import local
 from byref.values.sizes import is_large
 from byref.workspace.approval import Arguments
@@ -33,6 +34,7 @@ class ReadyArguments(Struct, frozen=True):
     validated: Arguments
     source_values: dict[str, Any] = {}
     unwritten: int = 0  # about the characters that references spared the model
+    freeing: FreedInSlices | None = None
 
 
 class Waits(Struct, frozen=True):
@@ -86,7 +88,10 @@ async def prepare(
         round_.inputs[call.id] = resolved.parts
 
     def validate() -> ReadyArguments:
-        return ReadyArguments(*resolved.validate(), source_values, 0 if only_pages else resolved.unwritten())
+        given, validated = resolved.validate()
+        unwritten = 0 if only_pages else resolved.unwritten()
+        freeing = FreedInSlices([given, validated]) if unwritten > MANY_BYTES else None
+        return ReadyArguments(given, validated, source_values, unwritten, freeing)
 
     if only_pages or not resolved.iterators:
         return await bridge.in_worker_if(large, validate)

@@ -117,13 +117,17 @@ class Round:
                 self.results.claim(name, call.id)
         for new in calls[len(self.calls) :]:
             self.add(CallRecord(new.id, new.name, new.arguments, new.problem), named=named)
+        if self.early or self._unsent:
+            self._publish_early_calls()
+        if self._ending is not None:
+            self.end(self._ending)
+
+    def _publish_early_calls(self) -> None:
         listener, self._listener = self._listener, None
         early, self.early = self.early, {}
         for call_id, ending in early.items():
             self._publish(self.calls[self.positions[call_id]], ending)
         self.listen(listener)
-        if self._ending is not None:
-            self.end(self._ending)
 
     # Looking at them
 
@@ -293,7 +297,8 @@ class Round:
         """Keep a finished call's result under its name, and report it."""
         value, spared = None, 0
         if (result := ending.result) is not None:
-            result = self.room.fitted(call, self.target_of(call), result)
+            if self.results is not None:  # Without references, nothing could get at what a preview hides.
+                result = self.room.fitted(call, self.target_of(call), result)
             if call.changed_arguments:
                 result = outcomes.with_note(result, outcomes.changed_note(call))
             call.content, call.exact = result.content, result.exact

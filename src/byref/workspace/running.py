@@ -45,11 +45,16 @@ class RunningCall:
         self._inside = OuterCall(approver)
         self._run_children = run_children
         self._computation: Computation | None = None
-        self._work = cast(Work | None, round_.delegates.get(call.id))
+        self._work = cast("Work | None", round_.delegates.get(call.id))
 
-    async def run(self, arguments: Arguments, unwritten: int) -> None:
+    def run(self, arguments: Arguments, unwritten: int) -> Awaitable[None]:
         """`unwritten` is about the characters of arguments that references spared the model."""
-        with contextlib.nullcontext() if self._work is None else self._work.under_way():
+        if self._work is None:
+            return self._run(arguments, unwritten)
+        return self._run_delegated(self._work, arguments, unwritten)
+
+    async def _run_delegated(self, work: Work, arguments: Arguments, unwritten: int) -> None:
+        with work.under_way():
             await self._run(arguments, unwritten)
 
     async def _run(self, arguments: Arguments, unwritten: int) -> None:

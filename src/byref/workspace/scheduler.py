@@ -62,7 +62,7 @@ class Scheduler:
         self._outer = outer_call.get()
         self._locks = _Locks()
         self._tasks: dict[str, asyncio.Task[None]] = {}  # by call id
-        self._unwritten: dict[str, int] = {}  # by call id
+        self._ready: dict[str, ReadyArguments] = {}  # by call id, while the call advances
         self._first_held = math.inf  # No call after this position may start.
         self._may_start_early = True
         self._reply_is_complete: asyncio.Event | None = None
@@ -141,16 +141,11 @@ class Scheduler:
                 isinstance(tool, BuiltIn) and tool.calls_another
             ):
                 await self._advance_children(call)
-                return
-            # Code must leave the slots to its calls.
-            slot = _NO_SLOT if ticket.kind == "alone" or isinstance(tool, BuiltIn) else self._slots()
-            # An item's arguments are copies. Unless it may have to be shown, they are made in its slot.
-            slot_comes_first = self.round.parent is not None and not may_pause(tool)
-            async with slot if slot_comes_first else _NO_SLOT:
-                arguments = await self._allowed_arguments(call, tool)
-                if arguments is not None and not self._is_behind_a_held_call(call):
-                    async with _NO_SLOT if slot_comes_first else slot:
-                        await self._execute(call, arguments)
+            elif ticket.kind == "alone" or isinstance(tool, BuiltIn):  # Code leaves the slots to its calls.
+                if (arguments := await self._allowed_arguments(call, tool)) is not None:
+                    await self._execute(call, tool, arguments)
+            else:
+                await self._advance_in_a_slot(call, tool)
         except asyncio.CancelledError:
             raise
         except BaseException as error:  # It comes from a callback, or is meant for the caller.
@@ -159,10 +154,17 @@ class Scheduler:
             elif call.status == "running":
                 self.round.fail(call, "unknown", outcomes.INTERRUPTED)
             self.round.end(error)
+        finally:
+            self._ready.pop(call.id, None)
 
-    def _slots(self) -> asyncio.Semaphore:
-        self._locks.slots = self._locks.slots or asyncio.Semaphore(self._config.max_concurrency)
-        return self._locks.slots
+    async def _advance_in_a_slot(self, call: CallRecord, tool: Tool | None) -> None:
+        slot = self._locks.slots = self._locks.slots or asyncio.Semaphore(self._config.max_concurrency)
+        # An item's arguments are copies. Unless it may have to be shown, they are made in its slot.
+        slot_comes_first = self.round.parent is not None and not may_pause(tool)
+        async with slot if slot_comes_first else _NO_SLOT:
+            if (arguments := await self._allowed_arguments(call, tool)) is not None:
+                async with _NO_SLOT if slot_comes_first else slot:
+                    await self._execute(call, tool, arguments)
 
     def _is_behind_a_held_call(self, call: CallRecord) -> bool:
         return self.round.positions[call.id] > self._first_held
@@ -214,10 +216,10 @@ class Scheduler:
         if call.status == "waiting":
             if not self._may_be_prepared(call, tool):
                 return None
-            ready = await self._unless_it_fails(call, self.prepare(call))
+            ready = await self._unless_it_fails(call, self.prepare(call, tool))
             if ready is None or tool is None:
                 return None
-            self._unwritten[call.id] = ready.unwritten
+            self._ready[call.id] = ready
             if not tool.approve or not await approving.hold_if_needed(round_, call, tool, ready, run_plain):
                 return ready.validated
         if call.status == "held" and (approver := self._approver()):
@@ -266,30 +268,37 @@ class Scheduler:
 
     # Checkpoint, hook, run and record
 
-    async def _execute(self, call: CallRecord, arguments: Arguments) -> None:
+    async def _execute(self, call: CallRecord, tool: Tool | None, arguments: Arguments) -> None:
+        if self._is_behind_a_held_call(call):
+            return
         round_, caller = self.round, self._caller
+        is_saved = caller.checkpoint is not None and not call.read_only
         if not call.read_only and caller.before_effect is not None:
             await caller.before_effect()
         if call.finished:
             return
-        if isinstance(tool := round_.tool_of(call), PausingTool):
+        if isinstance(tool, PausingTool):
             if call.status != "delegated":
                 round_.delegate(call, tool.work_for(round_, call))
         else:
             round_.change(call, "starting")
-            if not call.read_only:
+            if is_saved:
                 await self._save()
             round_.start(call)
         if call.finished:
             return
         surroundings = Surroundings(caller.run_plain, self._save, caller.events)
         running = RunningCall(round_, call, surroundings, self._approver(), self._run_children)
-        parent = None if round_.parent is None else (round_.parent.id, round_.parent.name)
-        with caller.inside_call(call.id, call.name, parent) if caller.inside_call else nullcontext():
-            await running.run(arguments, self._unwritten.get(call.id, 0))
+        unwritten = self._ready[call.id].unwritten if call.id in self._ready else 0
+        if caller.inside_call is None:
+            await running.run(arguments, unwritten)
+        else:
+            parent = None if round_.parent is None else (round_.parent.id, round_.parent.name)
+            with caller.inside_call(call.id, call.name, parent):
+                await running.run(arguments, unwritten)
         if call.status == "delegated":
             self._pause_at(call)
-        if not call.read_only:
+        if is_saved:
             await self._save()
 
     async def _save(self) -> None:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from byref.errors import ReplyError
-from byref.messages import Chunk, Citation, Message, ToolCall, Usage, parse_json
+from byref.messages import Chunk, Citation, Message, ToolCall, Usage
 from byref.models.history import Exchange
 from byref.models.providers import Provider
 from byref.models.request import Request
@@ -25,6 +25,7 @@ from byref.protocols.fields import Fields, arguments_text
 from byref.protocols.names import wire_name
 from byref.protocols.results import chat_results
 from byref.schemas.walking import Schema
+from byref.values.written_json import parse_json
 
 _MISTRAL_MODEL = re.compile(r"(mis|mix|minis|magis|codes|devs|pix)tral", re.IGNORECASE)
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
@@ -117,6 +118,8 @@ def _to_usage(usage: _ChatUsage) -> Usage:
 
 def _billed(usage: _ChatUsage) -> float | None:
     """With the user's own key for the upstream provider, `cost` is only the gateway's fee."""
+    if usage.cost is None:
+        return None
     parts = [usage.cost]
     if usage.is_byok and isinstance(usage.cost_details, dict):
         parts.append(usage.cost_details.get("upstream_inference_cost") or 0)

@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterator
 from typing import Any, Literal
 
 from byref.errors import ReplyError
-from byref.messages import parse_json
 from byref.protocols.fields import Fields
+from byref.values.written_json import parse_json
 
 MAX_PARTS = 20_000
 MAX_NAME_PIECES = 256

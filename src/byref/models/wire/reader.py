@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 import msgspec
 
 from byref.errors import ModelError, ProviderError, ReplyError
-from byref.messages import MAX_ARGUMENTS_DEPTH, MAX_ARGUMENTS_SIZE, Chunk, Citation, Reply, ToolCall, Usage
+from byref.messages import Chunk, Citation, Reply, ToolCall, Usage
 from byref.models.wire.citations import moved
 from byref.models.wire.drafts import Draft, Drafts, is_object
 from byref.models.wire.faults import parse_body, to_error
@@ -17,6 +17,7 @@ from byref.models.wire.shapes import without_odd_fields
 from byref.models.wire.sse import EventSplitter
 from byref.models.wire.thoughts import ThoughtFilter, may_hold_thought, thought_in
 from byref.protocols.fields import Fields
+from byref.values.written_json import MAX_ARGUMENTS_DEPTH, MAX_ARGUMENTS_SIZE
 
 MAX_REPLY_SIZE = 2 * MAX_ARGUMENTS_SIZE
 MAX_EVENTS = 3_000_000

@@ -7,8 +7,8 @@ the manner: a model writes a call piece by piece, while a gateway's copy comes i
 import json
 from typing import Literal
 
-from byref.messages import parse_json
 from byref.models.wire.drafts import Draft
+from byref.values.written_json import parse_json
 
 UNCLEAR = (
     "No call of this reply ran: the server sent two calls under one id or index, and one may be a copy of "
