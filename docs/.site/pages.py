@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import get_args
 
-import typer
+import click
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files, InclusionLevel
 
@@ -49,8 +49,10 @@ def api_page(title: str, names: list[str]) -> str:
 def commands_page() -> str:
     parts = ["# Commands", "This is what `byref COMMAND --help` prints. [The guide](../cli.md) has examples."]
     for name in COMMANDS:
-        command = typer.main.get_command(load_command(name))
-        context = typer.Context(command, info_name=f"byref {name}", terminal_width=88)
+        command = load_command(name)
+        context = click.Context(
+            command, info_name=f"byref {name}", terminal_width=88, **command.context_settings
+        )
         parts += [f"## byref {name}", f"```text\n{command.get_help(context)}\n```"]
     return "\n\n".join(parts)
 

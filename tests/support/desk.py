@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from typer import Typer
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from byref import run_chat
 from byref.cli.test import command
@@ -70,10 +69,8 @@ def add(text):
 
 
 def invoke(*arguments):
-    app = Typer()
-    app.command()(command)
     with forbid_requests("--base-url" not in arguments):
-        return CliRunner().invoke(app, ["my.chat", *arguments], catch_exceptions=False)
+        return CliRunner().invoke(command, ["my.chat", *arguments], catch_exceptions=False)
 
 
 def check(*arguments):

@@ -10,7 +10,7 @@ from byref.cli.terminal import safe
 from byref.errors import ByrefError
 
 if TYPE_CHECKING:
-    import typer
+    import click
 
 COMMANDS = {
     "ask": "Ask one question, or chat, with tools from files.",
@@ -38,18 +38,11 @@ USAGE = "\n".join(
 )
 
 
-def load_command(name: str) -> "typer.Typer":
+def load_command(name: str) -> "click.Command":
     """One of `COMMANDS`, ready to run or to give its help."""
-    import typer
-
-    app = typer.Typer(
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,  # they print local variables, which may hold keys
-        context_settings={"help_option_names": ["--help", "-h"]},
-    )
-    app.command()(import_module(f"byref.cli.{name}").command)
-    return app
+    command: click.Command = import_module(f"byref.cli.{name}").command
+    command.context_settings.update(help_option_names=["--help", "-h"], show_default=True)
+    return command
 
 
 def main() -> None:

@@ -4,10 +4,11 @@ import contextlib
 import os
 import sys
 import threading
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Argument, Exit, Option
+import click
 
 from byref.cli import options
 from byref.cli.console import note
@@ -22,28 +23,45 @@ MAX_PIPED_BYTES = 20_000_000
 SILENT_STDIN_SECONDS = 3
 
 
+@click.command()
+@click.argument("prompt", nargs=-1, help="The question. Without one, a chat starts.")
+@options.tools
+@options.defer
+@options.model
+@options.base_url
+@options.protocol
+@options.api_key_env
+@click.option("--system", "-s", metavar="TEXT", help="The system text.")
+@click.option(
+    "--save",
+    type=options.PATH,
+    metavar="FILE.chat",
+    help="Write the chat to this new file, with mentions of its tools and model.",
+)
+@click.option(
+    "--attach",
+    "-a",
+    multiple=True,
+    metavar="FILE",
+    help="A PDF, text, image or audio, or its URL. Repeatable.",
+)
+@options.max_steps
+@options.expand_answers
+@options.no_record
 def command(
-    prompt: Annotated[list[str] | None, Argument(help="The question. Without one, a chat starts.")] = None,
-    tools: options.Tools = None,
-    defer: options.Deferred = None,
-    model: options.ModelName = None,
-    base_url: options.BaseUrl = None,
-    protocol: options.Protocol = None,
-    api_key_env: options.KeyVariable = None,
-    system: Annotated[str | None, Option("--system", "-s", metavar="TEXT", help="The system text.")] = None,
-    save: Annotated[
-        Path | None,
-        Option(
-            metavar="FILE.chat", help="Write the chat to this new file, with mentions of its tools and model."
-        ),
-    ] = None,
-    attach: Annotated[
-        list[str] | None,
-        Option("--attach", "-a", metavar="FILE", help="A PDF, text, image or audio, or its URL. Repeatable."),
-    ] = None,
-    max_steps: options.MaxSteps = 10,
-    expand_answers: options.ExpandAnswers = False,
-    no_record: options.NoRecord = False,
+    prompt: Sequence[str],
+    tools: Sequence[Path],
+    defer: Sequence[str],
+    model: str | None,
+    base_url: str | None,
+    protocol: str | None,
+    api_key_env: str | None,
+    system: str | None,
+    save: Path | None,
+    attach: Sequence[str],
+    max_steps: int,
+    expand_answers: bool,
+    no_record: bool,
 ) -> None:
     """Ask one question, or chat. The answer goes to stdout, and each call and result to stderr.
 
@@ -60,8 +78,8 @@ def command(
     from byref.cli.turns import PAUSED, exit_status, take_turn
     from byref.values.jsonform import encodable
 
-    files = _attached(attach or [])
-    on_terminal, words = sys.stdin.isatty(), list(prompt or ())
+    files = _attached(attach)
+    on_terminal, words = sys.stdin.isatty(), list(prompt)
     wait = words[-1:] in ([], ["-"])
     parts = ["" if on_terminal else _piped(wait=wait), " ".join(words[:-1] if wait else words)]
     question = encodable("\n\n".join(part for part in parts if part.strip()))
@@ -83,7 +101,7 @@ def command(
     with document.folder.locked() if document else contextlib.nullcontext():
         if document:
             _refuse_existing(document)
-            _start_file(document, chat, tools or [], mention_model=not base_url)
+            _start_file(document, chat, tools, mention_model=not base_url)
             chat.savers.append(FileSaver(chat, document))
         try:
             if not question:
@@ -97,10 +115,10 @@ def command(
             f"To decide, run: byref run {document.name}" if document else "Ask on a terminal, or add --save."
         )
         note(f"Nobody approved the call, so it did not run. {then}", "yellow")
-    raise Exit(status)
+    sys.exit(status)
 
 
-def _attached(sources: list[str]) -> "list[Block]":
+def _attached(sources: Sequence[str]) -> "list[Block]":
     from byref.files import URL_STARTS, File
 
     return [File(each if each.lower().startswith(URL_STARTS) else Path(each)).to_block() for each in sources]
@@ -133,7 +151,7 @@ def _refuse_existing(document: "Document | None") -> None:
         raise UsageError(f'{document.name} exists. To go on with it: byref run {document.name} --user "..."')
 
 
-def _start_file(document: "Document", chat: "Chat", tools: list[Path], *, mention_model: bool) -> None:
+def _start_file(document: "Document", chat: "Chat", tools: Sequence[Path], *, mention_model: bool) -> None:
     """Begin with mentions of the model and the tools, so that `byref run` needs no options."""
     from byref.chatfile.context import Context
     from byref.chatfile.items import ModelChoice

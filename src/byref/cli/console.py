@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-import typer
+import click
 
 from byref.cli.terminal import safe
 from byref.errors import UsageError
@@ -19,11 +19,11 @@ LINE_LENGTH = 200
 def say(text: str, colour: str | None = None) -> None:
     """A line of a command's own output, also on a terminal that lacks some of its characters."""
     encoding = sys.stdout.encoding or "utf-8"
-    typer.secho(safe(text).encode(encoding, "backslashreplace").decode(encoding), fg=colour)
+    click.secho(safe(text).encode(encoding, "backslashreplace").decode(encoding), fg=colour)
 
 
 def note(text: str, colour: str | None = None) -> None:
-    typer.secho(safe(text), err=True, fg=colour)
+    click.secho(safe(text), err=True, fg=colour)
 
 
 class _Notices(logging.Handler):
@@ -57,7 +57,7 @@ def one_line(text: str) -> str:
 
 def confirm(question: str) -> bool | None:
     """Yes or no, from stdin, or from the terminal once stdin has ended. None if nobody answers."""
-    typer.echo(f"{safe(question)} [y/N] ", err=True, nl=False)
+    click.echo(f"{safe(question)} [y/N] ", err=True, nl=False)
     answer = sys.stdin.readline() if sys.stdin else ""
     from_terminal = bool(answer) and sys.stdin.isatty()
     if not answer and sys.stderr.isatty() and not (sys.stdin and sys.stdin.isatty()):

@@ -1,18 +1,18 @@
 import sys
-from typing import Annotated
 
-import typer
+import click
 
+from byref.cli import records
 from byref.cli.console import say
-from byref.cli.records import AsJson, open_store, print_json, runs_and_records
+from byref.cli.records import open_store, print_json, runs_and_records
 from byref.record.store.results import Counts
 from byref.record.store.store import Store
 
 
-def command(
-    url: Annotated[str, typer.Argument(envvar="BYREF_DATABASE", help="The target's postgresql:// URL.")],
-    as_json: AsJson = False,
-) -> None:
+@click.command()
+@click.argument("url", envvar="BYREF_DATABASE", help="The target's postgresql:// URL.")
+@records.as_json
+def command(url: str, as_json: bool) -> None:
     """Copy the SQLite store in BYREF_HOME into PostgreSQL. Running it again doubles nothing."""
     with Store(url) as target, open_store(None) as source:
         counts = source.copy_to(target, _show_progress)

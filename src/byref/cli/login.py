@@ -1,22 +1,22 @@
 """`byref login`: logs in to a remote MCP server, or out of it."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Option
+import click
 
 from byref.cli.console import note
 from byref.errors import UsageError
 
 
-def command(
-    target: Annotated[str, Argument(metavar="URL|FILE", help="A server's URL, or an mcpServers JSON file.")],
-    name: Annotated[str | None, Argument(metavar="[SERVER]", help="Which of the file's servers.")] = None,
-    scopes: Annotated[
-        list[str] | None, Option("--scope", metavar="NAME", help="Ask for this permission too. Repeatable.")
-    ] = None,
-    forget: Annotated[bool, Option("--forget", help="Log out: revoke the tokens, and delete them.")] = False,
-) -> None:
+@click.command()
+@click.argument("target", metavar="URL|FILE", help="A server's URL, or an mcpServers JSON file.")
+@click.argument("name", required=False, metavar="[SERVER]", help="Which of the file's servers.")
+@click.option(
+    "--scope", "scopes", multiple=True, metavar="NAME", help="Ask for this permission too. Repeatable."
+)
+@click.option("--forget", is_flag=True, help="Log out: revoke the tokens, and delete them.")
+def command(target: str, name: str | None, scopes: Sequence[str], forget: bool) -> None:
     """Log in to a remote MCP server in the browser. The login also holds for your own programs."""
     from byref import bridge
     from byref.sources.mcp.config import is_url, read_config, to_server
@@ -29,5 +29,5 @@ def command(
         names = ", ".join(server.name for server in remote) or "none"
         raise UsageError(f"Name one of the servers that have a URL: {names}.")
     login = login_to(chosen[0])
-    bridge.run(login.log_out() if forget else login.log_in(scopes=scopes or ()))
+    bridge.run(login.log_out() if forget else login.log_in(scopes=scopes))
     note(f"Logged {'out of' if forget else 'in to'} {chosen[0].name}.")

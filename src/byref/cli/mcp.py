@@ -3,10 +3,11 @@
 import os
 import sys
 import threading
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import TextIO
 
-import typer
+import click
 
 from byref.cli import options
 from byref.cli.console import note
@@ -14,35 +15,44 @@ from byref.cli.console import note
 EXIT_SECONDS = 10
 
 
+@click.command()
+@click.argument(
+    "paths",
+    type=options.PATH,
+    nargs=-1,
+    required=True,
+    metavar="PATH...",
+    help="Python files, tool files or their folders, mcpServers files.",
+)
+@click.option(
+    "--inline-limit",
+    type=click.IntRange(1),
+    metavar="SIZE",
+    help="Show a result of more characters than this as a preview. By default 8,000.",
+)
+@click.option(
+    "--reach",
+    multiple=True,
+    metavar="NAME",
+    help="Let call_each and call_tool run this tool, though the client then cannot see its name. "
+    "* is a wildcard. Repeatable.",
+)
+@options.defer
+@options.no_record
+@options.model
+@options.base_url
+@options.protocol
+@options.api_key_env
 def command(
-    paths: Annotated[
-        list[Path],
-        typer.Argument(
-            metavar="PATH...", help="Python files, tool files or their folders, mcpServers files."
-        ),
-    ],
-    inline_limit: Annotated[
-        int | None,
-        typer.Option(
-            min=1,
-            metavar="SIZE",
-            help="Show a result of more characters than this as a preview. By default 8,000.",
-        ),
-    ] = None,
-    reach: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME",
-            help="Let call_each and call_tool run this tool, though the client then cannot see its name. "
-            "* is a wildcard. Repeatable.",
-        ),
-    ] = None,
-    defer: options.Deferred = None,
-    no_record: options.NoRecord = False,
-    model: options.ModelName = None,
-    base_url: options.BaseUrl = None,
-    protocol: options.Protocol = None,
-    api_key_env: options.KeyVariable = None,
+    paths: Sequence[Path],
+    inline_limit: int | None,
+    reach: Sequence[str],
+    defer: Sequence[str],
+    no_record: bool,
+    model: str | None,
+    base_url: str | None,
+    protocol: str | None,
+    api_key_env: str | None,
 ) -> None:
     """Serve tools over MCP on stdio, with previews and references.
 
@@ -58,7 +68,7 @@ def command(
 
     requests, responses = _take_stdio()
     pick = options.model_picker(model, base_url, protocol, api_key_env)
-    host = Script("", options.context_from(None, None), pick, notify=note).host()
+    host = Script("", options.context_from((), ()), pick, notify=note).host()
     tools = options.tools_at(paths, host, defer)
     reachable = options.names_matching(reach, tools, "--reach")
     gateway = Gateway(tools, inline_limit=inline_limit, record=not no_record, reachable=reachable)

@@ -2,12 +2,12 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Option
+import click
 
 from byref.cli.console import confirm
 from byref.errors import UsageError, suggestion
@@ -20,90 +20,91 @@ if TYPE_CHECKING:
     from byref.tools.tool import Tool
 
 
-def _no_record(given: bool) -> bool:
+PATH = click.Path(path_type=Path)
+
+
+def _no_record(_context: click.Context, _option: click.Parameter, given: bool) -> bool:
     if given:
         os.environ.pop("BYREF_RECORD", None)  # otherwise a chat inside a tool would still be recorded
     return given
 
 
-Tools = Annotated[
-    list[Path] | None,
-    Option(
-        "--tools",
-        "-t",
-        metavar="PATH",
-        help="A Python file, a NAME.tool.* file, a folder of those, or an mcpServers JSON file. Repeatable.",
-    ),
-]
-Deferred = Annotated[
-    list[str] | None,
-    Option(
-        "--defer",
-        metavar="NAME",
-        help="Leave this tool out of the tool list, for the model to search. * is a wildcard. Repeatable.",
-    ),
-]
-ModelName = Annotated[
-    str | None,
-    Option(
-        "--model", "-m", metavar="NAME", help="By default the file's model, else BYREF_MODEL, else local."
-    ),
-]
-BaseUrl = Annotated[
-    str | None,
-    Option(
-        "--base-url",
-        metavar="URL",
-        help="A server of your own, which gets the model's name as it is. "
-        "The only key that goes there is that of --api-key-env.",
-    ),
-]
-Protocol = Annotated[
-    str | None,
-    Option(
-        "--protocol", metavar="NAME", help="openai-chat (the default), openai-responses, anthropic or gemini."
-    ),
-]
-KeyVariable = Annotated[
-    str | None,
-    Option("--api-key-env", metavar="VARIABLE", help="The environment variable that holds the key."),
-]
-MaxSteps = Annotated[int, Option("--max-steps", min=0, help="The most rounds of calls for one message.")]
-ExpandAnswers = Annotated[
-    bool, Option("--expand-answers", help="Let the model put results into its answer, without retyping them.")
-]
-NoRecord = Annotated[bool, Option("--no-record", callback=_no_record, help="Write no record of the run.")]
-SearchPath = Annotated[
-    list[Path] | None,
-    Option("--path", metavar="FOLDER", help="Let mentions reach this folder too. Repeatable."),
-]
-Variables = Annotated[
-    list[str] | None, Option("--set", metavar="NAME=TEXT", help="Give the mention @NAME a text. Repeatable.")
-]
+tools = click.option(
+    "--tools",
+    "-t",
+    type=PATH,
+    multiple=True,
+    metavar="PATH",
+    help="A Python file, a NAME.tool.* file, a folder of those, or an mcpServers JSON file. Repeatable.",
+)
+defer = click.option(
+    "--defer",
+    multiple=True,
+    metavar="NAME",
+    help="Leave this tool out of the tool list, for the model to search. * is a wildcard. Repeatable.",
+)
+model = click.option(
+    "--model", "-m", metavar="NAME", help="By default the file's model, else BYREF_MODEL, else local."
+)
+base_url = click.option(
+    "--base-url",
+    metavar="URL",
+    help="A server of your own, which gets the model's name as it is. "
+    "The only key that goes there is that of --api-key-env.",
+)
+protocol = click.option(
+    "--protocol", metavar="NAME", help="openai-chat (the default), openai-responses, anthropic or gemini."
+)
+api_key_env = click.option(
+    "--api-key-env", metavar="VARIABLE", help="The environment variable that holds the key."
+)
+max_steps = click.option(
+    "--max-steps",
+    type=click.IntRange(0),
+    default=10,
+    metavar="N",
+    help="The most rounds of calls for one message.",
+)
+expand_answers = click.option(
+    "--expand-answers", is_flag=True, help="Let the model put results into its answer, without retyping them."
+)
+no_record = click.option("--no-record", is_flag=True, callback=_no_record, help="Write no record of the run.")
+path = click.option(
+    "--path",
+    type=PATH,
+    multiple=True,
+    metavar="FOLDER",
+    help="Let mentions reach this folder too. Repeatable.",
+)
+variables = click.option(
+    "--set",
+    "variables",
+    multiple=True,
+    metavar="NAME=TEXT",
+    help="Give the mention @NAME a text. Repeatable.",
+)
 
 
-def context_from(path: list[Path] | None, variables: list[str] | None) -> "Context":
+def context_from(path: Sequence[Path], variables: Sequence[str]) -> "Context":
     from byref.chatfile.context import make_context
 
-    if odd := [each for each in variables or () if "=" not in each]:
+    if odd := [each for each in variables if "=" not in each]:
         raise UsageError(f"--set takes NAME=TEXT, not {odd[0]!r}.")
-    return make_context(dict(each.split("=", 1) for each in variables or ()), path=path or ())
+    return make_context(dict(each.split("=", 1) for each in variables), path=path)
 
 
-def tools_at(
-    paths: Iterable[Path] | None, host: "ToolHost", deferred: list[str] | None = None
-) -> "tuple[Tool, ...]":
+def tools_at(paths: Iterable[Path], host: "ToolHost", deferred: Sequence[str] = ()) -> "tuple[Tool, ...]":
     from byref.sources.load import tools_from
     from byref.tools.making import as_tools
 
-    tools = as_tools([tools_from(path, host) for path in paths or ()])
+    tools = as_tools([tools_from(path, host) for path in paths])
     names = names_matching(deferred, tools, "--defer")
     return tuple(tool.with_options(defer=True) if tool.name in names else tool for tool in tools)
 
 
-def names_matching(patterns: list[str] | None, tools: "Iterable[Tool]", option: str) -> set[str]:
+def names_matching(patterns: Sequence[str], tools: "Iterable[Tool]", option: str) -> set[str]:
     names, found = [tool.name for tool in tools], set()
-    for pattern in patterns or ():
+    for pattern in patterns:
         if not (matches := [name for name in names if fnmatchcase(name, pattern)]):
             raise UsageError(f"{option} {pattern!r} matches no tool.{suggestion(pattern, names)}")
         found.update(matches)

@@ -1,20 +1,22 @@
-from typing import Annotated
+import click
 
-import typer
-
+from byref.cli import records
 from byref.cli.console import say
-from byref.cli.records import AsJson, Database, open_store, print_json, runs_and_records
+from byref.cli.records import open_store, print_json, runs_and_records
 from byref.record.store.moments import parse_moment
 
 
-def command(
-    older_than: Annotated[
-        str, typer.Option(metavar="WHEN", help="An age (12h, 30d, 8w) or a time (2026-03-04, in UTC).")
-    ],
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count what would be deleted.")] = False,
-    database: Database = None,
-    as_json: AsJson = False,
-) -> None:
+@click.command()
+@click.option(
+    "--older-than",
+    required=True,
+    metavar="WHEN",
+    help="An age (12h, 30d, 8w) or a time (2026-03-04, in UTC).",
+)
+@click.option("--dry-run", is_flag=True, help="Only count what would be deleted.")
+@records.database
+@records.as_json
+def command(older_than: str, dry_run: bool, database: str | None, as_json: bool) -> None:
     """Delete each run in which nothing has happened since the given time, with all its records.
 
     This is safe beside a running server. With SQLite it overwrites the text and shrinks the file, for which

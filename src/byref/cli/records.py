@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any
+from typing import Any
 
+import click
 import msgspec
-import typer
 
 from byref.cli.console import note, say
 from byref.cli.terminal import safe
@@ -13,23 +13,20 @@ from byref.observatory.pages.formats import dollars, plural
 from byref.record.store.results import Counts, RunSummary, Stats
 from byref.record.store.store import Store
 
-Database = Annotated[
-    str | None,
-    typer.Option(
-        envvar="BYREF_DATABASE",
-        metavar="URL",
-        help="A postgresql:// URL, in place of the SQLite store in BYREF_HOME.",
-    ),
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Since = Annotated[
-    str | None,
-    typer.Option(
-        metavar="WHEN",
-        help="From this age (15m, 24h, 7d, 4w) or ISO 8601 time on. A time without a zone is in UTC.",
-    ),
-]
-Until = Annotated[str | None, typer.Option(metavar="WHEN", help="Up to this age or time.")]
+database = click.option(
+    "--database",
+    show_envvar=True,
+    envvar="BYREF_DATABASE",
+    metavar="URL",
+    help="A postgresql:// URL, in place of the SQLite store in BYREF_HOME.",
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+since = click.option(
+    "--since",
+    metavar="WHEN",
+    help="From this age (15m, 24h, 7d, 4w) or ISO 8601 time on. A time without a zone is in UTC.",
+)
+until = click.option("--until", metavar="WHEN", help="Up to this age or time.")
 
 
 def open_store(database: str | None) -> Store:

@@ -1,9 +1,11 @@
 """`byref run`."""
 
+import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Argument, Exit, Option
+import click
 
 from byref.cli import options
 from byref.cli.console import note, say
@@ -12,42 +14,50 @@ if TYPE_CHECKING:
     from byref.chatfile.script import Script
 
 
+@click.command()
+@click.argument("file", type=options.PATH, metavar="FILE.chat", help="The chat to continue.")
+@click.option(
+    "--user", "-u", metavar="TEXT", help="Add this message, with its mentions, first. A missing file is made."
+)
+@click.option("--step", is_flag=True, help="Make one request, or run the calls at the end.")
+@click.option(
+    "--no-save",
+    is_flag=True,
+    help="Leave the file and its folder as they are. Tools still run, and may run again later.",
+)
+@click.option(
+    "--dry-run",
+    is_flag=True,
+    help="Print what the model would get, as JSON. This loads the tools, but calls none.",
+)
+@options.tools
+@options.defer
+@options.model
+@options.base_url
+@options.protocol
+@options.api_key_env
+@options.path
+@options.variables
+@options.max_steps
+@options.expand_answers
+@options.no_record
 def command(
-    file: Annotated[Path, Argument(metavar="FILE.chat", help="The chat to continue.")],
-    user: Annotated[
-        str | None,
-        Option(
-            "--user",
-            "-u",
-            metavar="TEXT",
-            help="Add this message, with its mentions, first. A missing file is made.",
-        ),
-    ] = None,
-    step: Annotated[bool, Option("--step", help="Make one request, or run the calls at the end.")] = False,
-    no_save: Annotated[
-        bool,
-        Option(
-            "--no-save",
-            help="Leave the file and its folder as they are. Tools still run, and may run again later.",
-        ),
-    ] = False,
-    dry_run: Annotated[
-        bool,
-        Option(
-            "--dry-run", help="Print what the model would get, as JSON. This loads the tools, but calls none."
-        ),
-    ] = False,
-    tools: options.Tools = None,
-    defer: options.Deferred = None,
-    model: options.ModelName = None,
-    base_url: options.BaseUrl = None,
-    protocol: options.Protocol = None,
-    api_key_env: options.KeyVariable = None,
-    path: options.SearchPath = None,
-    variables: options.Variables = None,
-    max_steps: options.MaxSteps = 10,
-    expand_answers: options.ExpandAnswers = False,
-    no_record: options.NoRecord = False,
+    file: Path,
+    user: str | None,
+    step: bool,
+    no_save: bool,
+    dry_run: bool,
+    tools: Sequence[Path],
+    defer: Sequence[str],
+    model: str | None,
+    base_url: str | None,
+    protocol: str | None,
+    api_key_env: str | None,
+    path: Sequence[Path],
+    variables: Sequence[str],
+    max_steps: int,
+    expand_answers: bool,
+    no_record: bool,
 ) -> None:
     """Continue a chat file in place. Each finished round is appended, and no text is ever rewritten.
 
@@ -86,13 +96,13 @@ def command(
         note("These calls have not run." + (" The next run runs them." if save else ""))
     if status == PAUSED:
         note("Nobody approved the call, so it did not run. The next run asks again.", "yellow")
-    raise Exit(status)
+    sys.exit(status)
 
 
 def _describe(
     script: "Script",
-    tools: list[Path] | None,
-    defer: list[str] | None,
+    tools: Sequence[Path],
+    defer: Sequence[str],
     model: str | None,
     expand_answers: bool,
 ) -> None:

@@ -1,14 +1,12 @@
 import shutil
-from typing import Annotated
+from collections.abc import Sequence
+from typing import get_args
 
-import typer
+import click
 
+from byref.cli import records
 from byref.cli.console import note
 from byref.cli.records import (
-    AsJson,
-    Database,
-    Since,
-    Until,
     fitted,
     open_store,
     print_json,
@@ -20,29 +18,46 @@ from byref.record.store.moments import parse_moment
 from byref.record.store.results import Outcome, RunFilter, RunSummary, Sort, Status
 from byref.record.store.store import MAX_PAGE
 
-Text = str | None
 
-
+@click.command()
+@click.argument("search", required=False, help="Words in prompts, replies, calls or metadata.")
+@click.option("--status", type=click.Choice(get_args(Status)), help="Runs with this status.")
+@click.option("--tool", metavar="NAME", help="Runs that called this tool.")
+@click.option("--model", metavar="NAME", help="Runs that asked this model.")
+@click.option("--session", metavar="ID", help="Runs of this session.")
+@click.option("--feedback", metavar="SCORE", help="thumbs_up, thumbs_down or any.")
+@click.option("--failed-calls", is_flag=True, help="Runs in which a call failed.")
+@click.option("--outcome", type=click.Choice(get_args(Outcome)), help="Runs in which a call went this way.")
+@click.option(
+    "--metadata", multiple=True, metavar="KEY=VALUE", help="Runs with this metadata. Can be repeated."
+)
+@records.since
+@records.until
+@click.option(
+    "--sort",
+    type=click.Choice(get_args(Sort)),
+    default="newest",
+    help="What comes first: the newest, or the greatest.",
+)
+@click.option("--limit", "-n", type=click.IntRange(1), default=20, metavar="N", help="The most runs to list.")
+@records.database
+@records.as_json
 def command(
-    search: Annotated[Text, typer.Argument(help="Words in prompts, replies, calls or metadata.")] = None,
-    status: Annotated[Status | None, typer.Option(help="Runs with this status.")] = None,
-    tool: Annotated[Text, typer.Option(metavar="NAME", help="Runs that called this tool.")] = None,
-    model: Annotated[Text, typer.Option(metavar="NAME", help="Runs that asked this model.")] = None,
-    session: Annotated[Text, typer.Option(metavar="ID", help="Runs of this session.")] = None,
-    feedback: Annotated[Text, typer.Option(metavar="SCORE", help="thumbs_up, thumbs_down or any.")] = None,
-    failed_calls: Annotated[
-        bool, typer.Option("--failed-calls", help="Runs in which a call failed.")
-    ] = False,
-    outcome: Annotated[Outcome | None, typer.Option(help="Runs in which a call went this way.")] = None,
-    metadata: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Runs with this metadata. Can be repeated.")
-    ] = None,
-    since: Since = None,
-    until: Until = None,
-    sort: Annotated[Sort, typer.Option(help="What comes first: the newest, or the greatest.")] = "newest",
-    limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="The most runs to list.")] = 20,
-    database: Database = None,
-    as_json: AsJson = False,
+    search: str | None,
+    status: Status | None,
+    tool: str | None,
+    model: str | None,
+    session: str | None,
+    feedback: str | None,
+    failed_calls: bool,
+    outcome: Outcome | None,
+    metadata: Sequence[str],
+    since: str | None,
+    until: str | None,
+    sort: Sort,
+    limit: int,
+    database: str | None,
+    as_json: bool,
 ) -> None:
     """List recorded runs, by default the newest first."""
     where = RunFilter(
@@ -54,7 +69,7 @@ def command(
         feedback=feedback,
         failed_calls=failed_calls,
         outcome=outcome,
-        metadata=_pairs(metadata or []),
+        metadata=_pairs(metadata),
         since=parse_moment(since, "--since"),
         until=parse_moment(until, "--until"),
     )
@@ -78,7 +93,7 @@ def command(
         note(f"These are {limit:,} of {total} runs; raise --limit to see more.")
 
 
-def _pairs(given: list[str]) -> dict[str, str]:
+def _pairs(given: Sequence[str]) -> dict[str, str]:
     pairs: dict[str, str] = {}
     for text in given:
         key, has_value, value = text.partition("=")

@@ -1,29 +1,27 @@
-from typing import Annotated
+from collections.abc import Sequence
 
-import typer
+import click
 
-from byref.cli.records import Database
+from byref.cli import records
 
 
-def command(
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 4318,
-    host: Annotated[
-        str, typer.Option(help="On any but a loopback address, senders need a key.")
-    ] = "127.0.0.1",
-    allow_host: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME", help="A further name that clients use for this server. Can be repeated."
-        ),
-    ] = None,
-    database: Database = None,
-    new_secrets: Annotated[
-        bool, typer.Option("--new-secrets", help="Replace the store's token and key; old links stop working.")
-    ] = False,
-) -> None:
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65535), default=4318, metavar="N", help="0 picks a free one.")
+@click.option("--host", default="127.0.0.1", help="On any but a loopback address, senders need a key.")
+@click.option(
+    "--allow-host",
+    multiple=True,
+    metavar="NAME",
+    help="A further name that clients use for this server. Can be repeated.",
+)
+@records.database
+@click.option(
+    "--new-secrets", is_flag=True, help="Replace the store's token and key; old links stop working."
+)
+def command(port: int, host: str, allow_host: Sequence[str], database: str | None, new_secrets: bool) -> None:
     """Start the Observatory: it receives records and OpenTelemetry spans, and shows them in the browser."""
     from byref.observatory.server import serve
     from byref.record.store.store import Store
 
     with Store(database) as store:
-        serve(store, host, port, allow_host or (), new_secrets)
+        serve(store, host, port, allow_host, new_secrets)

@@ -1,12 +1,10 @@
 import time
-from typing import Annotated
 
-import typer
+import click
 
+from byref.cli import records
 from byref.cli.console import say
 from byref.cli.records import (
-    AsJson,
-    Database,
     fitted,
     open_store,
     print_json,
@@ -24,12 +22,12 @@ SHOWN = 600  # characters of a value, without --full
 CHILDREN_SHOWN = 5
 
 
-def command(
-    run_id: Annotated[str, typer.Argument(help="The run's id, or as much of its start as tells it apart.")],
-    full: Annotated[bool, typer.Option("--full", help="Do not cut long values or lists of items.")] = False,
-    database: Database = None,
-    as_json: AsJson = False,
-) -> None:
+@click.command()
+@click.argument("run_id", help="The run's id, or as much of its start as tells it apart.")
+@click.option("--full", is_flag=True, help="Do not cut long values or lists of items.")
+@records.database
+@records.as_json
+def command(run_id: str, full: bool, database: str | None, as_json: bool) -> None:
     """Show one recorded run, with its steps and tool calls."""
     with open_store(database) as store:
         candidates = store.run_ids(run_id)

@@ -1,9 +1,8 @@
+import click
+
+from byref.cli import records
 from byref.cli.console import say
 from byref.cli.records import (
-    AsJson,
-    Database,
-    Since,
-    Until,
     open_store,
     print_json,
     print_table,
@@ -17,9 +16,12 @@ from byref.record.store.moments import parse_moment
 from byref.record.store.results import ModelStats, Stats, ToolStats
 
 
-def command(
-    since: Since = None, until: Until = None, database: Database = None, as_json: AsJson = False
-) -> None:
+@click.command()
+@records.since
+@records.until
+@records.database
+@records.as_json
+def command(since: str | None, until: str | None, database: str | None, as_json: bool) -> None:
     """Count runs, steps and tool calls, with failures, latency, tokens and cost."""
     span = parse_moment(since, "--since"), parse_moment(until, "--until")
     with open_store(database) as store:

@@ -1,10 +1,12 @@
 """`byref test`."""
 
+import sys
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Argument, Exit, Option
+import click
 
 from byref.cli import options
 from byref.cli.console import running_tools
@@ -15,49 +17,85 @@ if TYPE_CHECKING:
     from byref.cli.test_report import FileReport, Reporter
 
 
+@click.command()
+@click.argument(
+    "files",
+    type=options.PATH,
+    nargs=-1,
+    required=True,
+    metavar="FILE.chat...",
+    help="Chat files, or folders of them.",
+)
+@options.tools
+@click.option(
+    "--allow",
+    multiple=True,
+    metavar="NAME",
+    help="Run this tool though it is not read-only or needs approval. Repeatable. Not with --model.",
+)
+@click.option(
+    "--ignore",
+    multiple=True,
+    metavar="REGEX",
+    help="Leave out the parts of results and arguments that match. Repeatable.",
+)
+@click.option("--update", is_flag=True, help="Write the new results into the files. Not with --model.")
+@click.option(
+    "--model",
+    "-m",
+    "models",
+    multiple=True,
+    metavar="NAME",
+    help="Ask this model each turn again. Repeatable.",
+)
+@click.option(
+    "--system",
+    "systems",
+    type=options.PATH,
+    multiple=True,
+    metavar="FILE",
+    help="Give it this system text, not the file's. Repeatable.",
+)
+@click.option(
+    "--repeat", type=click.IntRange(1), default=1, metavar="N", help="Ask it each turn this many times."
+)
+@click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    help="Print one JSON object with files, scores and attempts. All else goes to stderr.",
+)
+@click.option(
+    "--max-steps",
+    type=click.IntRange(0),
+    metavar="N",
+    help="The most rounds of calls for one turn. By default 10, or twice the stored ones.",
+)
+@options.defer
+@options.base_url
+@options.protocol
+@options.api_key_env
+@options.path
+@options.variables
+@options.no_record
 def command(
-    files: Annotated[list[Path], Argument(metavar="FILE.chat...", help="Chat files, or folders of them.")],
-    tools: options.Tools = None,
-    allow: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME",
-            help="Run this tool though it is not read-only or needs approval. Repeatable. Not with --model.",
-        ),
-    ] = None,
-    ignore: Annotated[
-        list[str] | None,
-        Option(metavar="REGEX", help="Leave out the parts of results and arguments that match. Repeatable."),
-    ] = None,
-    update: Annotated[
-        bool, Option("--update", help="Write the new results into the files. Not with --model.")
-    ] = False,
-    models: Annotated[
-        list[str] | None,
-        Option("--model", "-m", metavar="NAME", help="Ask this model each turn again. Repeatable."),
-    ] = None,
-    systems: Annotated[
-        list[Path] | None,
-        Option("--system", metavar="FILE", help="Give it this system text, not the file's. Repeatable."),
-    ] = None,
-    repeat: Annotated[int, Option(min=1, metavar="N", help="Ask it each turn this many times.")] = 1,
-    as_json: Annotated[
-        bool,
-        Option(
-            "--json", help="Print one JSON object with files, scores and attempts. All else goes to stderr."
-        ),
-    ] = False,
-    max_steps: Annotated[
-        int | None,
-        Option(min=0, help="The most rounds of calls for one turn. By default 10, or twice the stored ones."),
-    ] = None,
-    defer: options.Deferred = None,
-    base_url: options.BaseUrl = None,
-    protocol: options.Protocol = None,
-    api_key_env: options.KeyVariable = None,
-    path: options.SearchPath = None,
-    variables: options.Variables = None,
-    no_record: options.NoRecord = False,
+    files: Sequence[Path],
+    tools: Sequence[Path],
+    allow: Sequence[str],
+    ignore: Sequence[str],
+    update: bool,
+    models: Sequence[str],
+    systems: Sequence[Path],
+    repeat: int,
+    as_json: bool,
+    max_steps: int | None,
+    defer: Sequence[str],
+    base_url: str | None,
+    protocol: str | None,
+    api_key_env: str | None,
+    path: Sequence[Path],
+    variables: Sequence[str],
+    no_record: bool,
 ) -> None:
     """Run the calls of chat files again, and fail where a result differs.
 
@@ -77,9 +115,9 @@ def command(
         raise UsageError("With --model no effect runs and no file changes. Leave out --allow and --update.")
     if not models and (systems or repeat > 1 or base_url or max_steps is not None):
         raise UsageError("--system, --repeat, --base-url and --max-steps need --model NAME.")
-    varying = [TypedPattern(pattern, "--ignore") for pattern in ignore or ()]
+    varying = [TypedPattern(pattern, "--ignore") for pattern in ignore]
     context = options.context_from(path, variables)
-    contenders = contenders_from(models or [], systems or [], base_url, protocol, api_key_env)
+    contenders = contenders_from(models, systems, base_url, protocol, api_key_env)
     reporter, known = Reporter(contenders, as_json=as_json), set[str]()
     for file in _chat_files(files):
         try:
@@ -89,17 +127,17 @@ def command(
                 )
                 known |= {tool.name for tool in suite.tools}
                 examiner = suite.examiner if contenders else None
-                outcomes = suite.check_results(allow or ())
+                outcomes = suite.check_results(allow)
                 if update:
                     write_results(suite.script, outcomes)
         except UsageError as error:
             reporter.add_bad_file(str(file), error)
         else:
             reporter.add_file(suite, outcomes, examiner)
-    if not reporter.bad_files and (name := min(set(allow or ()) - known, default=None)):
+    if not reporter.bad_files and (name := min(set(allow) - known, default=None)):
         raise UsageError(f"--allow names {name!r}, and there is no such tool.{suggestion(name, known)}")
     _ask_again(reporter.files, contenders, repeat, reporter, max_steps=max_steps, record=not no_record)
-    raise Exit(reporter.finish())
+    sys.exit(reporter.finish())
 
 
 def _ask_again(
@@ -124,8 +162,8 @@ def _ask_again(
 
 
 def contenders_from(
-    models: list[str],
-    systems: list[Path],
+    models: Sequence[str],
+    systems: Sequence[Path],
     base_url: str | None = None,
     protocol: str | None = None,
     key_variable: str | None = None,
@@ -142,7 +180,7 @@ def contenders_from(
     return contenders
 
 
-def _chat_files(paths: list[Path]) -> list[Path]:
+def _chat_files(paths: Sequence[Path]) -> list[Path]:
     files = []
     for path in paths:
         found = [file for file in path.rglob("*.chat") if not file.name.endswith(".tool.chat")]

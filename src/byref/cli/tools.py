@@ -1,10 +1,11 @@
 """`byref tools`."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Argument, Option
+import click
 
 from byref.cli import options
 from byref.cli.console import note, say
@@ -13,18 +14,36 @@ if TYPE_CHECKING:
     from byref.tools.tool import Tool
 
 
+@click.command()
+@click.argument(
+    "paths",
+    type=options.PATH,
+    nargs=-1,
+    required=True,
+    metavar="PATH...",
+    help="What --tools takes, or a .chat file.",
+)
+@click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    help="Print the definitions as one JSON list, in the shape of Chat Completions.",
+)
+@options.model
+@options.base_url
+@options.protocol
+@options.api_key_env
+@options.path
+@options.variables
 def command(
-    paths: Annotated[list[Path], Argument(metavar="PATH...", help="What --tools takes, or a .chat file.")],
-    as_json: Annotated[
-        bool,
-        Option("--json", help="Print the definitions as one JSON list, in the shape of Chat Completions."),
-    ] = False,
-    model: options.ModelName = None,
-    base_url: options.BaseUrl = None,
-    protocol: options.Protocol = None,
-    api_key_env: options.KeyVariable = None,
-    path: options.SearchPath = None,
-    variables: options.Variables = None,
+    paths: Sequence[Path],
+    as_json: bool,
+    model: str | None,
+    base_url: str | None,
+    protocol: str | None,
+    api_key_env: str | None,
+    path: Sequence[Path],
+    variables: Sequence[str],
 ) -> None:
     """Show tools as the model sees them. A model is used only to write a missing NAME.schema.json."""
     from byref.chatfile.document import is_chat_name

@@ -358,11 +358,18 @@ class _StreamListener:
 
 @cache
 def _load_http_client_meanwhile() -> None:
-    """aiohttp reads the system's certificates as it is imported, and other threads can work meanwhile."""
+    """aiohttp reads the system's certificates as it is imported, and other threads can work meanwhile.
+
+    Until then both threads would only take turns, so this one waits. That leaves its own work for the gap.
+    """
 
     def load() -> None:
         with contextlib.suppress(ImportError):  # The first request will report it.
             import aiohttp  # noqa: F401
 
     if "aiohttp" not in sys.modules:
-        threading.Thread(target=load, name="byref-import").start()
+        loading = threading.Thread(target=load, name="byref-import")
+        loading.start()
+        for _ in range(100):  # It could be waiting for an import that this thread is in the middle of.
+            if "aiohttp.connector" not in sys.modules:
+                loading.join(0.002)
