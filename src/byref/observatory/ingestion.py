@@ -104,24 +104,23 @@ def _admit(records: list[Any], checked: bool) -> tuple[list[StoreEntry], list[di
     maskers: defaultdict[str, Masker] = defaultdict(Masker)  # by run
     passed = []
     for index, record in enumerate(records):
-        with _noting_errors(index, errors):
+        try:
             masker = maskers[(record if checked else wire.check(record))["run_id"]]
             passed.append((index, mask_record(record, masker), masker, masker.known))
+        except (ValueError, RecursionError) as error:
+            errors.append(_fault(index, error))
     for index, record, masker, known_then in passed:
-        with _noting_errors(index, errors):
+        try:
             # A later record of the run may have named a secret that this one repeats.
             entries.append(prepare(record if masker.known is known_then else mask_record(record, masker)))
+        except (ValueError, RecursionError) as error:
+            errors.append(_fault(index, error))
     return entries, errors
 
 
-@contextmanager
-def _noting_errors(index: int, errors: list[dict[str, Any]]) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        errors.append({"index": index, "message": encodable(str(error))})
-    except RecursionError:
-        errors.append({"index": index, "message": "The record is nested too deeply."})
+def _fault(index: int, error: Exception) -> dict[str, Any]:
+    message = "The record is nested too deeply." if isinstance(error, RecursionError) else str(error)
+    return {"index": index, "message": encodable(message)}
 
 
 class _RequestsUnderWay:
