@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 import time
 import weakref
 from collections.abc import Callable, Mapping
@@ -15,6 +14,7 @@ from typing import Any, ClassVar, Literal, Self
 from byref.errors import UsageError
 from byref.record import wire
 from byref.record.destinations import flush, outbox_for
+from byref.record.heartbeat import heartbeat
 from byref.record.outbox import Outbox
 from byref.record.scope import active_run
 from byref.record.values import as_text, describe, excerpt
@@ -375,7 +375,7 @@ class RecordedRun(_OpenRecord):
             return
         if not self._is_announced:
             self._is_announced = True
-            _heartbeat.watch(self)
+            heartbeat.watch(self)
         # This record is repeated for as long as the run lasts, so it is kept small.
         prompt = self.fields.get("prompt", {})
         prompt = {name: excerpt(text) for name, text in list(prompt.items())}
@@ -384,38 +384,6 @@ class RecordedRun(_OpenRecord):
     def _enter(self) -> None:
         active_run.set(self)
         enclosing_call.set(None)
-
-
-class _Heartbeat:
-    """Repeats the running record of each open run. When that stops, readers know that it has crashed."""
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self._runs: weakref.WeakValueDictionary[int, RecordedRun] = weakref.WeakValueDictionary()
-        self._started = threading.Lock()
-
-    def watch(self, run: RecordedRun) -> None:
-        self._runs[id(run)] = run
-        if self._started.acquire(blocking=False):
-            with suppress(RuntimeError):  # the interpreter is shutting down
-                threading.Thread(target=self._beat, name="byref-heartbeat", daemon=True).start()
-
-    def _beat(self) -> None:
-        while True:
-            time.sleep(wire.HEARTBEAT)
-            self._announce_all()
-
-    def _announce_all(self) -> None:
-        for reference in self._runs.valuerefs():  # a copy, made in one step
-            if run := reference():
-                run.announce()
-
-
-_heartbeat = _Heartbeat()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_heartbeat.reset)
 
 
 def run(

@@ -17,13 +17,13 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from byref.errors import UsageError
 from byref.record import wire
-from byref.record.store.spool import Spool
+from byref.record.store.spool import MAX_LOG_BYTES, PAGE_BYTES, Checkpoint, Spool
 
 if TYPE_CHECKING:
     from byref.record.shipping import Endpoint
@@ -81,6 +81,8 @@ class Outbox:
         self._held = self._released = 0  # how many records have entered and left the memory
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
+        self._logged_bytes = 0  # since the last checkpoint
+        self._checkpoints_due: set[Checkpoint] = set()
         self._has_news = self._is_urgent = False
         self._passes_begun = self._passes_ended = self._last_failed_pass = 0
 
@@ -91,12 +93,23 @@ class Outbox:
             self._hold(entry)
         if not self._has_news and (row is None or self._endpoint is not None):
             self._wake()
+        self._logged_bytes += len(entry) + 2 * PAGE_BYTES
+        if self._logged_bytes > MAX_LOG_BYTES // 4:
+            self._checkpoint_in_the_background("PASSIVE")
         return row
 
+    def _checkpoint_in_the_background(self, mode: Checkpoint) -> None:
+        self._logged_bytes = 0
+        self._checkpoints_due.add(mode)
+        self._wake()
+
     def overwrite(self, rows: Iterable[int], change: Callable[[bytes], bytes]) -> None:
-        """Change those of these rows that have not left the spool."""
+        """Change those of these rows that are still in the spool, and erase their old bytes from its files."""
+        spool = self._spool_for_this_thread()
         try:
-            self._spool_for_this_thread().overwrite(rows, change)
+            spool.overwrite(rows, change)
+            if not spool.checkpoint("TRUNCATE"):
+                self._checkpoint_in_the_background("TRUNCATE")
         except _DISK_ERRORS as error:
             self._report(error)
 
@@ -175,6 +188,9 @@ class Outbox:
         """One pass over what waits. False if some of it is stuck."""
         while self._memory and self._commit(self._memory[0], self._spool):
             self._release(1)
+        while self._checkpoints_due:
+            with suppress(*_DISK_ERRORS):  # The next commit reports it.
+                self._spool.checkpoint(self._checkpoints_due.pop())
         if self._endpoint is None:
             return not self._memory
         while batch := self._batch_from_memory():

@@ -19,6 +19,7 @@ from byref.values.jsonform import SCALARS, map_texts, to_loose_text, to_text
 
 MAX_RECORD_BYTES = 15_000_000
 EXCERPT_LENGTH = 2000
+MAX_SPACED_BYTES = 20_000  # Nobody reads longer JSON as it is, and a space after each comma adds a sixth.
 
 _PLAIN_TYPES = SCALARS | {str, list, tuple, dict}
 _outline = reprlib.Repr()
@@ -50,7 +51,9 @@ def _quickly_if_plain(value: Any) -> str:
         with suppress(Exception):  # such as for a cycle, or a type that it does not know
             data = msgspec.json.encode(value)
             if _is_plain(value):
-                return msgspec.json.format(data, indent=0).decode()
+                return (
+                    data if len(data) > MAX_SPACED_BYTES else msgspec.json.format(data, indent=0)
+                ).decode()
     return to_text(value)
 
 

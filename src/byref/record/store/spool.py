@@ -11,12 +11,18 @@ import weakref
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from byref.errors import UsageError
 
 FORMAT_VERSION = 1
 INBOX = "inbox.db"
 BUSY_SECONDS = 10.0
+PAGE_BYTES = 4096
+# Past this, a commit has to move the log into the file, and waits for the disk. `checkpoint` forestalls that.
+MAX_LOG_BYTES = 16 << 20
+
+Checkpoint = Literal["PASSIVE", "TRUNCATE"]  # The first holds up no append. The second erases the log.
 
 
 def home() -> Path:
@@ -98,7 +104,7 @@ class Spool:
             return connection.execute("INSERT INTO entries (body) VALUES (?)", (entry,)).lastrowid or 0
 
     def overwrite(self, ids: Iterable[int], change: Callable[[bytes], bytes]) -> None:
-        """Change those of these entries that are still here, and erase their old bytes from the files."""
+        """Change those of these entries that are still here. The log keeps their old bytes."""
         with self._lock:
             connection = self._connection or self._connect()
             for entry_id in ids:
@@ -106,7 +112,12 @@ class Spool:
                 if row and row[0] is not None:
                     sql = "UPDATE entries SET body = ? WHERE id = ? AND body IS NOT NULL"
                     connection.execute(sql, (change(row[0]), entry_id))
-            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def checkpoint(self, mode: Checkpoint) -> bool:
+        """Move the log into the file. False if another connection was in the way."""
+        with self._lock:
+            connection = self._connection or self._connect()
+            return not connection.execute(f"PRAGMA wal_checkpoint({mode})").fetchone()[0]
 
     def read(self, limit: int = 1000, max_bytes: int = 4 << 20) -> list[tuple[int, bytes]]:
         """The oldest entries with their ids: at least one if there is any, however large."""
@@ -168,6 +179,7 @@ class Spool:
         try:
             connection.execute("PRAGMA synchronous = NORMAL")
             connection.execute("PRAGMA secure_delete = ON")
+            connection.execute(f"PRAGMA wal_autocheckpoint = {MAX_LOG_BYTES // PAGE_BYTES}")
             version = connection.execute("PRAGMA user_version").fetchone()[0]
             if version > FORMAT_VERSION:
                 raise UsageError(f"{self.path} was written by a newer byref. Upgrade byref to use it.")
