@@ -28,9 +28,7 @@ SILENT_STDIN_SECONDS = 3
 @options.tools
 @options.defer
 @options.model
-@options.base_url
-@options.protocol
-@options.api_key_env
+@options.connection
 @click.option("--system", "-s", metavar="TEXT", help="The system text.")
 @click.option(
     "--save",

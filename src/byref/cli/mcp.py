@@ -40,9 +40,7 @@ EXIT_SECONDS = 10
 @options.defer
 @options.no_record
 @options.model
-@options.base_url
-@options.protocol
-@options.api_key_env
+@options.connection
 def command(
     paths: Sequence[Path],
     inline_limit: int | None,

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -46,16 +46,16 @@ defer = click.option(
 model = click.option(
     "--model", "-m", metavar="NAME", help="By default the file's model, else BYREF_MODEL, else local."
 )
-base_url = click.option(
+_base_url = click.option(
     "--base-url",
     metavar="URL",
     help="A server of your own, which gets the model's name as it is. "
     "The only key that goes there is that of --api-key-env.",
 )
-protocol = click.option(
+_protocol = click.option(
     "--protocol", metavar="NAME", help="openai-chat (the default), openai-responses, anthropic or gemini."
 )
-api_key_env = click.option(
+_api_key_env = click.option(
     "--api-key-env", metavar="VARIABLE", help="The environment variable that holds the key."
 )
 max_steps = click.option(
@@ -83,6 +83,11 @@ variables = click.option(
     metavar="NAME=TEXT",
     help="Give the mention @NAME a text. Repeatable.",
 )
+
+
+def connection(command: Callable[..., None]) -> Callable[..., None]:
+    """The options that say how the model is reached."""
+    return _base_url(_protocol(_api_key_env(command)))
 
 
 def context_from(path: Sequence[Path], variables: Sequence[str]) -> "Context":

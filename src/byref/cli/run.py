@@ -33,9 +33,7 @@ if TYPE_CHECKING:
 @options.tools
 @options.defer
 @options.model
-@options.base_url
-@options.protocol
-@options.api_key_env
+@options.connection
 @options.path
 @options.variables
 @options.max_steps

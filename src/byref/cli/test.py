@@ -72,9 +72,7 @@ if TYPE_CHECKING:
     help="The most rounds of calls for one turn. By default 10, or twice the stored ones.",
 )
 @options.defer
-@options.base_url
-@options.protocol
-@options.api_key_env
+@options.connection
 @options.path
 @options.variables
 @options.no_record

@@ -30,9 +30,7 @@ if TYPE_CHECKING:
     help="Print the definitions as one JSON list, in the shape of Chat Completions.",
 )
 @options.model
-@options.base_url
-@options.protocol
-@options.api_key_env
+@options.connection
 @options.path
 @options.variables
 def command(
