@@ -26,6 +26,7 @@ from byref import (
 )
 from byref.testing import ScriptedModel, call
 from support.chats import add, assert_valid, echo, play, shown
+from support.endpoint import eventually
 
 
 @pytest.mark.parametrize(
@@ -213,6 +214,30 @@ def test_a_dropped_chat_frees_its_results_at_once(streamed):
         assert result() is None
     finally:
         gc.enable()
+
+
+def test_a_long_result_is_freed_soon_after_its_chat_and_stays_whole_for_whoever_keeps_it():
+    class Marker:
+        pass
+
+    def make():
+        return {"rows": [{"note": f"{n:050}", "marker": Marker()} for n in range(50_000)]}
+
+    def chat_that_passes_rows_to(take):
+        calls = [call("make"), call("take", rows="$`r1.rows`"), "done"]
+        chat = Chat(ScriptedModel(calls), [make, tool(take, name="take")], tc_refs=True)
+        chat("go")
+        chat.model.requests.clear()
+        return chat
+
+    kept = []
+    chat = chat_that_passes_rows_to(lambda rows: kept.append(rows))
+    marker = weakref.ref(chat.results["r1"]["rows"][0]["marker"])
+    del chat
+    Chat(ScriptedModel(["The loop has let go of the last turn."]))("go")
+    assert [row["note"] for row in kept[0]] == [f"{n:050}" for n in range(50_000)]
+    kept.clear()
+    eventually(lambda: marker() is None)
 
 
 class ObjectId:

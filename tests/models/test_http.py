@@ -292,6 +292,19 @@ async def test_more_requests_at_once_than_aiohttps_default_pool(server):
     assert {reply.text for reply in replies} == {"Hello"}
 
 
+async def test_each_of_several_requests_has_its_own_timeout(server):
+    server.turns = lambda body: Raw([threading.Event()])
+    patient, *hasty = [
+        asyncio.ensure_future(server.model(timeout=seconds, max_retries=0).ainvoke("Hi"))
+        for seconds in (600, 0.3, 0.1)
+    ]
+    for request, seconds in zip(hasty, (0.3, 0.1), strict=True):
+        with pytest.raises(ProviderError, match=f"nothing came for {seconds} s"):
+            await request
+    assert not patient.done()
+    patient.cancel()
+
+
 async def test_a_cancelled_request_is_no_timeout_and_the_next_one_works(server):
     server.turns += [Raw([threading.Event()]), "Hello"]
     model = server.model()

@@ -5,6 +5,8 @@ import io
 import json
 import os
 import random
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
@@ -20,7 +22,7 @@ from byref.testing import ScriptedModel, call
 from byref.values.credentials import MASK, Masker
 from byref.values.previews import preview
 from support.chats import add, ref
-from support.endpoint import Endpoint, stored, stored_runs
+from support.endpoint import Endpoint, eventually, stored, stored_runs
 from support.observatory import Observatory, batch, call_record, run_record
 
 USERS = [{"id": n, "name": f"Ann {n}", "password": f"Zq9, x{n}", "city": "Oslo"} for n in range(600)]
@@ -249,3 +251,22 @@ def test_our_server_replaces_what_was_shipped_and_masks_across_a_batch(tmp_path)
         assert not server.store.runs(RunFilter(search="tulip")).runs
         assert "tulip" not in repr([server.store.run(run_id) for run_id in ("ours", "theirs")])
         assert len(server.store.run("ours").steps) == 3
+
+
+def test_a_late_secret_is_erased_once_a_reader_no_longer_holds_the_old_bytes():
+    def log_in(request):
+        reader.execute("BEGIN")
+        assert reader.execute("SELECT count(*) FROM entries").fetchone()[0]
+        return call("login", password="tulip-77")
+
+    def finish(request):
+        assert b"tulip-77" in on_disk()
+        reader.execute("COMMIT")
+        return "Done."
+
+    tool_call("earlier", tool_name="add").end()
+    with closing(
+        sqlite3.connect(Path(os.environ["BYREF_HOME"], "inbox.db"), check_same_thread=False)
+    ) as reader:
+        Chat(ScriptedModel([log_in, finish]), [login], record=True)("Log in with tulip-77.")
+        eventually(lambda: b"tulip-77" not in on_disk())

@@ -17,7 +17,7 @@ from pydantic.alias_generators import to_camel
 from byref import tool
 from byref.testing import call
 from byref.tools.rendering import show
-from byref.values.parts import rows_of
+from byref.values.parts import as_table
 from byref.values.previews import preview
 from support.chats import echo, play, ref, shown
 
@@ -141,7 +141,7 @@ def test_a_missing_cell_is_none(library, cell):
     frame, optional = library.DataFrame({"x": [cell, None], "n": [1, 2]}), type(cell) | None
     assert passed(frame, ".x[1]", optional) is passed(frame, "[1].x", optional) is None
     assert passed(frame, ".x", list[optional]) == passed(frame, "[*].x") == [cell, None]
-    assert repr(rows_of(frame)) == repr([{"x": cell, "n": 1}, {"x": None, "n": 2}])
+    assert repr(as_table(frame).records()) == repr([{"x": cell, "n": 1}, {"x": None, "n": 2}])
     assert "[1] [null, 2]" in preview(frame)
 
 
@@ -165,7 +165,7 @@ def test_a_database_row_loses_no_column():
 def test_a_table_that_fits_the_limit_is_shown_whole(library):
     frame = library.DataFrame({name: [f"{name}{n} " + "x" * 300 for n in range(12)] for name in "abcd"})
     whole = show(frame, 100_000)
-    assert all(cell in whole.content for row in rows_of(frame) for cell in row.values())
+    assert all(cell in whole.content for row in as_table(frame).records() for cell in row.values())
     assert whole.hidden == 0
     assert show(frame, len(whole.content)).content == whole.content
     assert "more rows" in show(frame, len(whole.content) - 1).content

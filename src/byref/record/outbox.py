@@ -104,7 +104,7 @@ class Outbox:
         self._wake()
 
     def overwrite(self, rows: Iterable[int], change: Callable[[bytes], bytes]) -> None:
-        """Change those of these rows that are still in the spool, and erase their old bytes from its files."""
+        """Change those of these rows that are still in the spool, and erase their old bytes."""
         spool = self._spool_for_this_thread()
         try:
             spool.overwrite(rows, change)

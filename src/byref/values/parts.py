@@ -27,17 +27,6 @@ def as_table(value: Any, max_columns: int = MAX_COLUMNS) -> Table | None:
     return adapter.table(value, max_columns) if adapter.tabular else None
 
 
-def rows_of(value: Any) -> list[Any] | None:
-    """A table as a list of Python data, or None if the value is no table.
-
-    The rows of a frame are dicts, in which a missing cell is None and a meaningful index is columns. So are
-    those of a series with such an index. Any other series is a list of cells, and an array is nested lists.
-    Raises `CallError` if two columns have one name.
-    """
-    table = as_table(value)
-    return None if table is None else table.records()
-
-
 def to_python(value: Any) -> Any:
     """For a number, time or missing value of NumPy or pandas, Python's equivalent. Else the value."""
     return adapter_for(type(value)).to_python(value)
