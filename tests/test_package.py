@@ -28,7 +28,7 @@ def test_every_export_exists_and_is_declared_for_type_checkers():
     [
         ("import byref", "asyncio msgspec"),
         ("from byref import *", "aiohttp pydantic jinja2 mcp ray rich click mistralrs pandas"),
-        ("from byref import Chat; Chat('m')", "pydantic sqlite3"),
+        ("from byref import Chat; Chat('m', tc_refs=True)", "pydantic sqlite3"),
         ("import byref\ndef add(a: int, b: list[float] | None = None): ...\nbyref.tool(add)", "pydantic"),
         ("import byref.cli.show", "aiohttp asyncio pydantic"),
     ],

@@ -1,5 +1,6 @@
 """The command line. Only the command in use is imported."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -56,6 +57,7 @@ def main() -> None:
     if name not in COMMANDS:
         print(f"byref: there is no command {name!r}.\n\n{USAGE}", file=sys.stderr)
         sys.exit(2)
+    gc.set_threshold(20_000)  # Imports make many objects and no garbage, yet set off full collections.
     try:
         load_command(name)(arguments, prog_name=f"byref {name}")
     except (ByrefError, OSError) as error:

@@ -10,9 +10,14 @@ from typing import Any, NamedTuple, NotRequired, Union, get_args, get_origin
 from pydantic_core import SchemaValidator, core_schema
 
 from byref.schemas.walking import Schema
+from byref.schemas.widening import REFERENCE_PATTERN
 from byref.tools.compiled import CompiledFields
 
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
+
+
+class AnyResult:
+    """As the type of a parameter, it admits any value, and only by reference."""
 
 
 class _SimpleType(NamedTuple):
@@ -42,12 +47,16 @@ def _compile_simple(fields: dict[str, Any]) -> CompiledFields | None:
             required.append(name)
     schema = {"type": "object", "properties": properties} | ({"required": required} if required else {})
     validator = SchemaValidator(core_schema.typed_dict_schema(for_core, extra_behavior="forbid"))
-    return CompiledFields(validator, schema)
+    compiled = CompiledFields(validator, schema)
+    compiled.classes = [object] if AnyResult in fields.values() else []
+    return compiled
 
 
 def _simple_type(annotation: Any) -> _SimpleType | None:
     if type(annotation) is type and annotation in _JSON_TYPES:
         return _SimpleType({"type": annotation.__name__}, {"type": _JSON_TYPES[annotation]})
+    if annotation is AnyResult:
+        return _SimpleType(core_schema.any_schema(), {"type": "string", "pattern": REFERENCE_PATTERN})
     origin, parts = get_origin(annotation), get_args(annotation)
     if origin is list and len(parts) == 1 and (item := _simple_type(parts[0])):
         return _SimpleType(

@@ -5,6 +5,7 @@ import functools
 from typing import Any
 
 from byref.refs.syntax import REFERENCE, reference_to
+from byref.tools.compiling import AnyResult
 from byref.tools.making import tool
 from byref.tools.tool import Tool
 from byref.values.jsonform import NoJsonForm
@@ -16,15 +17,7 @@ SHORT_PAGE = 4_000  # characters
 LONG_PAGE = 16_000
 
 
-class Result:
-    """Stands for any value. As a class with no JSON form, it makes its parameter reference-only."""
-
-    @classmethod
-    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
-        return {"type": "is-instance", "cls": object}
-
-
-def read_result(reference: Result, offset: int = 0, search: str | None = None, *, page: int) -> str:
+def read_result(reference: AnyResult, offset: int = 0, search: str | None = None, *, page: int) -> str:
     from byref.values.reader import read
 
     if page == LONG_PAGE and not offset and not search and text_size(reference, 2 * page) <= 2 * page:
