@@ -45,6 +45,11 @@ def plots(column, equals, total, by, path):
     return score
 
 
+def stops_after(*names):
+    """Just these tools have to run. The question asks for no more, though another could take the result."""
+    return lambda attempt: int([name for name, *_ in attempt.executed] == list(names))
+
+
 def counts_west(attempt):
     return answers(int((pd.read_csv("sales.csv")["region"] == "West").sum()))(attempt)
 
@@ -109,7 +114,38 @@ def add_up(times: list[int]) -> int:
     return sum(times)
 
 
+def get_distance(start: str, end: str) -> float:
+    """The distance between two towns in kilometres."""
+    return {("Bath", "York"): 352.0, ("Graz", "Linz"): 224.0}[start, end]
+
+
+def to_miles(kilometres: float) -> float:
+    """Convert kilometres to miles."""
+    return kilometres * 0.625
+
+
+def driving_hours(kilometres: float, speed: float) -> float:
+    """How many hours a drive takes at a speed."""
+    return kilometres / speed
+
+
+def find_flight(number: str) -> dict:
+    """Find a flight. Returns airport and gate."""
+    return {"airport": "TRD", "gate": 17}
+
+
+def get_delay(airport: str) -> int:
+    """The delay at an airport, in minutes."""
+    return {"TRD": 35}[airport]
+
+
+def read_letter(sender: str) -> str:
+    """The text of the last letter from a sender."""
+    return f"Dear Sir, the parcel came today. Yours, {sender}. " * 300
+
+
 def _tune():
+    drives = [get_distance, to_miles, driving_hours]
     guests = [list_guests, starting_with, count_names]
     laps = [get_lap_times, first_laps, add_up]
     arithmetic = [calculator.add, calculator.subtract, calculator.multiply, calculator.divide]
@@ -136,6 +172,19 @@ def _tune():
         ("What is the sum of Moreno's lap times?", laps, answers(sum(get_lap_times("Moreno")))),
         ("How long did Ito take for the first 40 laps?", laps, answers(sum(get_lap_times("Ito")[:40]))),
         ("Add up the lap times 81, 79 and 94.", laps, answers(254)),
+        ("How far is it from Bath to York in miles?", drives, answers(220)),
+        ("How many hours does the drive from Graz to Linz take at a speed of 64?", drives, answers(3.5)),
+        ("What are 48 kilometres in miles?", drives, answers(30)),
+        ("How long is the delay at the airport of flight WF312?", [find_flight, get_delay], answers(35)),
+        ("Count the words of the letter from Okafor.", [read_letter, strip_tags, count_words], answers(2400)),
+        ("Who are the guests of the party Midsummer?", guests, stops_after("list_guests")),
+        ("Show me the first 3 lap times of Ito.", laps, stops_after("get_lap_times", "first_laps")),
+        ("Load sales.csv and tell me what columns it has.", tables, stops_after("load_csv")),
+        (
+            "What is the total revenue of each product in sales.csv?",
+            tables,
+            stops_after("load_csv", "sum_by"),
+        ),
     ]
 
 

@@ -43,6 +43,7 @@ AFTER_RESULTS = (
     "If that is all that I asked for, tell me the answer in a sentence. If not, make the next call."
 )
 AFTER_FAILURE = "A call failed. Make only that call again, with corrected arguments."
+SHORT_RESULT = 100  # characters
 IN_WORDS = "Reply to me in plain words."
 
 Calls = Sequence[tuple[str | None, str, dict[str, Any]]]  # each call's name, tool and arguments
@@ -191,13 +192,27 @@ def for_first_call(request: Request, template: ChatTemplate) -> Request:
     return request.replace(references=None, tools=tuple(tools))
 
 
+def without_notes(text: str) -> str:
+    """The system text less what byref tells larger models of references."""
+    return text.replace(NOTE, "").replace(NOTE_FOR_EXPANDING, "").strip()
+
+
+def _result_lines(results: list[Message], calls: Calls) -> list[tuple[str | None, str]]:
+    """The model would answer from a result that it has passed on. So that is left out, or marked if short."""
+    written = "" if any(map(_failed, results)) else to_json([arguments for _, _, arguments in calls])
+    lines = []
+    for result, (name, tool, _) in zip(results, calls, strict=True):
+        text = text_of(unlabelled(result))
+        if name is None or reference_to(name) not in written:
+            lines.append((name, text))
+        elif len(text) <= SHORT_RESULT:
+            lines.append((name, f"{text} (an intermediate result, from {tool})"))
+    return lines
+
+
 def _conventional(messages: list[Message], request: Request, in_words: bool) -> list[Message]:
     references = request.references is not None
-    system = [
-        message["content"].replace(NOTE, "").replace(NOTE_FOR_EXPANDING, "").strip()
-        for message in messages
-        if message["role"] == "system"
-    ]
+    system = [without_notes(message["content"]) for message in messages if message["role"] == "system"]
     turns: list[Message] = []
     if tools := _own_tools(request):
         definitions = to_json(list(map(_definition, tools)))
@@ -209,10 +224,11 @@ def _conventional(messages: list[Message], request: Request, in_words: bool) -> 
                 turns.append({"role": "assistant", "content": _calls_text(example)})
     unmentioned = [tool for tool in request.tools if tool not in tools]
     names = {message.get("tool_call_id"): message.get(EXTRA, {}).get("ref") for message in messages}
+    calls: Calls = []  # of the latest reply
     for role, group in groupby(messages, key=lambda message: message["role"]):
         if role == "tool":
             results = list(group)
-            text = _results_text([(names[one["tool_call_id"]], text_of(unlabelled(one))) for one in results])
+            text = _results_text(_result_lines(results, calls))
             if unmentioned and any(_is_preview(result, request) for result in results):
                 # Here and not in the system text, so that the prompt so far stays cached.
                 text += (

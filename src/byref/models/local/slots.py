@@ -70,6 +70,9 @@ class Slots(NamedTuple):
     kinds: Mapping[str, Kind] = {}
     objects: tuple[type, ...] = ()  # the types that some tool takes by reference only
     dollar_text: bool = True  # may a string that is no reference start with a dollar sign?
+    guessed: Mapping[
+        str, Mapping[str, tuple[type, ...]]
+    ] = {}  # by tool: parameters that now take references only
 
     def after(self, name: str | None, tool: Tool) -> "Slots":
         return self._replace(kinds={**self.kinds, name: kind_returned(tool)}) if name else self
@@ -77,7 +80,14 @@ class Slots(NamedTuple):
     def can_call(self, tool: Tool) -> bool:
         """False while a required reference-only parameter has nothing to refer to."""
         required = tool.parameters.get("required", ())
-        return all(self._for_object(types) for name, types in tool.reference_only.items() if name in required)
+        return all(self._for_object(types) for name, types in self._by_reference(tool) if name in required)
+
+    def is_supplied(self, tool: Tool, *, by: Tool) -> bool:
+        """Whether the result of `by`, as a whole, fits each parameter that the model had guessed."""
+        return all(kind_returned(by).may_be(*classes) for classes in self.guessed[tool.name].values())
+
+    def _by_reference(self, tool: Tool) -> Iterable[tuple[str, tuple[type, ...]]]:
+        return {**tool.reference_only, **self.guessed.get(tool.name, {})}.items()
 
     def schema(self, tool: Tool) -> Schema:
         parts = [_parts(name, kind) for name, kind in self.kinds.items() if set(kind.classes) - set(_FLAT)]
@@ -92,7 +102,7 @@ class Slots(NamedTuple):
             options["text"] = [texts, *options["any"]]
         definitions = {which: {"anyOf": some} for which, some in options.items() if some}
         schema = _shape({"additionalProperties": False, **tool.parameters}, tool.parameters, definitions)
-        for name, types in tool.reference_only.items():
+        for name, types in self._by_reference(tool):
             schema["properties"][name] = {"anyOf": slot} if (slot := self._for_object(types)) else False
         return {**schema, "type": "object", "$defs": definitions}
 

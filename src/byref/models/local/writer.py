@@ -6,6 +6,7 @@ makes each continuation cheap.
 """
 
 import json
+import math
 import re
 import secrets
 from collections.abc import Callable, Iterable
@@ -13,7 +14,7 @@ from typing import Any
 
 from byref.errors import RequestError, UsageError
 from byref.messages import Chunk, FinishReason, Reply, ToolCall, ToolChoice, Usage, text_of
-from byref.models.local import grammar, prompt
+from byref.models.local import grammar, guesses, prompt
 from byref.models.local.engine import Generated, LocalEngine
 from byref.models.local.slots import Slots, kind_of
 from byref.models.local.template import CallFormat
@@ -22,6 +23,8 @@ from byref.tools.tool import Tool
 
 MAX_TOKENS = 2048
 MAX_CALLS = 16  # in one reply; a small model can go on for ever
+SPARE_TOKENS = 100  # for the names of a call's parameters, and for what follows the call
+_read_json = json.JSONDecoder(strict=False).raw_decode
 SAMPLING = ("max_tokens", "temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
 
 
@@ -38,6 +41,11 @@ def settings_of(request: Request) -> dict[str, Any]:
     if given.get("stop"):
         settings["stop_seqs"] = list(given["stop"])
     return settings if given.get("temperature") else settings | {"top_k": 1, "temperature": 1.0}
+
+
+def _said(request: Request) -> str:
+    """All that the model has been told, apart from what byref adds to the system text."""
+    return "\n".join(prompt.without_notes(text_of(message.get("content"))) for message in request.messages)
 
 
 def _slots(request: Request) -> Slots:
@@ -75,6 +83,7 @@ class ReplyGenerator:
             self.tools = [tool for tool in request.tools if tool.name == self.choice.name]
         else:
             self.tools = [] if self.choice.type == "none" else prompt.offered(request, self.template)
+        self.said = _said(request)
         self.text = ""
         self.calls: list[ToolCall] = []
         self.input_tokens = self.output_tokens = 0
@@ -135,9 +144,13 @@ class ReplyGenerator:
         return {text, plain, plain.lstrip()}
 
     def _generate(
-        self, written: str, rules: str | None, on_text: Callable[[str], None] | None = None
+        self,
+        written: str,
+        rules: str | None,
+        on_text: Callable[[str], None] | None = None,
+        most: float = math.inf,
     ) -> Generated:
-        left = self.settings["max_tokens"] - self.output_tokens
+        left = min(self.settings["max_tokens"] - self.output_tokens, most)
         if left < 1:
             return Generated("", cut_off=True, input_tokens=0, output_tokens=0)
         generated = self.engine.generate(
@@ -193,33 +206,78 @@ class ReplyGenerator:
     def _calls(self, first: Tool) -> bool:
         """Write calls until the model closes the list. False if it only began to repeat its last reply."""
         tool: Tool | None = first
+        postponed: Tool | None = None  # It wanted this one, but has to fetch something for it first.
         limit = 1 if self.request.parallel_tool_calls is False else MAX_CALLS
         while tool:
             form, name = self._format(), self._name(len(self.calls))
             slots = self.slots.after(name, tool)
             heads = self._heads(slots) if form.between and len(self.calls) + 1 < limit else {}
-            middle = form.middle.rstrip(" ")  # a space belongs to the token that starts the arguments
-            space = form.middle.removeprefix(middle)
-            schema = self.slots.schema(tool)
-            rules = grammar.call_grammar(space, schema, form, heads, self.template)
-            generated = self._generate(self._written() + tool.name + middle, rules)
+            in_doubt = self._in_doubt(tool) if heads else {}
+            # What it was told takes no more tokens than it has characters, so the rest would be made up.
+            generated = self._arguments(tool, heads, len(self.said) + SPARE_TOKENS if in_doubt else math.inf)
             text = generated.text.lstrip()
+            if guessed := self._guessed(in_doubt, generated):
+                self.slots = self.slots._replace(guessed={**self.slots.guessed, tool.name: guessed})
+                postponed, tool = tool, self._tool_that_fetches()
+                continue
             if generated.cut_off:  # kept, so that the model can be told why it did not run
                 self.calls.append(ToolCall("", tool.name, text))
                 raise _CutOff
-            arguments, end = json.JSONDecoder(strict=False).raw_decode(text)
+            arguments, end = _read_json(text)
             if not self.calls and self._repeats(tool, arguments):
                 return False
             self.calls.append(ToolCall("", tool.name, text[:end]))
             self.emit(Chunk(tool_calls=(self.calls[-1],)))
             if len(self.calls) == 1 and not self.first_is_named:
                 self.prompt = prompt.render(self.request, self.template)
-                slots = _slots(self.request).after(name, tool)
+                slots = _slots(self.request)._replace(guessed=slots.guessed).after(name, tool)
             self.slots = slots
-            tool = next(
-                (t for head, t in heads.items() if text[end:] in self._spellings(form.between + head)), None
-            )
+            following = self._named(heads, text[end:], before=form.between)
+            if tool is postponed:
+                postponed = None
+            elif (
+                not following
+                and postponed
+                and postponed in heads.values()
+                and slots.is_supplied(postponed, by=tool)
+            ):
+                following = postponed
+            tool = following
         return True
+
+    def _arguments(self, tool: Tool, heads: dict[str, Tool], most: float) -> Generated:
+        """Generate a call's arguments, and then one of `heads` or the end of the reply."""
+        form = self._format()
+        middle = form.middle.rstrip(" ")  # a space belongs to the token that starts the arguments
+        space = form.middle.removeprefix(middle)
+        rules = grammar.call_grammar(space, self.slots.schema(tool), form, heads, self.template)
+        return self._generate(self._written() + tool.name + middle, rules, most=most)
+
+    def _named(self, heads: dict[str, Tool], text: str, before: str = "") -> Tool | None:
+        return next((tool for head, tool in heads.items() if text in self._spellings(before + head)), None)
+
+    def _in_doubt(self, tool: Tool) -> guesses.Needs:
+        if self.request.references is None or self.template.call_format or tool.name in self.slots.guessed:
+            return {}
+        return guesses.fetchable(tool, self.tools, self.said)
+
+    def _guessed(self, in_doubt: guesses.Needs, generated: Generated) -> guesses.Needs:
+        if not in_doubt or self.output_tokens >= self.settings["max_tokens"]:
+            return {}
+        if generated.cut_off:
+            return in_doubt
+        arguments, _ = _read_json(generated.text.lstrip())
+        return {
+            name: need for name, need in in_doubt.items() if guesses.is_made_up(arguments[name], self.said)
+        }
+
+    def _tool_that_fetches(self) -> Tool | None:
+        """Have the model pick again, among the tools for which it has nothing to guess."""
+        heads = {head: tool for head, tool in self._heads(self.slots).items() if not self._in_doubt(tool)}
+        generated = self._generate(self._written(), grammar.start_grammar(heads, self.template, text=False))
+        if generated.cut_off:
+            raise _CutOff
+        return self._named(heads, generated.text)
 
     def _repeats(self, tool: Tool, arguments: dict[str, Any]) -> bool:
         """A model that was never trained on tool results tends to answer them with the same calls again."""
