@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from byref import ByrefError, Model, UsageError
-from evals import bfcl, nestful, pipelines, wordings
+from evals import bfcl, fresh_pipelines, nestful, pipelines, wordings
 from evals.card import CardModel
 from evals.cases import SEED
 from evals.jobs.command import run_jobs
@@ -18,7 +18,13 @@ from evals.search import run_search
 from evals.summary import summarise, table
 
 VERSION = 1
-SUITES = {"bfcl": bfcl, "nestful": nestful, "pipelines": pipelines, "wordings": wordings}
+SUITES = {
+    "bfcl": bfcl,
+    "nestful": nestful,
+    "pipelines": pipelines,
+    "fresh": fresh_pipelines,
+    "wordings": wordings,
+}
 COMMANDS = {"jobs": run_jobs, "compare": compare, "search": run_search}
 
 

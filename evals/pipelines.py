@@ -1,6 +1,7 @@
 """Chains of real tools. The questions and their answers are model-labelled.
 
-The local model's prompt was tuned on "tune". The tools of "report" took no part in that.
+The local model's prompt was tuned on "tune". The failures on "report" were known by then, so
+`fresh_pipelines.py` has the questions that took no part at all.
 """
 
 import re
