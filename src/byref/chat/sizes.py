@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from byref.files import file_in
 from byref.messages import EXTRA, Block, Message, text_of
+from byref.protocols.fields import encode
 from byref.tools.tool import Tool
-from byref.values.jsonform import to_json
 
 BYTES_PER_TOKEN = 3.5  # Prose has about 4, and JSON fewer.
 IMAGE_TOKENS = 1_000
@@ -23,8 +23,15 @@ def tokens_in(messages: Iterable[Message]) -> int:
         if isinstance(content, list):
             total += sum(_tokens_of_file(block) for block in content if block.get("type") != "text")
         sent = {key: value for key, value in message.items() if key != EXTRA} | {"content": text_of(content)}
-        total += int(len(to_json(sent).encode(errors="replace")) / BYTES_PER_TOKEN) + 1
+        total += int(len(_encode(sent)) / BYTES_PER_TOKEN) + 1
     return total
+
+
+def _encode(message: Message) -> bytes:
+    try:
+        return encode(message)
+    except TypeError:  # A user's message may hold anything under a key that is never sent.
+        return repr(message).encode(errors="replace")
 
 
 def _tokens_of_file(block: Block) -> int:
