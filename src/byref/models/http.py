@@ -45,6 +45,9 @@ class ConnectionPool:
             headers={"user-agent": "byref"},
             read_bufsize=2**18,
         )
+        # asyncio reads into a new buffer of 256 KB each time. glibc maps fresh memory for each, at three
+        # system calls a read, until it has once seen a larger block freed.
+        bytearray(2**19)
         self.watchdog = Watchdog(loop)
         self.lifetime = self._close_with_loop()
 
