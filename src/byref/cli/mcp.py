@@ -16,13 +16,8 @@ EXIT_SECONDS = 10
 
 
 @click.command()
-@click.argument(
-    "paths",
-    type=options.PATH,
-    nargs=-1,
-    required=True,
-    metavar="PATH...",
-    help="Python files, tool files or their folders, mcpServers files.",
+@options.one_or_more_paths(
+    "paths", metavar="PATH...", help="Python files, tool files or their folders, mcpServers files."
 )
 @click.option(
     "--inline-limit",

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 
 PATH = click.Path(path_type=Path)
+one_or_more_paths = partial(click.argument, type=PATH, nargs=-1, required=True)
 
 
 def _no_record(_context: click.Context, _option: click.Parameter, given: bool) -> bool:

@@ -18,14 +18,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument(
-    "files",
-    type=options.PATH,
-    nargs=-1,
-    required=True,
-    metavar="FILE.chat...",
-    help="Chat files, or folders of them.",
-)
+@options.one_or_more_paths("files", metavar="FILE.chat...", help="Chat files, or folders of them.")
 @options.tools
 @click.option(
     "--allow",

@@ -15,14 +15,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument(
-    "paths",
-    type=options.PATH,
-    nargs=-1,
-    required=True,
-    metavar="PATH...",
-    help="What --tools takes, or a .chat file.",
-)
+@options.one_or_more_paths("paths", metavar="PATH...", help="What --tools takes, or a .chat file.")
 @click.option(
     "--json",
     "as_json",

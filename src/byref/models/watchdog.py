@@ -62,7 +62,7 @@ class WatchedAttempt:
         assert task is not None
         self._task, self._cancelling = task, task.cancelling()
         self._watchdog.attempts.add(self)
-        self._watchdog.wake_by(self.last_data_at + self._timeout)
+        self._watchdog.wake_by(self.deadline)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:

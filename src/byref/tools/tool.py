@@ -181,11 +181,8 @@ class Tool(Generic[P, R, Deps], HasQualifiedName):
         for name, value in arguments.items():
             if type(value) in SCALARS:
                 continue
-            if (
-                _OPENING.match(value)
-                if type(value) is str
-                else any(map(_OPENING.match, find_all(value, str)))
-            ):
+            texts = [value] if type(value) is str else find_all(value, str)
+            if any(map(_OPENING.match, texts)):
                 decoded[name] = map_values(value, self.signature.slot.child(name), _unquoted)
         return decoded
 

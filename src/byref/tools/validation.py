@@ -72,17 +72,16 @@ class ArgumentValidator:
             if type(value) is list and len(value) > SLICE and name in self._sliceable_lists
         ]
         validated = self._run(self._split(arguments, fitted | {name: [] for name in long}))
-        for name in long:
-            for part in slices(len(fitted[name])):
-                try:
-                    validated[name] += self._run([(self._sliceable_lists[name], {name: fitted[name][part]})])[
-                        name
-                    ]
-                except BadArguments as refusal:
-                    faults = [
-                        ((name, part.start + at, *rest), text) for (_, at, *rest), text in refusal.faults
-                    ]
-                    raise BadArguments(faults) from None
+        return validated | {name: self._run_on_long_list(name, fitted[name]) for name in long}
+
+    def _run_on_long_list(self, name: str, items: list[Any]) -> list[Any]:
+        compiled, validated = self._sliceable_lists[name], []
+        for part in slices(len(items)):
+            try:
+                validated += self._run([(compiled, {name: items[part]})])[name]
+            except BadArguments as refusal:
+                faults = [((name, part.start + at, *rest), text) for (_, at, *rest), text in refusal.faults]
+                raise BadArguments(faults) from None
         return validated
 
     @cached_property

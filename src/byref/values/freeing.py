@@ -5,7 +5,7 @@ import sys
 from itertools import islice
 from typing import Any
 
-from byref.values.adapter import SLICE
+from byref.values.adapter import SLICE, slices
 
 MANY_BYTES = 2_000_000  # Less than this is freed within a few milliseconds.
 
@@ -40,7 +40,7 @@ def _slices_of_long_containers(containers: list[Any]) -> list[list[Any]]:
     for container in islice(containers, SLICE):  # The list grows meanwhile, and a cycle would have no end.
         items = list(container.values()) if type(container) is dict else container
         if len(items) > SLICE:
-            held += [items[start : start + SLICE] for start in range(0, len(items), SLICE)]
+            held += [items[part] for part in slices(len(items))]
         elif len(containers) < SLICE:
             containers += [item for item in items if type(item) in (list, dict)]
     return held

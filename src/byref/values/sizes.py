@@ -28,8 +28,6 @@ def is_large(value: Any) -> bool:
 
     Every table and array counts as large, since its library is slow to answer even for a small one.
     """
-    if type(value) is str:
-        return len(value) > _LARGE * _BYTES_PER_PART
     waiting, room = [value], _LARGE
     try:
         for part in waiting:

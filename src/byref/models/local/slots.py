@@ -70,9 +70,8 @@ class Slots(NamedTuple):
     kinds: Mapping[str, Kind] = {}
     objects: tuple[type, ...] = ()  # the types that some tool takes by reference only
     dollar_text: bool = True  # may a string that is no reference start with a dollar sign?
-    guessed: Mapping[
-        str, Mapping[str, tuple[type, ...]]
-    ] = {}  # by tool: parameters that now take references only
+    # By tool, the parameters that the model has guessed. They now take references only.
+    guessed: Mapping[str, Mapping[str, tuple[type, ...]]] = {}
 
     def after(self, name: str | None, tool: Tool) -> "Slots":
         return self._replace(kinds={**self.kinds, name: kind_returned(tool)}) if name else self
